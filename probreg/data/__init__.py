@@ -1,0 +1,1 @@
+"""From a frame and a formula, or from arrays, to a checked design."""

@@ -1,0 +1,160 @@
+"""A column in one of a few plain forms, whatever dtype it was stored in."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Number
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from probreg.array_types import Array
+from probreg.errors import DataError, listing
+from probreg.limits import MAX_MAGNITUDE
+
+Kind = Literal["real", "integer", "boolean", "text", "declared", "date"]
+NUMERIC_KINDS = ("real", "integer", "boolean")
+UNSEEN = -2
+
+_KIND_OF_DTYPE: dict[str, Kind] = {"f": "real", "i": "integer", "u": "integer", "b": "boolean"}
+_KIND_OF_CONTENT: dict[str, Kind] = {
+    "integer": "integer",
+    "integer-na": "integer",
+    "boolean": "boolean",
+    **dict.fromkeys(("floating", "mixed-integer-float", "decimal", "empty"), "real"),
+    **dict.fromkeys(("datetime64", "datetime", "date", "time", "period"), "date"),
+    **dict.fromkeys(("timedelta64", "timedelta"), "date"),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers as float64 with NaN for missing, or codes into `labels` with -1 for missing."""
+
+    name: str
+    kind: Kind
+    values: Array
+    labels: tuple[Any, ...] = ()
+
+    @classmethod
+    def read(cls, name: str, series: pd.Series) -> "Column":
+        dtype = series.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            codes = np.asarray(series.array.codes, dtype=np.intp)
+            return cls(name, "declared", codes, tuple(dtype.categories.tolist()))
+        if dtype.kind == "c":
+            raise DataError(f"Column {name!r} holds complex numbers. Pass real ones.")
+        kind = _KIND_OF_DTYPE.get(dtype.kind) or _KIND_OF_CONTENT.get(infer_dtype(series), "text")
+        if kind not in NUMERIC_KINDS:
+            return cls._read_labels(name, kind, series)
+        if isinstance(dtype, np.dtype) and dtype.kind != "O":
+            return cls(name, kind, series.to_numpy().astype(float, copy=False))
+        return cls(name, kind, series.to_numpy(dtype=float, na_value=np.nan))
+
+    @classmethod
+    def _read_labels(cls, name: str, kind: Kind, series: pd.Series) -> "Column":
+        try:
+            codes, uniques = pd.factorize(series)
+        except (TypeError, NotImplementedError) as error:
+            raise DataError(
+                f"Column {name!r} holds lists or other containers. Give each cell one value."
+            ) from error
+        labels = tuple(plain(label) for label in uniques.tolist())
+        blank = [
+            i for i, label in enumerate(labels) if isinstance(label, str) and not label.strip()
+        ]
+        if blank:
+            codes = np.where(np.isin(codes, blank), -1, codes)
+        return cls(name, kind, codes, labels)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in NUMERIC_KINDS
+
+    def missing(self) -> Array:
+        return np.isnan(self.values) if self.is_numeric else self.values < 0
+
+    def take(self, rows: Any) -> "Column":
+        return replace(self, values=self.values[rows])
+
+    def labelled(self) -> tuple[Array, tuple[Any, ...]]:
+        """Codes and labels, for numbers too."""
+        if not self.is_numeric:
+            return self.values, self.labels
+        codes, uniques = pd.factorize(self.values)
+        as_label = {"real": float, "integer": int, "boolean": bool}[self.kind]
+        return codes, tuple(as_label(value) for value in uniques)
+
+    def counts(self, weights: Array | None) -> dict[Any, float]:
+        """The weight of each label that has rows. No value may be missing."""
+        codes, labels = self.labelled()
+        totals = np.bincount(codes, weights, minlength=len(labels))
+        return {label: float(total) for label, total in zip(labels, totals, strict=True) if total}
+
+    def positions_in(self, levels: Sequence[Any]) -> Array:
+        """Each row's position in `levels`: -1 where missing, UNSEEN where it is not there."""
+        codes, labels = self.labelled()
+        return np.array([*find_labels(labels, levels), -1], dtype=np.intp)[codes]
+
+    def label_at(self, row: int) -> Any:
+        codes, labels = self.take([row]).labelled()
+        return labels[codes[0]] if codes[0] >= 0 else None
+
+    def series(self, keep_booleans: bool = False) -> pd.Series:
+        """The form a formula computes on. Numbers are floats, so that no integer overflows."""
+        if self.is_numeric:
+            as_bool = keep_booleans and self.kind == "boolean"
+            return pd.Series(self.values.astype(bool) if as_bool else self.values, copy=False)
+        values = pd.Series(pd.Categorical.from_codes(self.values, pd.Index(list(self.labels))))
+        return values if self.kind == "declared" else pd.Series(values.to_numpy())
+
+
+def plain(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def find_labels(labels: Iterable[Any], levels: Sequence[Any]) -> list[int]:
+    """Positions in `levels`. A number also matches the text that spells it: 1, 1.0 and "1"."""
+    exact = {level: i for i, level in enumerate(levels)}
+    spelt = {_spelling(level): i for i, level in enumerate(levels)}
+    return [exact.get(label, spelt.get(_spelling(label), UNSEEN)) for label in labels]
+
+
+def _spelling(label: Any) -> str:
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def row_label(index: pd.Index, position: Any) -> str:
+    return repr(plain(index[int(position)]))
+
+
+def check_finite(name: str, values: Array, index: pd.Index) -> None:
+    """Refuse infinity, and numbers whose squares would overflow. NaN passes."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if values @ values < MAX_MAGNITUDE**2:
+            return
+    bad = np.flatnonzero(np.abs(values) > MAX_MAGNITUDE)
+    if len(bad):
+        value = values[bad[0]]
+        problem = f"infinite ({value})" if np.isinf(value) else f"too large ({value:g})"
+        raise DataError(
+            f"Column {name!r} is {problem} in row {row_label(index, bad[0])}"
+            + (f" and {len(bad) - 1:,} more" if len(bad) > 1 else "")
+            + ". Correct the value, or set it to NaN to drop the row."
+        )
+
+
+def require_numbers(column: Column, role: str) -> Array:
+    """The values of a column that must be numeric."""
+    if column.is_numeric:
+        return column.values
+    if all(isinstance(label, Number) for label in column.labels):
+        return np.array([*column.labels, np.nan], dtype=float)[column.values]
+    if column.missing().all():
+        return np.full(len(column.values), np.nan)
+    words = [label for label in column.labels if pd.isna(pd.to_numeric(str(label), "coerce"))]
+    raise DataError(
+        f"Column {column.name!r} must hold numbers ({role}), but it holds text such as "
+        f"{listing(words or column.labels, 3)}. Convert it with pandas.to_numeric."
+    )

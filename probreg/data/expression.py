@@ -1,0 +1,197 @@
+"""One factor of a formula, as Python code over columns, with what it learned in training."""
+
+import ast
+import builtins
+import functools
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+
+from probreg.data.column import Column
+from probreg.errors import DataError, unknown_name
+
+STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
+_SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
+_SUMMARIES |= {f"nan{name}" for name in _SUMMARIES} | {"average", "ptp"}
+_HANDLES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+_QUOTED = re.compile(r"""`([^`]*)`|\bQ\(\s*(["'])(.*?)\2\s*\)|"[^"]*"|'[^']*'""")
+
+
+@dataclass(frozen=True)
+class AsFactor:
+    """What C() returns."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+
+
+_NAMESPACE = {**TRANSFORMS, "C": AsFactor, "pd": pd, "sqrt": np.sqrt}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """`state` has an entry for each call in `learners`; `context` holds the caller's names."""
+
+    source: str
+    variables: tuple[str, ...]
+    is_column: bool = False
+    context: dict[str, Any] = field(default_factory=dict)
+    state: list[Any] = field(default_factory=list)
+
+    @classmethod
+    def column(cls, name: str) -> "Expression":
+        return cls(name, (name,), is_column=True)
+
+    @classmethod
+    def parse(cls, source: str, columns: Collection[str], scope: Mapping[str, Any]) -> "Expression":
+        tree, aliases = syntax_tree(source)
+        nodes = list(ast.walk(tree))
+        called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+        bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        variables, context = [], {}
+        for node in names:
+            name = aliases.get(node.id, node.id)
+            if name in columns and id(node) not in called:
+                variables.append(name)
+            elif name in _NAMESPACE or name in bound:
+                continue
+            elif name in scope and not isinstance(scope[name], pd.Series | pd.DataFrame):
+                context[name] = scope[name]
+            elif not hasattr(builtins, name):
+                what, valid = (
+                    ("function", _NAMESPACE) if id(node) in called else ("column", columns)
+                )
+                raise DataError(f"In {source}: {unknown_name(what, name, valid)}")
+        if not variables:
+            raise DataError(f"{source} uses no column of the data. Add it to the data as a column.")
+        return cls(source, tuple(dict.fromkeys(variables)), context=context)
+
+    @property
+    def handles_missing(self) -> bool:
+        """Whether it gives missing values a meaning, as x.fillna(0) does."""
+        return not self.is_column and bool(_HANDLES_MISSING & set(re.findall(r"\w+", self.source)))
+
+    @property
+    def wrapped_column(self) -> str | None:
+        """The column that is used as it stands, bare or inside C()."""
+        if self.is_column:
+            return self.source
+        tree, aliases = syntax_tree(self.source)
+        match tree:
+            case ast.Call(func=ast.Name(id="C"), args=[ast.Name(id=name), *_]):
+                return aliases.get(name, name)
+        return None
+
+    @property
+    def learners(self) -> list[ast.Call]:
+        """The calls that learn from the training rows, innermost first."""
+        return [] if self.is_column else _program(self.source).learners
+
+    def evaluate(self, columns: Mapping[str, Column], extend: bool = False) -> Any:
+        """The value on these rows. `extend` lets a spline continue past its training range."""
+        return self._run(_program(self.source).code, columns, extend)
+
+    def evaluate_learner(self, position: int, columns: Mapping[str, Column]) -> Any:
+        """A transform's (args, keywords), or the value of a summary such as x.mean()."""
+        return self._run(_program(self.source).learner_code[position], columns, False)
+
+    def _run(self, code: Any, columns: Mapping[str, Column], extend: bool) -> Any:
+        logical = bool(re.search(r"[&|~^]|\b(where|mask)\b", self.source))
+        names = {**self.context, "__transform": functools.partial(self._transform, extend)}
+        names |= {"__summary": self._summary, "__arguments": lambda *args, **kw: (args, kw)}
+        names |= {f"__function_{name}": value for name, value in _NAMESPACE.items()}
+        alias_of = {name: alias for alias, name in syntax_tree(self.source)[1].items()}
+        for name in self.variables:
+            names[name] = names[alias_of.get(name, name)] = columns[name].series(logical)
+        try:
+            with np.errstate(all="ignore"):
+                return eval(code, {**_NAMESPACE, **names})
+        except DataError:
+            raise
+        except Exception as error:
+            text = [name for name in self.variables if not columns[name].is_numeric]
+            hint = f" Column {text[0]!r} does not hold numbers." if text else ""
+            raise DataError(f"{self.source} cannot be computed: {error}.{hint}") from error
+
+    def _summary(self, position: int, compute: Any) -> Any:
+        return compute() if self.state[position] is None else self.state[position]
+
+    def _transform(self, extend: bool, position: int, name: str, *args: Any, **options: Any) -> Any:
+        state = self.state[position]
+        if name == "bs" and options.get("extrapolation", "raise") == "raise":
+            low, high = state["lower_bound"], state["upper_bound"]
+            outside = np.asarray(args[0])[np.asarray((args[0] < low) | (args[0] > high))]
+            if len(outside) and not extend:
+                raise DataError(
+                    f"{self.source} covers {low:g} to {high:g}, and {outside[0]:g} is outside that "
+                    "range. Refit with a wider lower_bound= and upper_bound=, or with "
+                    "extrapolation='clip' or 'extend'."
+                )
+            options["extrapolation"] = "extend"
+        return TRANSFORMS[name](*args, **options, _state=dict(state))
+
+
+@functools.lru_cache(maxsize=1024)
+def syntax_tree(source: str) -> tuple[ast.expr, dict[str, str]]:
+    """The parsed code (not to be changed), and the column that each stand-in name means."""
+    stand_ins: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        name = match[1] if match[1] is not None else match[3]
+        if name is None:
+            return match[0]
+        return stand_ins.setdefault(name, f"__column_{len(stand_ins)}")
+
+    try:
+        tree = ast.parse(_QUOTED.sub(stand_in, source).strip(), mode="eval")
+    except SyntaxError as error:
+        raise DataError(f"{source} is not valid Python: {error.msg}.") from error
+    return tree.body, {alias: name for name, alias in stand_ins.items()}
+
+
+def learner_name(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+
+
+class _Program(ast.NodeTransformer):
+    """Compiles an expression with each learning call routed through its stored state."""
+
+    def __init__(self, source: str) -> None:
+        self.learners: list[ast.Call] = []
+        self.learner_code: list[Any] = []
+        fresh = ast.parse(ast.unparse(syntax_tree(source)[0]), mode="eval").body
+        self.code = _compile(ast.unparse(self.visit(fresh)))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        name, position, bare = learner_name(node), len(self.learners), ast.Name
+        if isinstance(node.func, bare) and name in STATEFUL:
+            arguments = ", ".join(ast.unparse(each) for each in [*node.args, *node.keywords])
+            learn = f"__arguments({arguments})"
+            apply = f"__transform({position}, {name!r}, {arguments})"
+        elif name in _SUMMARIES:
+            learn = ast.unparse(node)
+            apply = f"__summary({position}, lambda: {learn})"
+        else:
+            # A column may share a function's name, as in log(log).
+            if isinstance(node.func, bare) and name in _NAMESPACE:
+                node.func = bare(f"__function_{name}", ast.Load())
+            return node
+        self.learners.append(node)
+        self.learner_code.append(_compile(learn))
+        return ast.parse(apply, mode="eval").body
+
+
+def _compile(code: str) -> Any:
+    return compile(code, "<formula>", "eval")
+
+
+_program = functools.lru_cache(maxsize=1024)(_Program)

@@ -1,0 +1,186 @@
+"""From a formula's text, through formulaic's parser, to an encoder learned on the fitted rows."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.materializers import PandasMaterializer
+from formulaic.materializers.types import EvaluatedFactor, FactorValues
+from formulaic.parser.types import Factor as ParsedFactor
+from formulaic.parser.types import Term as ParsedTerm
+
+from probreg.data.encoder import FormulaEncoder, Product
+from probreg.data.expression import AsFactor, Expression
+from probreg.data.factor import Factor, check_defined, check_row_by_row, evaluate
+from probreg.data.levels import Tally
+from probreg.errors import DataError, listing, unknown_name
+from probreg.limits import MAX_FORMULA_COLUMNS
+
+_LOOKUP, _LITERAL = ParsedFactor.EvalMethod.LOOKUP, ParsedFactor.EvalMethod.LITERAL
+
+
+@dataclass(frozen=True)
+class ParsedFormula:
+    outcome: Expression | None
+    terms: tuple[ParsedTerm, ...]
+    expressions: dict[str, Expression]
+
+    @classmethod
+    def parse(
+        cls, text: str, columns: Sequence[str], scope: Mapping[str, Any], reserved: Iterable[str]
+    ) -> "ParsedFormula":
+        """`reserved` names the columns, such as the weights, that a dot must not take in."""
+        if not isinstance(text, str):
+            raise DataError(
+                f"The formula must be text such as 'y ~ x', not {type(text).__name__}. "
+                "For arrays, use Model.from_arrays(X, y)."
+            )
+        try:
+            free = tuple(c for c in columns if c not in reserved) if "." in text else ()
+            outcome, terms = _parse(text, free)
+            factors = [outcome, *(f for term in terms for f in term.factors)]
+            expressions = {
+                factor.expr: _expression(factor, columns, scope)
+                for factor in factors
+                if factor.eval_method is not _LITERAL
+            }
+        except (FormulaicError, SyntaxError, DataError) as error:
+            message = str(error).split("\n")[0]
+            if not isinstance(error, DataError):
+                message = f"The formula {text!r} cannot be read: {message}"
+            raise DataError(message + _backtick_hint(text, columns)) from error
+        if any(outcome in term.factors for term in terms):
+            raise DataError(f"The outcome {outcome.expr!r} is also a predictor. Remove it there.")
+        return cls(expressions.pop(outcome.expr), terms, expressions)
+
+    @classmethod
+    def of_columns(cls, names: Sequence[str], intercept: bool) -> "ParsedFormula":
+        factors = [ParsedFactor("1", eval_method=_LITERAL)] * intercept
+        factors += [ParsedFactor(name, eval_method=_LOOKUP) for name in names]
+        terms = tuple(ParsedTerm([factor]) for factor in factors)
+        return cls(None, terms, {name: Expression.column(name) for name in names})
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str, columns: tuple[str, ...]) -> tuple[ParsedFactor, tuple[ParsedTerm, ...]]:
+    formula: Any = Formula(text, _context={"__formulaic_variables_available__": columns})
+    if not hasattr(formula, "lhs") or isinstance(formula.rhs, tuple):
+        raise DataError(f"The formula {text!r} must have the form 'outcome ~ predictors'.")
+    outcomes = [factor for term in formula.lhs for factor in getattr(term, "factors", [None])]
+    if len(outcomes) != 1 or outcomes[0].eval_method is _LITERAL:
+        raise DataError(
+            f"The formula {text!r} must have one outcome on the left of '~'. For counts of "
+            "events and non-events, use a row for each outcome with weights= for its count."
+        )
+    return outcomes[0], tuple(formula.rhs)
+
+
+def _expression(
+    factor: ParsedFactor, columns: Sequence[str], scope: Mapping[str, Any]
+) -> Expression:
+    if factor.eval_method is not _LOOKUP:
+        return Expression.parse(factor.expr, columns, scope)
+    if factor.expr not in columns:
+        raise DataError(unknown_name("column", factor.expr, columns))
+    return Expression.column(factor.expr)
+
+
+def _backtick_hint(text: str, columns: Sequence[str]) -> str:
+    unquoted = re.sub(r"`[^`]*`", "", text)
+    awkward = [name for name in columns if name.strip() and not name.isidentifier()]
+    awkward = [name for name in awkward if name in unquoted]
+    if not awkward:
+        return ""
+    return f" Put a column name with spaces or symbols in backticks: `{max(awkward, key=len)}`."
+
+
+class Finding(NamedTuple):
+    """What one part of the data shows of an expression: its labels, or its columns' names."""
+
+    tally: Tally | None
+    declared: AsFactor | None
+    names: tuple[str, ...]
+    spans_intercept: bool
+
+
+def survey(expression: Expression, sample: Any) -> Finding:
+    evaluated = evaluate(expression, sample.predictors)
+    check_row_by_row(expression, sample.predictors, evaluated)
+    check_defined(evaluated, expression, sample.index)
+    tally = Tally.of(evaluated.columns[0], sample.weights) if evaluated.is_categorical else None
+    names = tuple(column.name for column in evaluated.columns)
+    return Finding(tally, evaluated.declared, names, evaluated.spans_intercept)
+
+
+def learn_encoder(formula: ParsedFormula, parts: Sequence[Mapping[str, Finding]]) -> FormulaEncoder:
+    factors = {
+        source: _learn_factor(expression, [part[source] for part in parts])
+        for source, expression in formula.expressions.items()
+    }
+    products = _FullRank(factors, formula.terms).products
+    encoder = FormulaEncoder(
+        intercept=any(not product.factors for product in products),
+        factors=factors,
+        products=tuple(product for product in products if product.factors),
+    )
+    width = sum(map(encoder.width, encoder.products))
+    if width > MAX_FORMULA_COLUMNS:
+        widest = max(encoder.products, key=encoder.width)
+        raise DataError(
+            f"The formula makes {width:,} columns, and the limit is {MAX_FORMULA_COLUMNS:,}. "
+            f"The term {widest.term} makes {encoder.width(widest):,}: drop it, or merge levels."
+        )
+    return encoder
+
+
+def check_names(names: Sequence[str]) -> None:
+    if not names:
+        raise DataError("The model has no terms. Add a predictor or the intercept.")
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise DataError(f"Several terms are named {listing(repeated)}. Rename or drop a column.")
+
+
+def _learn_factor(expression: Expression, findings: Sequence[Finding]) -> Factor:
+    first = findings[0]
+    tallies = [finding.tally for finding in findings if finding.tally]
+    if not tallies:
+        return Factor.numeric(expression, first.names, first.spans_intercept)
+    if len(tallies) < len(findings):
+        raise DataError(
+            f"{expression.source} holds numbers in some partitions and text in others. "
+            "Give it one dtype."
+        )
+    return Factor.categorical(expression, Tally.merge(tallies), first.declared)
+
+
+class _FullRank(PandasMaterializer):
+    """formulaic's choice of which factors drop a level. It needs their kinds, not their rows."""
+
+    REGISTER_NAME = None
+    _NO_ROWS = pd.DataFrame()
+
+    def __init__(self, factors: Mapping[str, Factor], terms: Sequence[ParsedTerm]) -> None:
+        super().__init__(self._NO_ROWS)
+        for parsed in (factor for term in terms for factor in term.factors):
+            if parsed.eval_method is _LITERAL:
+                values = FactorValues(float(parsed.expr), kind="constant")
+            else:
+                spans = factors[parsed.expr].spans_intercept
+                values = FactorValues(0.0, kind="numerical", spans_intercept=spans)
+            self.factor_cache[parsed.expr] = EvaluatedFactor(parsed, values)
+        self.products = [
+            Product(
+                ":".join(factor.expr for factor in term.factors),
+                tuple((each.factor.expr, each.reduced) for each in scoped.factors),
+                float(scoped.scale or 1),
+            )
+            for term, scoped_terms in self._get_scoped_terms(terms)
+            for scoped in scoped_terms
+        ]

@@ -1,0 +1,181 @@
+"""The rules for a factor's levels and the outcome's classes."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from probreg.array_types import Array
+from probreg.data.column import NUMERIC_KINDS, UNSEEN, Column, Kind, find_labels
+from probreg.errors import DataError, listing, unknown_name
+from probreg.limits import MAX_CLASSES, MAX_LEVELS
+
+_NUMBER = re.compile(r"\s*[-+−]?[$€£]?\s*(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%€]?\s*")
+_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
+_MISSING_MARKS = {"n/a", "na", "nan", "null", "none", "?", "-", "--", ".", "#n/a", "missing"}
+# More distinct numbers than this look like a measurement rather than like codes.
+_MOST_CODES = 10
+_MOST_NUMBERED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The labels of one column over the fitted rows, and the weight of each."""
+
+    name: str
+    kind: Kind
+    counts: dict[Any, float]
+    declared: tuple[Any, ...] = ()
+
+    @classmethod
+    def of(cls, column: Column, weights: Array | None) -> "Tally":
+        declared = column.labels if column.kind == "declared" else ()
+        return cls(column.name, column.kind, column.counts(weights), declared)
+
+    @classmethod
+    def merge(cls, tallies: Sequence["Tally"]) -> "Tally":
+        first = tallies[0]
+        if len(tallies) == 1:
+            return first
+        counts: Counter[Any] = Counter()
+        for tally in tallies:
+            counts.update(tally.counts)
+        agreed = all(tally.declared == first.declared for tally in tallies)
+        return cls(first.name, first.kind, dict(counts), first.declared if agreed else ())
+
+    def ordered(self) -> tuple[Any, ...]:
+        """Declared order if there is one, else sorted. Labels with no rows are left out."""
+        if self.declared:
+            return tuple(label for label in self.declared if label in self.counts)
+        try:
+            return tuple(sorted(self.counts))
+        except TypeError:
+            return tuple(sorted(self.counts, key=str))
+
+
+def factor_levels(tally: Tally, on_purpose: bool, listed: Sequence[Any] | None) -> tuple[Any, ...]:
+    """A factor's levels, baseline first. `on_purpose` means that the formula says C()."""
+    name, size = tally.name, len(tally.counts)
+    if not on_purpose:
+        _refuse_dates(tally)
+        if tally.kind == "text":
+            _refuse_numbers_as_text(tally)
+        if size > 20 and size > 0.8 * sum(tally.counts.values()):
+            raise DataError(
+                f"Column {name!r} looks like an ID: it has {size:,} different values in "
+                f"{sum(tally.counts.values()):,.0f} rows. Leave it out of the model, or write "
+                f"C({quoted(name)}) for a coefficient for each value."
+            )
+    if size > MAX_LEVELS:
+        raise DataError(
+            f"Factor {name!r} has {size:,} levels, and the limit is {MAX_LEVELS:,}. "
+            "If it is an ID, leave it out of the model; otherwise merge its rare levels."
+        )
+    if listed is None:
+        _refuse_spellings(tally, "or list them in C(..., levels=[...]) if they do differ")
+        return tally.ordered()
+    found = dict(zip(tally.counts, find_labels(tally.counts, listed), strict=True))
+    if strays := [label for label, position in found.items() if position == UNSEEN]:
+        raise DataError(f"{name} has values that its levels= does not list: {listing(strays)}.")
+    return tuple(listed[position] for position in sorted(set(found.values())))
+
+
+def outcome_classes(tally: Tally, reference: Any, on_purpose: bool) -> tuple[Any, ...]:
+    """The outcome's classes, reference first."""
+    name, classes = tally.name, tally.ordered()
+    if tally.kind == "real" and all(label.is_integer() for label in classes):
+        classes = tuple(int(label) for label in classes)
+    if len(classes) == 1:
+        raise DataError(
+            f"The outcome {name!r} has only one value, {classes[0]!r}, in the rows that can be "
+            "used. A fit needs rows from at least two classes."
+        )
+    if not on_purpose and tally.kind != "declared" and _looks_continuous(tally, classes):
+        raise DataError(
+            f"The outcome {name!r} looks continuous, or like an ID: it has {len(classes):,} "
+            f"different values ({listing(classes, 3)}). The outcome must be a class label. "
+            "Cut it into classes, or give it the 'category' dtype if each value is a class. "
+            "For proportions, use a row for each outcome with weights= for its count."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise DataError(
+            f"The outcome {name!r} has {len(classes):,} classes, and the limit is "
+            f"{MAX_CLASSES}. Merge the rare ones."
+        )
+    _refuse_spellings(tally, "or rename them if they do differ")
+    if tally.kind == "text" and not on_purpose:
+        _refuse_numbers_as_text(tally)
+    first = 0 if reference is None else class_position(reference, classes)
+    return (classes[first], *classes[:first], *classes[first + 1 :])
+
+
+def class_position(label: Any, classes: Sequence[Any]) -> int:
+    (position,) = find_labels([label], classes) if label.__hash__ else (UNSEEN,)
+    if position == UNSEEN:
+        raise DataError(unknown_name("outcome label", label, classes))
+    return position
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula must write it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def _looks_continuous(tally: Tally, classes: Sequence[Any]) -> bool:
+    many = len(classes) > _MOST_NUMBERED_CLASSES
+    rows_per_class = sum(tally.counts.values()) / len(classes)
+    if tally.kind not in NUMERIC_KINDS:
+        return many and rows_per_class < 2
+    if isinstance(classes[0], float):
+        return len(classes) > 2
+    numbered = classes[0] in (0, 1) and classes[-1] - classes[0] == len(classes) - 1
+    return many and not (numbered and rows_per_class >= 5)
+
+
+def _refuse_spellings(tally: Tally, alternative: str) -> None:
+    spellings = defaultdict(list)
+    for label in tally.counts:
+        text = unicodedata.normalize("NFKC", str(label))
+        spellings[" ".join(text.casefold().split())].append(label)
+    for group in spellings.values():
+        if len(group) > 1:
+            raise DataError(
+                f"Column {tally.name!r} spells one label in several ways: {listing(group)}. "
+                f"Make them the same, as with .str.strip().str.lower(), {alternative}."
+            )
+
+
+def _refuse_dates(tally: Tally) -> None:
+    written = len(tally.counts) > _MOST_CODES and all(
+        isinstance(label, str) and _DATE.fullmatch(label) for label in tally.counts
+    )
+    if tally.kind == "date" or (written and tally.kind == "text"):
+        raise DataError(
+            f"Column {tally.name!r} holds dates or times. Turn it into a number, such as days "
+            f"since a start, or write C({quoted(tally.name)}) to treat each as a level."
+        )
+
+
+def _refuse_numbers_as_text(tally: Tally) -> None:
+    numbers = {
+        label: count
+        for label, count in tally.counts.items()
+        if isinstance(label, Real) or _NUMBER.fullmatch(str(label))
+    }
+    if not numbers:
+        return
+    strays = [label for label in tally.counts if label not in numbers]
+    rows, numeric_rows = sum(tally.counts.values()), sum(numbers.values())
+    many = len(numbers) > _MOST_CODES and numeric_rows > 0.5 * rows
+    fractions = len(numbers) > 2 and any(re.search(r"\d[.,]\d", str(each)) for each in numbers)
+    marked = bool(strays) and all(str(each).strip().lower() in _MISSING_MARKS for each in strays)
+    if many or marked or (fractions and numeric_rows > 0.8 * rows):
+        which = f"{listing(strays, 5)} {'is' if len(strays) == 1 else 'are'} not"
+        raise DataError(
+            f"Column {tally.name!r} is text, but {numeric_rows:,.0f} of its {rows:,.0f} values "
+            f"are numbers ({which if strays else listing(numbers, 3)}). Convert it with "
+            f"pandas.to_numeric, or write C({quoted(tally.name)}) to treat it as a factor."
+        )

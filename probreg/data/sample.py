@@ -1,0 +1,257 @@
+"""Rows as read from the user's data, and the reader that checks them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probreg.array_types import Array, Matrix
+from probreg.data.column import Column, check_finite, require_numbers, row_label
+from probreg.data.encoder import ArrayEncoder, Encoder
+from probreg.data.expression import Expression
+from probreg.data.factor import evaluate
+from probreg.data.table import Table, as_series, is_frame
+from probreg.errors import DataError
+from probreg.limits import MAX_MAGNITUDE
+from probreg.threads import spans, thread_map
+
+# Larger arrays are used where they lie, and guarded by a fingerprint.
+_MOST_NUMBERS_COPIED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of input. `predictors` is a mapping of columns or a matrix, as the encoder needs.
+
+    `complete` marks the rows that can be predicted. `positions` says where the rows lie in
+    `table`, the whole frame, from which any further column can be read.
+    """
+
+    predictors: Any
+    index: pd.Index
+    complete: Array
+    outcome: Column | None = None
+    weights: Array | None = None
+    offset: Array | None = None
+    table: Table | None = None
+    positions: Any = None
+    borrowed: bool = False
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @cached_property
+    def has_values(self) -> Array:
+        """Rows with nothing missing, the outcome and the weight included."""
+        present = self.complete
+        if self.outcome is not None:
+            present = present & ~self.outcome.missing()
+        return present if self.weights is None else present & ~np.isnan(self.weights)
+
+    @cached_property
+    def usable(self) -> Array:
+        """Rows that count in a fit or a score."""
+        return self.has_values if self.weights is None else self.has_values & (self.weights > 0)
+
+    def where(self, mask: Array) -> "Sample":
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def take(self, rows: Any) -> "Sample":
+        predictors = self.predictors
+        if isinstance(predictors, dict):
+            predictors = {name: column.take(rows) for name, column in predictors.items()}
+        else:
+            predictors = predictors[rows]
+        positions = self.positions
+        if positions is None:
+            positions = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        else:
+            positions = positions[rows]
+        return replace(
+            self,
+            predictors=predictors,
+            index=self.index[rows],
+            complete=self.complete[rows],
+            outcome=self.outcome and self.outcome.take(rows),
+            weights=None if self.weights is None else self.weights[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            positions=positions,
+        )
+
+    def column(self, name: str, encoder: Encoder) -> Column:
+        """A predictor, or any other column of the frame."""
+        if name not in encoder.variables:
+            if self.table is None:
+                raise DataError(f"There is no column {name!r}: the model was made from arrays.")
+            column = Column.read(name, self.table.series(name))
+            return column if self.positions is None else column.take(self.positions)
+        if isinstance(self.predictors, dict):
+            return self.predictors[name]
+        values = self.predictors[:, [encoder.variables.index(name)]]
+        values = values.toarray() if sparse.issparse(values) else values
+        return Column(name, "real", values[:, 0].astype(float))
+
+    def describe_row(self, row: int, encoder: Encoder) -> str:
+        """`race='black', smoke=1`, for messages."""
+        one = self.take([row])
+        names = encoder.variables[:8]
+        return ", ".join(f"{name}={one.column(name, encoder).label_at(0)!r}" for name in names)
+
+    def series(self, given: Any, role: str) -> pd.Series:
+        """A column name or an array, as one value for each input row."""
+        if not isinstance(given, str):
+            return as_series(given, role, self.index, bool(self.table and self.table.has_index))
+        if self.table is None:
+            raise DataError(f"{role}={given!r} names a column, but X has none. Pass an array.")
+        return self.table.series(given)
+
+    def with_outcome(self, given: Any) -> "Sample":
+        """Add the outcome: an expression over the frame, or labels."""
+        if not isinstance(given, Expression):
+            series = self.series(given, "y")
+            name = "y" if series.name in (None, "") else str(series.name)
+            return replace(self, outcome=Column.read(name, series))
+        columns = {v: Column.read(v, self.series(v, "outcome")) for v in given.variables}
+        evaluated = evaluate(given, columns)
+        if len(evaluated.columns) > 1:
+            raise DataError(f"The outcome {given.source} must be one column of labels.")
+        outcome = evaluated.columns[0]
+        if not given.is_column and not given.handles_missing:
+            # A comparison such as I(x > 0) turns a missing x into False.
+            missing = np.logical_or.reduce([column.missing() for column in columns.values()])
+            blank = np.nan if outcome.is_numeric else -1
+            outcome = replace(outcome, values=np.where(missing, blank, outcome.values))
+        return replace(self, outcome=outcome)
+
+    def with_offset(self, given: Any) -> "Sample":
+        if given is None:
+            return self
+        if isinstance(given, int | float):
+            given = np.full(len(self), given)
+        offset = self._numbers(given, "offset")
+        return replace(self, offset=offset, complete=self.complete & ~np.isnan(offset))
+
+    def with_weights(self, given: Any, counts: bool) -> "Sample":
+        if given is None:
+            return self
+        role = "weights" if counts else "sampling_weights"
+        weights = self._numbers(given, role)
+        if (weights < 0).any():
+            row = (weights < 0).argmax()
+            raise DataError(
+                f"{role} cannot be negative, but row {row_label(self.index, row)} has "
+                f"{weights[row]:g}. Correct it, or set it to 0 to leave the row out."
+            )
+        if counts:
+            fractional = np.abs(weights - np.round(weights)) > 1e-9 * weights
+            if fractional.any():
+                row = fractional.argmax()
+                raise DataError(
+                    f"weights must be whole counts of rows, but row {row_label(self.index, row)} "
+                    f"has {weights[row]:g}. For survey or inverse-probability weights, pass "
+                    "sampling_weights= instead."
+                )
+            weights = np.round(weights)
+        return replace(self, weights=weights)
+
+    def _numbers(self, given: Any, role: str) -> Array:
+        name = given if isinstance(given, str) else role
+        values = require_numbers(Column.read(name, self.series(given, role)), f"it is the {role}")
+        check_finite(name, values, self.index)
+        return values
+
+
+def read_columns(table: Table, expressions: Sequence[Expression]) -> Sample:
+    """The columns that a formula's predictors use."""
+    names = dict.fromkeys(name for expression in expressions for name in expression.variables)
+    required = {name for each in expressions if not each.handles_missing for name in each.variables}
+    columns = {name: Column.read(name, table.series(name)) for name in names}
+    complete = np.ones(len(table), dtype=bool)
+    for name, column in columns.items():
+        if column.kind == "real":
+            check_finite(name, column.values, table.index)
+        if name in required:
+            complete &= ~column.missing()
+    return Sample(columns, table.index, complete, table=table)
+
+
+def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
+    """A numeric array, sparse matrix or frame, with a frame's columns matched by name."""
+    names, table, borrowed = encoder.variables, None, False
+    if is_frame(data):
+        table = Table(data)
+        wanted = names if encoder.named or set(names) <= set(table.names) else table.names
+        x = table.numbers(wanted)
+        if x is None:
+            x = np.empty((len(table), len(wanted)), order="F")
+            for j, name in enumerate(wanted):
+                x[:, j] = require_numbers(Column.read(name, table.series(name)), "as in training")
+    elif sparse.issparse(data):
+        x = sparse.csr_array(data, dtype=float, copy=True)
+        x.sum_duplicates()
+    else:
+        x = as_matrix(data)
+        borrowed = x.size > _MOST_NUMBERS_COPIED
+        x = x if borrowed else x.astype(float)
+    if x.shape[1] != len(names):
+        raise DataError(
+            f"X has {x.shape[1]:,} columns, but the model has {len(names):,}. "
+            "Pass one row as X[[i]] or X.reshape(1, -1)."
+        )
+    index = pd.RangeIndex(x.shape[0]) if table is None else table.index
+    return Sample(x, index, _complete_rows(x, names, index), table=table, borrowed=borrowed)
+
+
+def as_matrix(data: Any) -> Array:
+    """A two-dimensional numeric array. One dimension is taken as a single column."""
+    try:
+        x = np.asarray(data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else data)
+        if x.dtype.kind == "O":
+            x = np.where(pd.isna(x), np.nan, x)
+        if x.dtype.kind in "OUS":
+            x = x.astype(float)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"X must be a table of numbers ({error}). For text columns, pass a frame."
+        ) from error
+    if x.dtype.kind not in "fiub" or x.ndim not in (1, 2):
+        raise DataError(
+            f"X must be a table of real numbers, rows by columns, not {x.dtype} of shape {x.shape}."
+        )
+    return x[:, None] if x.ndim == 1 else x
+
+
+def _complete_rows(x: Matrix, names: Sequence[str], index: pd.Index) -> Array:
+    """Finds NaN and infinity with one product: either makes its row's sum unusual."""
+    if x.dtype.kind != "f":
+        return np.ones(x.shape[0], dtype=bool)
+    mix = np.linspace(1, 2, x.shape[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        if sparse.issparse(x):
+            sums = x @ mix
+        else:
+            blocks = spans(len(x), 500_000 // max(1, x.shape[1]))
+            sums = np.concatenate(thread_map(lambda rows: x[rows] @ mix, blocks))
+    complete = np.abs(sums) < MAX_MAGNITUDE
+    if not complete.all():
+        rows = np.flatnonzero(~complete)
+        odd = sparse.coo_array(x[rows].astype(float))
+        for j in np.unique(odd.col[np.abs(odd.data) > MAX_MAGNITUDE]):
+            here = odd.col == j
+            check_finite(names[j], odd.data[here], index[rows[odd.row[here]]])
+        complete[rows] = ~np.isnan(sums[rows])
+    return complete
+
+
+def read_predictors(data: Any, encoder: Encoder) -> Sample:
+    if isinstance(encoder, ArrayEncoder):
+        return read_matrix(data, encoder)
+    return read_columns(Table(data), [factor.expression for factor in encoder.factors.values()])

@@ -1,0 +1,115 @@
+"""All that a fit knows about its data apart from the rows themselves."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probreg.array_types import Array, Matrix
+from probreg.data.column import UNSEEN
+from probreg.data.encoder import Encoder
+from probreg.data.expression import Expression
+from probreg.data.sample import Sample, read_predictors
+from probreg.errors import DataError, listing
+
+
+class Argument(NamedTuple):
+    """How the weights or the offset were given: as a column's name, or None for an array."""
+
+    column: str | None
+
+    @classmethod
+    def of(cls, given: Any) -> "Argument | None":
+        return None if given is None else cls(given if isinstance(given, str) else None)
+
+
+class Observations(NamedTuple):
+    """Fitted rows as numbers. `x` has no intercept column; `labels` index the classes."""
+
+    x: Matrix
+    labels: Array
+    weights: Array | None
+    offset: Array | None
+
+    def take(self, rows: Any) -> "Observations":
+        return Observations(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`n_rows` counts fitted rows; `nobs` counts observations, a row once for each count."""
+
+    formula: str | None
+    outcome_name: str
+    outcome: Expression | None
+    encoder: Encoder
+    classes: tuple[Any, ...]
+    class_weights: tuple[float, ...]
+    n_rows: int
+    n_dropped: int
+    weights: Argument | None = None
+    sampling_weights: Argument | None = None
+    offset: Argument | None = None
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.encoder.names
+
+    @property
+    def nobs(self) -> int:
+        return round(sum(self.class_weights))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the coefficients: (outcomes other than the reference, terms)."""
+        return len(self.classes) - 1, len(self.terms)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def read(self, data: Any, offset: Any = None) -> Sample:
+        """New rows to predict, under the rules that the training rows passed."""
+        sample = read_predictors(data, self.encoder)
+        if self.offset is None:
+            if offset is not None:
+                raise DataError("The model has no offset, so predictions cannot take one.")
+            return sample
+        if offset is None:
+            offset = self.offset.column
+            if sample.table is None or offset not in sample.table.names:
+                column = f"Add the column {offset!r} to the data, or pass" if offset else "Pass"
+                raise DataError(f"The model has an offset. {column} offset= for the new rows.")
+        return sample.with_offset(offset)
+
+    def read_labelled(
+        self, data: Any, y: Any = None, weights: Any = None, offset: Any = None
+    ) -> Sample:
+        """New rows with their outcomes, and their weights if the data have that column."""
+        sample = self.read(data, offset)
+        names = sample.table.names if sample.table is not None else []
+        if y is None:
+            y = self.outcome or (self.outcome_name if self.outcome_name in names else None)
+        if y is None:
+            raise DataError("The model was made from arrays, so pass the outcomes as y=.")
+        trained = self.weights or self.sampling_weights
+        if weights is None and trained and trained.column in names:
+            weights = trained.column
+        return sample.with_outcome(y).with_weights(weights, self.sampling_weights is None)
+
+    def labels(self, sample: Sample) -> Array:
+        """Each row's position in `classes`."""
+        assert sample.outcome is not None
+        labels = sample.outcome.positions_in(self.classes)
+        if (labels == UNSEEN).any():
+            unseen = sample.outcome.take(labels == UNSEEN).counts(None)
+            raise DataError(
+                f"The outcome has the label {listing(unseen, 5)}, which no training row had. "
+                f"The classes are {listing(self.classes)}."
+            )
+        return labels.astype(np.int16)
+
+    def observations(self, sample: Sample) -> Observations:
+        """`sample` must hold only usable rows."""
+        x = self.encoder.matrix(sample.predictors, sample.index)
+        return Observations(x, self.labels(sample), sample.weights, sample.offset)

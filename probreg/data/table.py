@@ -1,0 +1,124 @@
+"""One read-only view of a pandas, polars or pyarrow frame."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from probreg.array_types import Array
+from probreg.errors import DataError, unknown_name
+
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+def is_dask_frame(data: Any) -> bool:
+    return hasattr(data, "to_delayed") and hasattr(data, "columns")
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, Mapping) or (hasattr(data, "columns") and not is_dask_frame(data))
+
+
+class Table:
+    """A snapshot of a frame: later edits to the caller's frame do not reach it."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Mapping):
+            data = _frame_from_mapping(data)
+        self.has_index = isinstance(data, pd.DataFrame)
+        if self.has_index:
+            self._frame = data.copy(deep=not _COPIES_ON_WRITE)
+            self.index = self._frame.index
+            labels = list(data.columns)
+        else:
+            frame = _as_narwhals(data)
+            self._frame = frame.to_native()
+            self.index = pd.RangeIndex(len(frame))
+            labels = frame.columns
+        self.names = [str(label) for label in labels]
+        self._labels = dict(zip(self.names, labels, strict=True))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def series(self, name: str) -> pd.Series:
+        if name not in self._labels:
+            raise DataError(unknown_name("column", name, self.names))
+        if len(self._labels) < len(self.names) and self.names.count(name) > 1:
+            raise DataError(f"The data have several columns named {name!r}. Rename or drop one.")
+        if self.has_index:
+            return self._frame[self._labels[name]]
+        return _to_pandas(nw.from_native(self._frame, eager_only=True)[name])
+
+    def numbers(self, names: Sequence[str]) -> Array | None:
+        """These columns as one matrix, without a copy if possible, if all are plain numbers."""
+        if not self.has_index or list(names) != self.names:
+            return None
+        plain = all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(self._frame.dtypes))
+        return self._frame.to_numpy(dtype=float) if plain else None
+
+
+def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series:
+    """One value for each row. A pandas series is matched by index if the rows have one."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if isinstance(values, pd.Series):
+        if by_index and not values.index.equals(index):
+            values = _align(values, name, index)
+    elif nw.dependencies.is_into_series(values):
+        values = _to_pandas(nw.from_native(values, series_only=True))
+    else:
+        if not isinstance(values, list | tuple | pd.api.extensions.ExtensionArray):
+            values = np.asanyarray(values)
+        shape = np.shape(values)
+        if len(shape) == 2 and shape[1] == 1:
+            values = np.asarray(values)[:, 0]
+        elif len(shape) != 1:
+            raise DataError(f"{name} must hold one value for each row, but has shape {shape}.")
+        values = pd.Series(values, copy=False)
+    if len(values) != len(index):
+        raise DataError(f"{name} has {len(values):,} values, but there are {len(index):,} rows.")
+    return values.copy()
+
+
+def _align(values: pd.Series, name: str, index: pd.Index) -> pd.Series:
+    if values.index.is_unique and index.is_unique and index.isin(values.index).all():
+        return values.reindex(index)
+    raise DataError(
+        f"The index of {name} does not match the index of the rows. Give both the same index, "
+        f"or pass {name} as an array (.to_numpy()) to match by position."
+    )
+
+
+def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    one_row = all(np.ndim(values) == 0 for values in data.values())
+    try:
+        return pd.DataFrame([dict(data)] if one_row else dict(data))
+    except ValueError as error:
+        raise DataError(f"The columns do not make a table: {error}.") from error
+
+
+def _as_narwhals(data: Any) -> Any:
+    try:
+        frame = nw.from_native(data)
+    except TypeError as error:
+        raise DataError(
+            f"data must be a pandas, polars, pyarrow or Dask frame, not {type(data).__name__}. "
+            "For arrays, use Model.from_arrays(X, y)."
+        ) from error
+    return frame.collect() if isinstance(frame, nw.LazyFrame) else frame.clone()
+
+
+def _to_pandas(series: Any) -> pd.Series:
+    dtype, native = series.dtype, series.to_native()
+    if dtype == nw.Enum:
+        return pd.Series(pd.Categorical(series.to_numpy(), categories=list(dtype.categories)))
+    if dtype == nw.Categorical:
+        # The order of an unordered dictionary is an accident of storage.
+        if getattr(getattr(native, "type", None), "ordered", False):
+            return native.to_pandas()
+        return pd.Series(series.to_list(), dtype=object)
+    values = pd.Series(series.to_numpy(), copy=False)
+    return values.astype("Int64") if dtype.is_integer() and series.null_count() else values

@@ -1,0 +1,93 @@
+"""One thread pool for the package, with BLAS held to one thread while it works.
+
+BLAS threads speed up only the matrix products. Threads over blocks of rows speed up the
+exponentials too, and the two kinds slow each other down.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limiter: Any = None
+        self.in_worker = threading.local()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="probreg")
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def worker_count() -> int:
+    """As many threads as BLAS was allowed, so that OMP_NUM_THREADS and joblib are obeyed."""
+    return max((library["num_threads"] for library in _blas().info()), default=os.cpu_count() or 1)
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Nested and concurrent uses restore it once, at the end."""
+    with _shared.lock:
+        if _shared.holders == 0:
+            worker_count()
+            _shared.limiter = _blas().limit(limits=1)
+        _shared.holders += 1
+    try:
+        yield
+    finally:
+        with _shared.lock:
+            _shared.holders -= 1
+            if _shared.holders == 0:
+                _shared.limiter.restore_original_limits()
+
+
+def in_shares(work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """`work` on one run of `items` for each thread. The results come back in order."""
+    count = min(len(items), worker_count())
+    if count <= 1 or getattr(_shared.in_worker, "busy", False):
+        return [work(items)]
+    edges = [len(items) * share // count for share in range(count + 1)]
+    error_state: Any = np.geterr()
+
+    def run(share: int) -> _Result:
+        _shared.in_worker.busy = True
+        try:
+            with np.errstate(**error_state):
+                return work(items[edges[share] : edges[share + 1]])
+        finally:
+            _shared.in_worker.busy = False
+
+    with single_threaded_blas():
+        others = [_shared.pool.submit(run, share) for share in range(1, count)]
+        return [run(0), *(future.result() for future in others)]
+
+
+def thread_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    shares = in_shares(lambda share: [function(item) for item in share], items)
+    return [result for share in shares for result in share]
+
+
+def spans(length: int, most: int) -> list[slice]:
+    """Nearly equal slices that cover `range(length)`, none longer than `most`."""
+    count = max(1, -(-length // max(1, most)))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
