@@ -41,8 +41,8 @@ class Column:
     def read(cls, name: str, series: pd.Series) -> "Column":
         dtype = series.dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            codes = np.asarray(series.array.codes, dtype=np.intp)
-            return cls(name, "declared", codes, tuple(dtype.categories.tolist()))
+            codes = np.array(series.array.codes, dtype=np.intp)
+            return cls._coded(name, "declared", codes, dtype.categories)
         if dtype.kind == "c":
             raise DataError(f"Column {name!r} holds complex numbers. Pass real ones.")
         kind = _KIND_OF_DTYPE.get(dtype.kind) or _KIND_OF_CONTENT.get(infer_dtype(series), "text")
@@ -60,6 +60,10 @@ class Column:
             raise DataError(
                 f"Column {name!r} holds lists or other containers. Give each cell one value."
             ) from error
+        return cls._coded(name, kind, codes, uniques)
+
+    @classmethod
+    def _coded(cls, name: str, kind: Kind, codes: Array, uniques: pd.Index) -> "Column":
         labels = tuple(plain(label) for label in uniques.tolist())
         blank = [
             i for i, label in enumerate(labels) if isinstance(label, str) and not label.strip()
@@ -72,6 +76,10 @@ class Column:
     def is_numeric(self) -> bool:
         return self.kind in NUMERIC_KINDS
 
+    @property
+    def holds_text(self) -> bool:
+        return any(isinstance(label, str) for label in self.labels)
+
     def missing(self) -> Array:
         return np.isnan(self.values) if self.is_numeric else self.values < 0
 
@@ -83,6 +91,11 @@ class Column:
         if not self.is_numeric:
             return self.values, self.labels
         codes, uniques = pd.factorize(self.values)
+        if self.kind == "integer" and (np.abs(uniques) >= 2**53).any():
+            raise DataError(
+                f"Column {self.name!r} holds codes too long to tell apart as numbers. "
+                "Make them text, with .astype(str)."
+            )
         as_label = {"real": float, "integer": int, "boolean": bool}[self.kind]
         return codes, tuple(as_label(value) for value in uniques)
 
@@ -153,7 +166,8 @@ def require_numbers(column: Column, role: str) -> Array:
         return np.array([*column.labels, np.nan], dtype=float)[column.values]
     if column.missing().all():
         return np.full(len(column.values), np.nan)
-    words = [label for label in column.labels if pd.isna(pd.to_numeric(str(label), "coerce"))]
+    text = np.array([str(label) for label in column.labels], dtype=object)
+    words = list(text[pd.isna(pd.to_numeric(text, errors="coerce"))])
     raise DataError(
         f"Column {column.name!r} must hold numbers ({role}), but it holds text such as "
         f"{listing(words or column.labels, 3)}. Convert it with pandas.to_numeric."

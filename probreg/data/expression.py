@@ -2,10 +2,12 @@
 
 import ast
 import builtins
+import copy
 import functools
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,13 @@ class AsFactor:
     levels: Any = None
 
 
-_NAMESPACE = {**TRANSFORMS, "C": AsFactor, "pd": pd, "sqrt": np.sqrt}
+def _exp10(x: Any) -> Any:
+    """formulaic's own exp10 computes x ** 10."""
+    return np.power(10.0, x)
+
+
+_NAMESPACE = {**TRANSFORMS, "C": AsFactor, "pd": pd, "sqrt": np.sqrt, "exp10": _exp10}
+_VALUES = (Number, str, list, tuple, set, dict, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -61,10 +69,16 @@ class Expression:
             name = aliases.get(node.id, node.id)
             if name in columns and id(node) not in called:
                 variables.append(name)
-            elif name in _NAMESPACE or name in bound:
+            elif name in bound:
+                continue
+            elif isinstance(scope.get(name), _VALUES) and id(node) not in called:
+                context[name] = copy.deepcopy(scope[name])
+            elif name in _NAMESPACE:
                 continue
             elif name in scope and not isinstance(scope[name], pd.Series | pd.DataFrame):
                 context[name] = scope[name]
+            elif name == "offset" and id(node) in called:
+                raise DataError(f"Remove {source} from the formula, and pass it as offset=.")
             elif not hasattr(builtins, name):
                 what, valid = (
                     ("function", _NAMESPACE) if id(node) in called else ("column", columns)
@@ -117,9 +131,12 @@ class Expression:
         except DataError:
             raise
         except Exception as error:
-            text = [name for name in self.variables if not columns[name].is_numeric]
-            hint = f" Column {text[0]!r} does not hold numbers." if text else ""
-            raise DataError(f"{self.source} cannot be computed: {error}.{hint}") from error
+            raise self.failure(error, columns) from error
+
+    def failure(self, error: Exception, columns: Mapping[str, Column]) -> DataError:
+        text = [name for name in self.variables if not columns[name].is_numeric]
+        hint = f" Column {text[0]!r} does not hold numbers." if text else ""
+        return DataError(f"{self.source} cannot be computed: {str(error).rstrip('.')}.{hint}")
 
     def _summary(self, position: int, compute: Any) -> Any:
         return compute() if self.state[position] is None else self.state[position]

@@ -128,6 +128,7 @@ class Factor:
     expression: Expression
     levels: tuple[Any, ...] | None
     codings: tuple[Coding, Coding]
+    text_variables: frozenset[str] = frozenset()
 
     @classmethod
     def numeric(cls, expression: Expression, names: Sequence[str], spans: bool) -> "Factor":
@@ -139,12 +140,12 @@ class Factor:
     ) -> "Factor":
         listed = None if declared is None or declared.levels is None else list(declared.levels)
         levels = factor_levels(tally, declared is not None, listed)
-        contrasts = _contrasts(declared.contrasts if declared else None)
         try:
+            contrasts = _contrasts(declared.contrasts if declared else None)
             full, reduced = (
                 _coding(expression.source, contrasts, levels, r) for r in (False, True)
             )
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, IndexError) as error:
             raise DataError(
                 f"{expression.source} cannot be coded: {error} Its levels are {listing(levels)}."
             ) from error
@@ -156,6 +157,8 @@ class Factor:
 
     def values(self, columns: Mapping[str, Column], index: pd.Index, extend: bool = False) -> Array:
         """Level positions (rows,), or numbers (columns, rows). No input may be missing."""
+        if not self.expression.wrapped_column:
+            self._check_types(columns)
         evaluated = evaluate(self.expression, columns, extend)
         check_defined(evaluated, self.expression, index)
         if self.levels is None:
@@ -171,6 +174,17 @@ class Factor:
             )
         return positions
 
+    def _check_types(self, columns: Mapping[str, Column]) -> None:
+        """I(x == "1") would be quietly false for the number 1."""
+        for name in self.expression.variables:
+            column, was_text = columns[name], name in self.text_variables
+            if column.holds_text != was_text and not column.missing().all():
+                then, now = ("text", "numbers") if was_text else ("numbers", "text")
+                raise DataError(
+                    f"Column {name!r} held {then} in training and holds {now} here, which changes "
+                    f"the meaning of {self.expression.source}. Convert it to {then}."
+                )
+
     def encode(self, values: Array, reduced: bool, as_sparse: bool) -> Matrix:
         """The (rows, columns) matrix of `values`."""
         names, matrix = self.codings[reduced]
@@ -183,6 +197,8 @@ class Factor:
 def _contrasts(given: Any) -> Contrasts:
     if given is None:
         return TreatmentContrasts()
+    if isinstance(given, str):
+        raise TypeError("Name contrasts without quotes, as contr.sum or Treatment('a').")
     if isinstance(given, type):
         given = given()
     return given if isinstance(given, Contrasts) else CustomContrasts(given)

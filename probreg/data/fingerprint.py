@@ -1,5 +1,8 @@
 """Hashes that tell whether rows are still the ones that a model was made from."""
 
+from collections.abc import Container
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xxhash
@@ -8,16 +11,45 @@ from scipy import sparse
 from probreg.array_types import Array
 from probreg.data.column import Column
 from probreg.data.sample import Sample
+from probreg.errors import DataError
 from probreg.threads import spans, thread_map
 
+_MISSING = np.uint64(1)
 
-def memory_hash(x: Array) -> list[int]:
-    """A quick hash of an array as it lies in memory."""
-    x = x.T if x.flags.f_contiguous else x
-    blocks = spans(len(x), max(1, 1_000_000 // max(1, x.shape[1])))
-    return thread_map(
-        lambda rows: xxhash.xxh3_64_intdigest(np.ascontiguousarray(x[rows]).data), blocks
+
+def changed(what: str) -> DataError:
+    return DataError(
+        f"The data have changed since this model was made from them. probreg does not copy {what}. "
+        "Make a new model, or pass a copy if you need to edit the original."
     )
+
+
+def memory_hashes(sample: Sample) -> list[int]:
+    """Quick hashes of the predictors as they lie in memory."""
+    x = sample.predictors
+    if isinstance(x, dict):
+        blocks = [column.values for column in x.values()]
+    else:
+        x = x.T if x.flags.f_contiguous else x
+        blocks = [x[rows] for rows in spans(len(x), 1_000_000 // max(1, x.shape[1]))]
+    return thread_map(lambda b: xxhash.xxh3_64_intdigest(np.ascontiguousarray(b).data), blocks)
+
+
+def checksum(sample: Sample) -> int:
+    """Blind to row order, which a Dask shuffle does not keep, and cheap enough for every pass."""
+    columns: list[Any] = [*sample.predictors.values(), sample.outcome]
+    numbers = [column.values for column in columns if column.is_numeric]
+    numbers += [each for each in (sample.weights, sample.offset) if each is not None]
+    counts = [sorted(map(str, c.counts(None).items())) for c in columns if not c.is_numeric]
+    sums = [int(values.view(np.uint64).sum()) for values in numbers]
+    return xxhash.xxh3_64_intdigest(ascii((len(sample), sums, counts)).encode())
+
+
+def guard(checksums: Container[int | None], sample: Sample) -> Sample:
+    """A Dask partition, if it is one of those that the model was made from."""
+    if checksum(sample) not in checksums:
+        raise changed("a Dask frame, and reads it on every pass")
+    return sample
 
 
 def content_hash(sample: Sample) -> int:
@@ -37,7 +69,7 @@ def content_hash(sample: Sample) -> int:
         parts = [np.concatenate(thread_map(lambda b: _hash_numbers(predictors[b]) @ odd, blocks))]
     parts += [outcome_hashes(sample)]
     parts += [_hash_numbers(each) for each in (sample.weights, sample.offset) if each is not None]
-    rows = sum(part * odd for part, odd in zip(parts, _odd_numbers(len(parts)), strict=True))
+    rows = _odd_numbers(len(parts)) @ np.array(parts)
     return int(pd.util.hash_array(rows).sum())
 
 
@@ -48,14 +80,15 @@ def outcome_hashes(sample: Sample) -> Array:
 
 def _hash_column(column: Column) -> Array:
     if column.is_numeric:
-        return _hash_numbers(column.values)
+        # NaN has many bit patterns.
+        return np.where(column.missing(), _MISSING, _hash_numbers(column.values))
     hashes = [
         _hash_numbers(np.array([label]))[0]
         if isinstance(label, int | float)
         else xxhash.xxh3_64_intdigest(str(label).encode(errors="replace"))
         for label in column.labels
     ]
-    return np.array([*hashes, 0], dtype=np.uint64)[column.values]
+    return np.array([*hashes, _MISSING], dtype=np.uint64)[column.values]
 
 
 def _hash_numbers(values: Array) -> Array:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -18,11 +18,12 @@ from formulaic.parser.types import Term as ParsedTerm
 from probreg.data.encoder import FormulaEncoder, Product
 from probreg.data.expression import AsFactor, Expression
 from probreg.data.factor import Factor, check_defined, check_row_by_row, evaluate
-from probreg.data.levels import Tally
+from probreg.data.levels import Tally, quoted
 from probreg.errors import DataError, listing, unknown_name
 from probreg.limits import MAX_FORMULA_COLUMNS
 
 _LOOKUP, _LITERAL = ParsedFactor.EvalMethod.LOOKUP, ParsedFactor.EvalMethod.LITERAL
+_NAME = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|(\w+)""")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class ParsedFormula:
             message = str(error).split("\n")[0]
             if not isinstance(error, DataError):
                 message = f"The formula {text!r} cannot be read: {message}"
-            raise DataError(message + _backtick_hint(text, columns)) from error
+            raise DataError(message + _hint(text, columns)) from error
         if any(outcome in term.factors for term in terms):
             raise DataError(f"The outcome {outcome.expr!r} is also a predictor. Remove it there.")
         return cls(expressions.pop(outcome.expr), terms, expressions)
@@ -69,7 +70,9 @@ class ParsedFormula:
 
 @functools.lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...]) -> tuple[ParsedFactor, tuple[ParsedTerm, ...]]:
-    formula: Any = Formula(text, _context={"__formulaic_variables_available__": columns})
+    hidden, stand_ins = _hide_awkward_names(text)
+    available = [stand_ins.get(name, name) for name in columns]
+    formula: Any = Formula(hidden, _context={"__formulaic_variables_available__": available})
     if not hasattr(formula, "lhs") or isinstance(formula.rhs, tuple):
         raise DataError(f"The formula {text!r} must have the form 'outcome ~ predictors'.")
     outcomes = [factor for term in formula.lhs for factor in getattr(term, "factors", [None])]
@@ -78,7 +81,27 @@ def _parse(text: str, columns: tuple[str, ...]) -> tuple[ParsedFactor, tuple[Par
             f"The formula {text!r} must have one outcome on the left of '~'. For counts of "
             "events and non-events, use a row for each outcome with weights= for its count."
         )
-    return outcomes[0], tuple(formula.rhs)
+    restore = functools.partial(_restore_names, {v: name for name, v in stand_ins.items()})
+    return restore(outcomes[0]), tuple(ParsedTerm(map(restore, t.factors)) for t in formula.rhs)
+
+
+def _hide_awkward_names(text: str) -> tuple[str, dict[str, str]]:
+    """Inside a call, formulaic garbles `class`, `µg`, and `a b c` beside `a b`."""
+    stand_ins: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not name or quoted(name) == name or (match[2] and name.isascii()):
+            return match[0]
+        return stand_ins.setdefault(name, f"__name_{len(stand_ins)}_")
+
+    return _NAME.sub(hide, text), stand_ins
+
+
+def _restore_names(names: Mapping[str, str], factor: ParsedFactor) -> ParsedFactor:
+    write = str if factor.eval_method is _LOOKUP else quoted
+    source = re.sub(r"__name_\d+_", lambda m: write(names.get(m[0], m[0])), factor.expr)
+    return ParsedFactor(source, eval_method=factor.eval_method, kind=factor.kind)
 
 
 def _expression(
@@ -91,9 +114,11 @@ def _expression(
     return Expression.column(factor.expr)
 
 
-def _backtick_hint(text: str, columns: Sequence[str]) -> str:
+def _hint(text: str, columns: Sequence[str]) -> str:
+    if re.search(r"\(\s*[01]\b[^()]*\|", text):
+        return " probreg fits no random effects. Use the group as a factor, or as mle(cluster=)."
     unquoted = re.sub(r"`[^`]*`", "", text)
-    awkward = [name for name in columns if name.strip() and not name.isidentifier()]
+    awkward = [name for name in columns if name.strip() and quoted(name) != name]
     awkward = [name for name in awkward if name in unquoted]
     if not awkward:
         return ""
@@ -107,6 +132,7 @@ class Finding(NamedTuple):
     declared: AsFactor | None
     names: tuple[str, ...]
     spans_intercept: bool
+    text_variables: frozenset[str]
 
 
 def survey(expression: Expression, sample: Any) -> Finding:
@@ -115,7 +141,8 @@ def survey(expression: Expression, sample: Any) -> Finding:
     check_defined(evaluated, expression, sample.index)
     tally = Tally.of(evaluated.columns[0], sample.weights) if evaluated.is_categorical else None
     names = tuple(column.name for column in evaluated.columns)
-    return Finding(tally, evaluated.declared, names, evaluated.spans_intercept)
+    text = frozenset(name for name in expression.variables if sample.predictors[name].holds_text)
+    return Finding(tally, evaluated.declared, names, evaluated.spans_intercept, text)
 
 
 def learn_encoder(formula: ParsedFormula, parts: Sequence[Mapping[str, Finding]]) -> FormulaEncoder:
@@ -150,14 +177,16 @@ def check_names(names: Sequence[str]) -> None:
 def _learn_factor(expression: Expression, findings: Sequence[Finding]) -> Factor:
     first = findings[0]
     tallies = [finding.tally for finding in findings if finding.tally]
-    if not tallies:
-        return Factor.numeric(expression, first.names, first.spans_intercept)
-    if len(tallies) < len(findings):
+    if 0 < len(tallies) < len(findings):
         raise DataError(
             f"{expression.source} holds numbers in some partitions and text in others. "
             "Give it one dtype."
         )
-    return Factor.categorical(expression, Tally.merge(tallies), first.declared)
+    if tallies:
+        factor = Factor.categorical(expression, Tally.merge(tallies), first.declared)
+    else:
+        factor = Factor.numeric(expression, first.names, first.spans_intercept)
+    return replace(factor, text_variables=first.text_variables)
 
 
 class _FullRank(PandasMaterializer):

@@ -1,5 +1,6 @@
 """The rules for a factor's levels and the outcome's classes."""
 
+import keyword
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -121,7 +122,9 @@ def class_position(label: Any, classes: Sequence[Any]) -> int:
 
 def quoted(name: str) -> str:
     """A column's name as a formula must write it."""
-    return name if name.isidentifier() else f"`{name}`"
+    # Python reads a name in its normal form, which turns the micro sign into a Greek letter.
+    bare = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+    return name if bare and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def _looks_continuous(tally: Tally, classes: Sequence[Any]) -> bool:
@@ -132,7 +135,9 @@ def _looks_continuous(tally: Tally, classes: Sequence[Any]) -> bool:
     if isinstance(classes[0], float):
         return len(classes) > 2
     numbered = classes[0] in (0, 1) and classes[-1] - classes[0] == len(classes) - 1
-    return many and not (numbered and rows_per_class >= 5)
+    return (many and not (numbered and rows_per_class >= 5)) or (
+        len(classes) > _MOST_CODES // 2 and rows_per_class < 1.5
+    )
 
 
 def _refuse_spellings(tally: Tally, alternative: str) -> None:

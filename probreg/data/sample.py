@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,10 @@ from probreg.data.column import Column, check_finite, require_numbers, row_label
 from probreg.data.encoder import ArrayEncoder, Encoder
 from probreg.data.expression import Expression
 from probreg.data.factor import evaluate
-from probreg.data.table import Table, as_series, is_frame
+from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame
 from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
-
-# Larger arrays are used where they lie, and guarded by a fingerprint.
-_MOST_NUMBERS_COPIED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -111,14 +109,14 @@ class Sample:
             return as_series(given, role, self.index, bool(self.table and self.table.has_index))
         if self.table is None:
             raise DataError(f"{role}={given!r} names a column, but X has none. Pass an array.")
-        return self.table.series(given)
+        return self.table.series(given).copy()
 
     def with_outcome(self, given: Any) -> "Sample":
         """Add the outcome: an expression over the frame, or labels."""
         if not isinstance(given, Expression):
             series = self.series(given, "y")
             name = "y" if series.name in (None, "") else str(series.name)
-            return replace(self, outcome=Column.read(name, series))
+            return self._with_labels(Column.read(name, series))
         columns = {v: Column.read(v, self.series(v, "outcome")) for v in given.variables}
         evaluated = evaluate(given, columns)
         if len(evaluated.columns) > 1:
@@ -129,12 +127,17 @@ class Sample:
             missing = np.logical_or.reduce([column.missing() for column in columns.values()])
             blank = np.nan if outcome.is_numeric else -1
             outcome = replace(outcome, values=np.where(missing, blank, outcome.values))
+        return self._with_labels(outcome)
+
+    def _with_labels(self, outcome: Column) -> "Sample":
+        if outcome.kind == "real":
+            check_finite(outcome.name, outcome.values, self.index)
         return replace(self, outcome=outcome)
 
     def with_offset(self, given: Any) -> "Sample":
         if given is None:
             return self
-        if isinstance(given, int | float):
+        if isinstance(given, Real):
             given = np.full(len(self), given)
         offset = self._numbers(given, "offset")
         return replace(self, offset=offset, complete=self.complete & ~np.isnan(offset))
@@ -180,16 +183,17 @@ def read_columns(table: Table, expressions: Sequence[Expression]) -> Sample:
             check_finite(name, column.values, table.index)
         if name in required:
             complete &= ~column.missing()
-    return Sample(columns, table.index, complete, table=table)
+    return Sample(columns, table.index, complete, table=table, borrowed=table.borrowed)
 
 
 def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
     """A numeric array, sparse matrix or frame, with a frame's columns matched by name."""
     names, table, borrowed = encoder.variables, None, False
     if is_frame(data):
-        table = Table(data)
+        table = data if isinstance(data, Table) else Table(data)
         wanted = names if encoder.named or set(names) <= set(table.names) else table.names
         x = table.numbers(wanted)
+        borrowed = table.borrowed and x is not None and not x.flags.writeable
         if x is None:
             x = np.empty((len(table), len(wanted)), order="F")
             for j, name in enumerate(wanted):
@@ -199,7 +203,7 @@ def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
         x.sum_duplicates()
     else:
         x = as_matrix(data)
-        borrowed = x.size > _MOST_NUMBERS_COPIED
+        borrowed = x.size > MOST_NUMBERS_COPIED
         x = x if borrowed else x.astype(float)
     if x.shape[1] != len(names):
         raise DataError(
@@ -213,7 +217,9 @@ def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
 def as_matrix(data: Any) -> Array:
     """A two-dimensional numeric array. One dimension is taken as a single column."""
     try:
-        x = np.asarray(data.astype(float).filled(np.nan) if np.ma.isMaskedArray(data) else data)
+        x = np.asarray(
+            np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else data
+        )
         if x.dtype.kind == "O":
             x = np.where(pd.isna(x), np.nan, x)
         if x.dtype.kind in "OUS":

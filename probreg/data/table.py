@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
+from probreg.data.column import Column
 from probreg.errors import DataError, unknown_name
 
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+# Larger data are used where they lie, and guarded by a fingerprint.
+MOST_NUMBERS_COPIED = 1_000_000
 
 
 def is_dask_frame(data: Any) -> bool:
@@ -18,18 +21,24 @@ def is_dask_frame(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping) or (hasattr(data, "columns") and not is_dask_frame(data))
+    return isinstance(data, Mapping | Table) or (
+        hasattr(data, "columns") and not is_dask_frame(data)
+    )
 
 
 class Table:
-    """A snapshot of a frame: later edits to the caller's frame do not reach it."""
+    """A snapshot of a frame: later edits to the caller's frame do not reach it.
+
+    A large one is `borrowed`: an edit to an array that the frame was built on does reach it.
+    """
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
             data = _frame_from_mapping(data)
         self.has_index = isinstance(data, pd.DataFrame)
         if self.has_index:
-            self._frame = data.copy(deep=not _COPIES_ON_WRITE)
+            self.borrowed = _COPIES_ON_WRITE and data.size > MOST_NUMBERS_COPIED
+            self._frame = data.copy(deep=not self.borrowed)
             self.index = self._frame.index
             labels = list(data.columns)
         else:
@@ -37,6 +46,7 @@ class Table:
             self._frame = frame.to_native()
             self.index = pd.RangeIndex(len(frame))
             labels = frame.columns
+            self.borrowed = len(frame) * len(labels) > MOST_NUMBERS_COPIED
         self.names = [str(label) for label in labels]
         self._labels = dict(zip(self.names, labels, strict=True))
 
@@ -50,14 +60,22 @@ class Table:
             raise DataError(f"The data have several columns named {name!r}. Rename or drop one.")
         if self.has_index:
             return self._frame[self._labels[name]]
-        return _to_pandas(nw.from_native(self._frame, eager_only=True)[name])
+        series = _to_pandas(nw.from_native(self._frame, eager_only=True)[name])
+        return series if self.borrowed else series.copy()
+
+    def all_numeric(self, names: Sequence[str]) -> bool:
+        return self._is_matrix(names) or all(
+            Column.read(name, self.series(name)).is_numeric for name in names
+        )
 
     def numbers(self, names: Sequence[str]) -> Array | None:
         """These columns as one matrix, without a copy if possible, if all are plain numbers."""
+        return self._frame.to_numpy(dtype=float) if self._is_matrix(names) else None
+
+    def _is_matrix(self, names: Sequence[str]) -> bool:
         if not self.has_index or list(names) != self.names:
-            return None
-        plain = all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(self._frame.dtypes))
-        return self._frame.to_numpy(dtype=float) if plain else None
+            return False
+        return all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(self._frame.dtypes))
 
 
 def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series:
@@ -72,8 +90,12 @@ def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Ser
     else:
         if not isinstance(values, list | tuple | pd.api.extensions.ExtensionArray):
             values = np.asanyarray(values)
-        shape = np.shape(values)
-        if len(shape) == 2 and shape[1] == 1:
+        shape = (
+            np.asarray(values, dtype=object).shape
+            if isinstance(values, list | tuple)
+            else values.shape
+        )
+        if shape[1:] == (1,):
             values = np.asarray(values)[:, 0]
         elif len(shape) != 1:
             raise DataError(f"{name} must hold one value for each row, but has shape {shape}.")

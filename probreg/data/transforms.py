@@ -69,7 +69,10 @@ class _Learner:
         bound = inspect.signature(TRANSFORMS[self.name]).bind(*args, **keywords)
         bound.apply_defaults()
         (_, values), *options = (item for item in bound.arguments.items() if item[0] != "_state")
-        x = np.asarray(values, dtype=float).reshape(len(sample), -1)
+        try:
+            x = np.asarray(values, dtype=float).reshape(len(sample), -1)
+        except (TypeError, ValueError) as error:
+            raise self.expression.failure(error, sample.predictors) from error
         if not np.isfinite(x).all():
             raise DataError(
                 f"{self.expression.source} is computed from values that are not all finite, "
@@ -140,6 +143,6 @@ def _centre_and_scale(moments: Moments, options: dict[str, Any]) -> dict[str, An
         centre = moments.mean.squeeze().tolist() if centre else None
     if scale is True:
         squares = moments.variance + (moments.mean - (0 if centre is None else centre)) ** 2
-        spread = np.sqrt(squares * moments.total / (moments.total - ddof))
+        spread = np.sqrt(squares * moments.total / max(moments.total - ddof, 1))
         scale = np.where(moments.constant, 1.0, spread).squeeze().tolist()
     return {"ddof": ddof, "center": centre, "scale": None if scale is False else scale}

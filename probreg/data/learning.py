@@ -1,0 +1,143 @@
+"""Learn a schema from the training rows, in as few passes over them as possible."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from probreg.data.encoder import ArrayEncoder
+from probreg.data.expression import Expression
+from probreg.data.fingerprint import checksum, guard
+from probreg.data.formula import Finding, ParsedFormula, check_names, learn_encoder, survey
+from probreg.data.levels import Tally, outcome_classes
+from probreg.data.options import Options
+from probreg.data.sample import Sample
+from probreg.data.schema import Argument, Schema
+from probreg.data.source import Source
+from probreg.data.transforms import learn_state
+from probreg.errors import DataError, listing
+from probreg.limits import MAX_COEFFICIENTS
+
+Plan = ParsedFormula | ArrayEncoder
+
+
+class _Part(NamedTuple):
+    """What one pass learns of one part of the data. It has no `outcome` if no row is usable."""
+
+    dropped: int
+    fitted: int
+    outcome: Tally | None
+    findings: dict[str, Finding]
+    checksum: int | None
+
+
+def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tuple[Schema, Source]:
+    """The schema, and the rows to fit."""
+    sampled = options.sampling_weights is not None
+    usable = inputs.map(_usable_rows)
+    rescale = _rescaling(usable, sampled)
+    learners = [each for each in _expressions(plan).values() if each.learners]
+    if learners and not usable.collect(len):
+        raise _no_rows(inputs)
+    for expression in learners:
+        learn_state(expression, usable.map(rescale), counts=not sampled)
+    parts = inputs.collect(functools.partial(_survey, plan, sampled, not inputs.is_local))
+    if not any(part.fitted for part in parts):
+        raise _no_rows(inputs)
+    if not inputs.is_local:
+        usable = usable.map(functools.partial(guard, {part.checksum for part in parts}))
+    return _schema(text, plan, parts, options), usable.map(rescale)
+
+
+def fitted_rows(inputs: Source, schema: Schema) -> Source:
+    """The rows to fit, where the schema is already known."""
+    usable = inputs.map(_usable_rows)
+    return usable.map(_rescaling(usable, schema.sampling_weights is not None))
+
+
+def _usable_rows(sample: Sample) -> Sample | None:
+    return sample.where(sample.usable) if sample.usable.any() else None
+
+
+def _rescaling(usable: Source, sampled: bool) -> Callable[[Sample], Sample]:
+    """Gives sampling weights a mean of 1, so that tolerances mean what they do without them."""
+    sums = usable.collect(lambda sample: (len(sample), sample.weights.sum())) if sampled else []
+    scale = sum(rows for rows, _ in sums) / sum(total for _, total in sums) if sums else 1.0
+    return functools.partial(_reweighted, scale)
+
+
+def _reweighted(scale: float, sample: Sample) -> Sample:
+    return sample if scale == 1 else replace(sample, weights=sample.row_weights * scale)
+
+
+def _expressions(plan: Plan) -> dict[str, Expression]:
+    return plan.expressions if isinstance(plan, ParsedFormula) else {}
+
+
+def _survey(plan: Plan, sampled: bool, with_checksum: bool, sample: Sample) -> _Part:
+    dropped, usable = len(sample) - int(sample.has_values.sum()), _usable_rows(sample)
+    if usable is None:
+        return _Part(dropped, 0, None, {}, None)
+    assert usable.outcome is not None
+    # The rules for levels count observations, and a sampling weight is not a count.
+    counted = replace(usable, weights=None) if sampled else usable
+    findings = {source: survey(each, counted) for source, each in _expressions(plan).items()}
+    tally = Tally.of(usable.outcome, usable.weights)
+    return _Part(dropped, len(usable), tally, findings, checksum(usable) if with_checksum else None)
+
+
+def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Options) -> Schema:
+    n_rows = sum(part.fitted for part in parts)
+    tally = Tally.merge([part.outcome for part in parts if part.outcome])
+    if options.sampling_weights is not None:
+        scale = n_rows / sum(tally.counts.values())
+        tally = replace(tally, counts={k: count * scale for k, count in tally.counts.items()})
+    outcome = plan.outcome if isinstance(plan, ParsedFormula) else None
+    on_purpose = outcome is not None and outcome.source.startswith("C(")
+    classes = outcome_classes(tally, options.reference, on_purpose)
+    findings = [part.findings for part in parts if part.fitted]
+    schema = Schema(
+        formula=text,
+        outcome_name=tally.name,
+        outcome=outcome,
+        encoder=plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings),
+        classes=classes,
+        class_weights=tuple(tally.counts[label] for label in classes),
+        n_rows=n_rows,
+        n_dropped=sum(part.dropped for part in parts),
+        weights=Argument.of(options.weights),
+        sampling_weights=Argument.of(options.sampling_weights),
+        offset=Argument.of(options.offset),
+    )
+    _check(schema)
+    return schema
+
+
+def _check(schema: Schema) -> None:
+    check_names(schema.terms)
+    if schema.offset is not None and len(schema.classes) > 2:
+        raise DataError(
+            f"An offset needs two classes, and {schema.outcome_name!r} has {len(schema.classes)}: "
+            "it would not be clear which log-odds it adds to. Use it as a predictor instead."
+        )
+    if schema.size > MAX_COEFFICIENTS:
+        raise DataError(
+            f"The model has {schema.size:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}. "
+            "Use fewer columns or classes."
+        )
+
+
+def _no_rows(inputs: Source) -> DataError:
+    def empty_columns(sample: Sample) -> tuple[int, bool, set[str]]:
+        columns = list(sample.predictors.values()) if isinstance(sample.predictors, dict) else []
+        empty = {each.name for each in [*columns, sample.outcome] if each and each.missing().all()}
+        return len(sample), bool(sample.has_values.any()), empty
+
+    parts = inputs.collect(empty_columns)
+    if not any(rows for rows, _, _ in parts):
+        return DataError("The data have no rows.")
+    if any(has_values for _, has_values, _ in parts):
+        return DataError("There are no rows to fit: every complete row has a weight of zero.")
+    empty = sorted(set.intersection(*(names for _, _, names in parts)))
+    cause = f"{listing(empty)} is missing in every row" if empty else "each has a missing value"
+    return DataError(f"There are no rows to fit: {cause}. Fill the gaps, or use other columns.")
