@@ -1,0 +1,1 @@
+"""From a prior as stated to one mean and one sparse root of its precision."""

@@ -1,0 +1,56 @@
+"""A multivariate Normal prior, held by a sparse root of its precision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from probreg.array_types import Array, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianPrior:
+    """-log density = |root @ (beta - mean).ravel()|² / 2 + a constant.
+
+    `mean` is (outcomes other than the reference, terms), in the data's units. `root` is a CSR
+    array of full column rank, with a column for each coefficient: by outcome, then by term.
+    """
+
+    mean: Array
+    root: Matrix
+    description: str
+    depends_on_reference: bool
+    is_default: bool
+
+
+def marginal_root(root: Matrix, kept: Array) -> Matrix:
+    """The root of the `kept` coefficients' joint marginal. The other columns become zero.
+
+    Integrating coefficients out projects their columns out of the root. That couples only the
+    rows which those columns link, so each linked set is a small dense problem of its own.
+    """
+    on_kept, on_dropped = root @ _selector(kept), root @ _selector(~kept)
+    is_linked = np.diff(on_dropped.indptr) > 0
+    if not is_linked.any():
+        return on_kept
+    graph = sparse.block_array([[None, on_dropped], [on_dropped.T, None]])
+    labels = connected_components(graph, directed=False)[1][: root.shape[0]]
+    parts = [on_kept[~is_linked]]
+    for label in np.unique(labels[is_linked & (np.diff(on_kept.indptr) > 0)]):
+        rows = np.flatnonzero(labels == label)
+        parts.append(_project_out(on_dropped[rows], on_kept[rows]))
+    return sparse.vstack(parts, format="csr")
+
+
+def _selector(chosen: Array) -> Matrix:
+    (positions,) = np.nonzero(chosen)
+    return sparse.csr_array((np.ones(len(positions)), (positions, positions)), (len(chosen),) * 2)
+
+
+def _project_out(dropped: Matrix, kept: Matrix) -> Matrix:
+    columns = dropped[:, np.unique(dropped.indices)].toarray()
+    complement = np.linalg.qr(columns, mode="complete").Q[:, columns.shape[1] :]
+    used = np.unique(kept.indices)
+    rest = sparse.coo_array(complement.T @ kept[:, used].toarray())
+    return sparse.csr_array((rest.data, (rest.row, used[rest.col])), (rest.shape[0], kept.shape[1]))

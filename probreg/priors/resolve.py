@@ -1,0 +1,95 @@
+"""A stated prior and a design give the one Gaussian that the MAP and the posterior share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from probreg.array_types import Array, Matrix
+from probreg.data.design import Design
+from probreg.limits import check_memory
+from probreg.priors.blocks import tie_root
+from probreg.priors.contrasts import default_contrasts
+from probreg.priors.gaussian import GaussianPrior, marginal_root
+from probreg.priors.spec import INTERCEPT_SD, Prior
+from probreg.priors.statement import Statement, describe
+
+
+def resolve_prior(prior: Prior, design: Design) -> GaussianPrior:
+    """Coefficients with a Normal are independent.
+
+    Slopes that share a ScaledNormal, the default included, have the joint marginal that they
+    would have if it covered every slope. An intercept without a Normal is centred, given the
+    slopes, so that the logit is zero at the columns' means.
+    """
+    schema = design.schema
+    statement = Statement.of(prior, schema)
+    as_printed, mean, sd = statement
+    roots = [*_independent(statement), *_slopes(statement, design), *_intercepts(statement, design)]
+    if schema.encoder.intercept and mean.any():
+        centred = ~as_printed[:, 0]
+        mean[centred, 0] -= mean[centred] @ _column_means(design)
+    mean.flags.writeable = False
+    return GaussianPrior(
+        mean=mean,
+        root=sparse.vstack(roots, format="csr"),
+        description=describe(prior, statement, schema),
+        depends_on_reference=len(mean) > 1 and bool(as_printed.any() or (sd != sd[0]).any()),
+        is_default=not as_printed.any() and np.array_equal(sd, Statement.default(schema).sd),
+    )
+
+
+def _independent(statement: Statement) -> Iterator[Matrix]:
+    columns = np.flatnonzero(statement.as_printed)
+    if count := len(columns):
+        parts = 1 / statement.sd.ravel()[columns], columns, np.arange(count + 1)
+        yield sparse.csr_array(parts, (count, statement.sd.size))
+
+
+def _slopes(statement: Statement, design: Design) -> Iterator[Matrix]:
+    has_intercept = design.schema.encoder.intercept
+    scaled = ~statement.as_printed
+    scaled[:, : int(has_intercept)] = False
+    if not scaled.any():
+        return
+    contrasts = default_contrasts(design)
+    every_outcome = np.ones(len(scaled), dtype=bool)
+    unit_root = _tied(contrasts.root, every_outcome)
+    for sd in np.unique(statement.sd[scaled]):
+        root, kept = unit_root / sd, scaled & (statement.sd == sd)
+        if contrasts.spans_constant and not has_intercept:
+            level = _mean_logit(design, every_outcome, INTERCEPT_SD)
+            root = sparse.vstack([root, level], format="csr")
+        yield root if kept[:, int(has_intercept) :].all() else marginal_root(root, kept.ravel())
+
+
+def _intercepts(statement: Statement, design: Design) -> Iterator[Matrix]:
+    if design.schema.encoder.intercept:
+        centred, sds = ~statement.as_printed[:, 0], statement.sd[:, 0]
+        for sd in np.unique(sds[centred]):
+            yield _mean_logit(design, centred & (sds == sd), sd)
+
+
+def _column_means(design: Design) -> Array:
+    ones = np.ones(int(design.schema.encoder.intercept))
+    return ones if len(design.schema.terms) == len(ones) else np.r_[ones, design.moments.mean]
+
+
+def _mean_logit(design: Design, outcomes: Array, sd: float) -> Matrix:
+    return _tied(sparse.csr_array(_column_means(design)[None] / sd), outcomes)
+
+
+def _tied(root: Matrix, outcomes: Array) -> Matrix:
+    """One outcome's root for all the chosen outcomes, with none of them special."""
+    if len(outcomes) == 1:
+        return root
+    count = int(outcomes.sum())
+    tie = np.zeros((count, len(outcomes)))
+    tie[:, outcomes] = tie_root(count + 1)[:, 1:]
+    check_memory(
+        4 * np.count_nonzero(tie) * root.nnz,
+        f"The prior that ties {count + 1} classes over {root.shape[1]:,} columns",
+        "Use fewer classes, levels or columns.",
+    )
+    # Asked for CSR, SciPy stores the zeros of a root that is more than half full.
+    return sparse.kron(sparse.coo_array(tie), root, format="coo").tocsr()
