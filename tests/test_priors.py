@@ -353,6 +353,8 @@ def test_descriptions_state_every_part(frame):
         description = resolve_prior(prior, design).description
         assert description.startswith(start)
         assert description.endswith(intercept)
+    assert "sd 5) on the log-odds" in resolve_prior(None, design_of("k ~ 0 + g", frame)).description
+    assert "sd 5" not in resolve_prior(None, design_of("k ~ 0 + x", frame)).description
 
 
 def test_from_odds_ratio():

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
-from probreg.data.encoder import FormulaEncoder, Product
+from probreg.data.encoder import Encoder, FormulaEncoder, Product
 from probreg.limits import check_memory
 from probreg.priors.blocks import Group, Piece, level_root, measure
 
@@ -27,25 +27,24 @@ _Variable: TypeAlias = tuple[str, str]
 _Effect: TypeAlias = tuple[_Variable, ...]
 
 
-class Contrasts(NamedTuple):
-    """`root` is sparse, (contrasts, terms). It says nothing of the logit's mean level.
+def has_implicit_intercept(encoder: Encoder) -> bool:
+    """Whether some columns sum to 1 in place of an intercept, as in `0 + race`."""
+    if encoder.intercept or not isinstance(encoder, FormulaEncoder):
+        return False
+    return any(
+        all(encoder.factors[source].spans_intercept and not reduced for source, reduced in factors)
+        for _, factors, _ in encoder.products
+    )
 
-    `spans_constant`: the columns can move that level alone, by an intercept or as in `0 + race`.
-    """
 
-    root: Matrix
-    spans_constant: bool
-
-
-def default_contrasts(design: Design) -> Contrasts:
+def default_contrasts(design: Design) -> Matrix:
+    """Sparse, (contrasts, terms). Adding a constant to every logit moves none of them."""
     encoder = design.schema.encoder
-    width, first = len(encoder.names), int(encoder.intercept)
-    if width == first:
-        return Contrasts(sparse.csr_array((0, width)), True)
     if isinstance(encoder, FormulaEncoder):
         return _Effects(design, encoder).contrasts()
+    width, first = len(encoder.names), int(encoder.intercept)
     parts = design.moments.contrast, np.arange(first, width), np.arange(width - first + 1)
-    return Contrasts(sparse.csr_array(parts, (width - first, width)), encoder.intercept)
+    return sparse.csr_array(parts, (width - first, width))
 
 
 class _Part(NamedTuple):
@@ -136,7 +135,7 @@ class _Effects:
         }
         self.blocks = measure(design, dict.fromkeys(wanted), in_design)
 
-    def contrasts(self) -> Contrasts:
+    def contrasts(self) -> Matrix:
         starts: dict[_Effect, int] = {}
         height, entries = 0, []
         for split in self.splits:
@@ -147,11 +146,8 @@ class _Effects:
                 rows, columns = np.nonzero(block)
                 values = block[rows, columns] * split.scale
                 entries.append((values, rows + starts[effect], split.positions[columns]))
-        root = sparse.csr_array((height, len(self.encoder.names)))
-        if entries:
-            values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-            root = sparse.csr_array((values, (rows, columns)), root.shape)
-        return Contrasts(root, self.encoder.intercept or () in self.terms)
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        return sparse.csr_array((values, (rows, columns)), (height, len(self.encoder.names)))
 
     def _reached(self, split: _Split) -> Iterator[tuple[_Part, ...]]:
         """The product's own term, and the lower-order terms that its means add to."""

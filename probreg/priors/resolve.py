@@ -9,7 +9,7 @@ from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.limits import check_memory
 from probreg.priors.blocks import tie_root
-from probreg.priors.contrasts import default_contrasts
+from probreg.priors.contrasts import default_contrasts, has_implicit_intercept
 from probreg.priors.gaussian import GaussianPrior, marginal_root
 from probreg.priors.spec import INTERCEPT_SD, Prior
 from probreg.priors.statement import Statement, describe
@@ -52,12 +52,11 @@ def _slopes(statement: Statement, design: Design) -> Iterator[Matrix]:
     scaled[:, : int(has_intercept)] = False
     if not scaled.any():
         return
-    contrasts = default_contrasts(design)
     every_outcome = np.ones(len(scaled), dtype=bool)
-    unit_root = _tied(contrasts.root, every_outcome)
+    unit_root = _tied(default_contrasts(design), every_outcome)
     for sd in np.unique(statement.sd[scaled]):
         root, kept = unit_root / sd, scaled & (statement.sd == sd)
-        if contrasts.spans_constant and not has_intercept:
+        if has_implicit_intercept(design.schema.encoder):
             level = _mean_logit(design, every_outcome, INTERCEPT_SD)
             root = sparse.vstack([root, level], format="csr")
         yield root if kept[:, int(has_intercept) :].all() else marginal_root(root, kept.ravel())
@@ -91,5 +90,4 @@ def _tied(root: Matrix, outcomes: Array) -> Matrix:
         f"The prior that ties {count + 1} classes over {root.shape[1]:,} columns",
         "Use fewer classes, levels or columns.",
     )
-    # Asked for CSR, SciPy stores the zeros of a root that is more than half full.
-    return sparse.kron(sparse.coo_array(tie), root, format="coo").tocsr()
+    return sparse.kron(sparse.coo_array(tie), root, format="csr")

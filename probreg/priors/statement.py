@@ -9,6 +9,7 @@ from probreg.array_types import Array
 from probreg.data.encoder import INTERCEPT, FormulaEncoder
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
+from probreg.priors.contrasts import has_implicit_intercept
 from probreg.priors.spec import DEFAULT_SD, INTERCEPT_SD, Normal, Prior, ScaledNormal
 
 _CONTRAST = "each contrast (one SD of a numeric predictor, or any two levels of a factor)"
@@ -92,7 +93,7 @@ def describe(prior: Prior, statement: Statement, schema: Schema) -> str:
     first = int(schema.encoder.intercept)
     clauses = []
     if isinstance(prior, Mapping) and prior:
-        clauses.append(listing(prior.items(), 6, lambda item: _describe_entry(*item, schema)))
+        clauses.append(listing(prior, 6, lambda key: _describe_entry(key, prior[key], schema)))
     unnamed = ~statement.as_printed & (statement.sd == Statement.default(schema).sd)
     if isinstance(prior, Normal) and len(schema.terms) > first:
         clauses.append(f"{_normal(prior.mean, prior.sd)} on each slope, in the data's units")
@@ -102,6 +103,8 @@ def describe(prior: Prior, statement: Statement, schema: Schema) -> str:
         clauses.append(f"{'otherwise ' * bool(clauses)}{_normal(0, DEFAULT_SD)} on {_CONTRAST}")
     if unnamed[:, :first].any():
         clauses.append(f"{_normal(0, INTERCEPT_SD)} on the intercept at the predictors' means")
+    if has_implicit_intercept(schema.encoder) and not statement.as_printed.any():
+        clauses.append(f"{_normal(0, INTERCEPT_SD)} on the log-odds at the predictors' means")
     return "; ".join(clauses) + "."
 
 
