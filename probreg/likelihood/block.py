@@ -1,0 +1,103 @@
+"""A cache-sized run of rows, and the kernels that every fit runs on one."""
+
+from typing import Any, NamedTuple
+
+from scipy import sparse
+
+from probreg.array_types import Array, Tensor
+from probreg.data.schema import Observations
+from probreg.likelihood.basis import Basis
+from probreg.likelihood.bernoulli import Bernoulli
+from probreg.likelihood.categorical import Categorical
+from probreg.likelihood.matrices import Columns
+from probreg.threads import spans, thread_map
+
+_NUMBERS_IN_A_BLOCK = 250_000
+_MOST_NUMBERS_COPIED = 2_000_000
+
+
+def family(outcomes: int) -> type[Bernoulli] | type[Categorical]:
+    """For this many classes besides the reference."""
+    return Bernoulli if outcomes == 1 else Categorical
+
+
+class Block(NamedTuple):
+    """`y` is (J, rows), as the family encodes it. `offset` is (1, rows) or (J, rows)."""
+
+    z: Columns
+    y: Tensor
+    labels: Tensor
+    weights: Tensor | None
+    offset: Tensor | None
+
+    def logits(self, theta: Tensor) -> Tensor:
+        logits = self.z.logits(theta)
+        return logits if self.offset is None else logits + self.offset
+
+    def distribution(self, theta: Tensor) -> Bernoulli | Categorical:
+        return family(len(self.y))(self.logits(theta), self.y, self.y.__array_namespace__())
+
+    def total(self, by_row: Tensor) -> Tensor:
+        return by_row.sum(axis=-1) if self.weights is None else by_row @ self.weights
+
+    def pull(self, by_row: Tensor) -> Tensor:
+        return self.z.pull(by_row if self.weights is None else by_row * self.weights)
+
+    def astype(self, dtype: Any) -> "Block":
+        """A contiguous copy in another precision."""
+        y, weights, offset = (
+            None if each is None else each.astype(dtype)
+            for each in (self.y, self.weights, self.offset)
+        )
+        return Block(self.z.astype(dtype), y, self.labels, weights, offset)
+
+
+def make_blocks(rows: Observations, basis: Basis, classes: int) -> list[Block]:
+    """The rows in order, in working coordinates. Large dense rows are not copied."""
+    x, count = rows.x, len(rows.labels)
+    entries = x.nnz / count if sparse.issparse(x) else x.shape[1]
+    length = max(512, int(_NUMBERS_IN_A_BLOCK / (entries * (1 + classes // 4) + 4 * classes)))
+    if sparse.issparse(x):
+        # Each block's gradient is dense, so blocks must be long beside the number of columns.
+        length = max(length, min(20 * basis.width, -(-count // 2)))
+    copy = count * entries <= _MOST_NUMBERS_COPIED
+
+    def block(span: slice) -> Block:
+        part = rows if length >= count else rows.take(span)
+        y = family(classes - 1).encode(part.labels, classes)
+        offset = None if part.offset is None else part.offset[None]
+        y = y.astype(float) if copy else y
+        return Block(basis.columns(part.x, copy), y, part.labels, part.weights, offset)
+
+    return thread_map(block, spans(count, length))
+
+
+def log_likelihood(block: Block, theta: Tensor) -> Tensor:
+    """theta is (..., J, terms) in every kernel but the information's, which takes no batch."""
+    return block.total(block.distribution(theta).log_prob())
+
+
+def score(block: Block, theta: Tensor) -> Tensor:
+    return block.pull(block.distribution(theta).residual())
+
+
+def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
+    rows = block.distribution(theta)
+    return block.total(rows.log_prob()), block.pull(rows.residual())
+
+
+def with_information(block: Block, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    rows = block.distribution(theta)
+    information = rows.information(block.z, block.weights)
+    return block.total(rows.log_prob()), block.pull(rows.residual()), information
+
+
+def gram(block: Block) -> Tensor:
+    return block.z.gram(None)
+
+
+def largest_change(block: Block, theta: Array, step: Array) -> Tensor:
+    """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
+    xp = block.y.__array_namespace__()
+    logits, change = abs(block.z.logits(xp.stack([theta, step])))
+    return (change / xp.maximum(logits / 50, 1)).max()

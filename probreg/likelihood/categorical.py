@@ -1,0 +1,49 @@
+"""Many classes: y ~ Categorical(p), with p = softmax(0, logits). The reference's logit is 0."""
+
+from typing import Any
+
+import numpy as np
+
+from probreg.array_types import Array, Tensor
+from probreg.likelihood.matrices import Columns
+
+
+class Categorical:
+    """The distribution of each row. `logits` is (..., J, rows); `y` comes from `encode`."""
+
+    def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
+        self._xp, self._logits, self._y = xp, logits, y
+        # Measured from the largest logit, no exponential overflows.
+        self._largest = logits.max(axis=-2, keepdims=True, initial=0)
+        self._exponentials = xp.exp(logits - self._largest)
+        self._total = self._exponentials.sum(axis=-2, keepdims=True) + xp.exp(-self._largest)
+
+    @staticmethod
+    def encode(labels: Array, classes: int) -> Array:
+        """One-hot (J, rows). A row of the reference class is all zeros."""
+        return (labels == np.arange(1, classes, dtype=labels.dtype)[:, None]).astype(np.float32)
+
+    def log_prob(self) -> Tensor:
+        """log P(y) = logit of y - log(sum of exp(logits)), as (..., rows)."""
+        observed = self._xp.einsum("...jn,jn->...n", self._logits, self._y)
+        return observed - self._largest[..., 0, :] - self._xp.log(self._total[..., 0, :])
+
+    def residual(self) -> Tensor:
+        """y - p, the derivative of log P(y) by the logits."""
+        return self._y - self.probability()
+
+    def probability(self) -> Tensor:
+        return self._exponentials / self._total
+
+    def information(self, z: Columns, weights: Tensor | None) -> Tensor:
+        """The sum over rows of w (diag(p) - p p') ⊗ z z'."""
+        xp, p = self._xp, self.probability()
+        outcomes, terms = len(p), z.width
+        # The diagonal blocks take p (1 - p) whole: p - p² would cancel where p is near 1.
+        variance = p * (1 - p) if weights is None else p * (1 - p) * weights
+        outer, own = z.class_grams(p if weights is None else p * xp.sqrt(weights), variance)
+        same_class = xp.eye(outcomes, dtype=bool)[:, None, :, None]
+        blocks = xp.where(
+            same_class, own[:, :, None], -outer.reshape(outcomes, terms, outcomes, -1)
+        )
+        return blocks.reshape(outer.shape)

@@ -1,0 +1,109 @@
+"""A design's log-likelihood, as a function of the working coefficients."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.schema import Observations, Schema
+from probreg.likelihood import block as kernels
+from probreg.likelihood import rank
+from probreg.likelihood.basis import Basis
+from probreg.likelihood.block import make_blocks
+from probreg.likelihood.rows import MemoryRows, PartitionedRows, Rows
+from probreg.likelihood.thinning import collapse_repeats, concatenate, subsample
+from probreg.limits import MAX_DENSE_COEFFICIENTS
+
+
+class Evaluation(NamedTuple):
+    """A log density, its gradient, and if asked for, its negative Hessian."""
+
+    value: float
+    gradient: Array
+    information: Array | None = None
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """theta is flat, by outcome and then term. `value` and `gradient` take a batch in front.
+
+    Repeated rows may be merged in `rows`. `pilot_rows` is a weighted subsample of tall data.
+    """
+
+    schema: Schema
+    basis: Basis
+    rows: Rows
+    n_rows: int
+    pilot_rows: Rows | None = None
+
+    @classmethod
+    def of(cls, design: Design) -> "Likelihood":
+        schema, source = design.schema, design.observations
+        classes, n_rows = len(schema.classes), schema.n_rows
+        if source.is_local:
+            source = source.map(collapse_repeats)
+            n_rows = sum(source.collect(lambda rows: len(rows.labels)))
+
+        def in_memory(rows: Observations, basis: Basis) -> MemoryRows:
+            return MemoryRows(make_blocks(rows, basis, classes))
+
+        def rows_in(basis: Basis) -> Rows:
+            if source.is_local:
+                return source.collect(lambda rows: in_memory(rows, basis))[0]
+            return PartitionedRows(source.map(lambda rows: in_memory(rows, basis)))
+
+        pilot_size = min(max(2_000, 30 * schema.size, n_rows // 40), 20_000_000 // schema.shape[1])
+        is_wide = schema.size > MAX_DENSE_COEFFICIENTS
+        has_pilot = not source.is_local or (n_rows >= 4 * pilot_size and not is_wide)
+        # Each class gets an equal share, so that rare events are all kept.
+        rates = [pilot_size / classes / weight for weight in schema.class_weights]
+        sample = concatenate(source.collect(lambda r: subsample(r, rates) if has_pilot else r))
+        basis = Basis.of(sample.x, schema.encoder.intercept)
+        pilot = in_memory(sample, basis) if has_pilot else None
+        if is_wide or (pilot and rank.is_sound(basis, pilot)):
+            return cls(schema, basis, rows_in(basis), n_rows, pilot)
+        basis, rows = rank.conditioned(basis, rows_in)
+        if pilot and basis.mix is not None:
+            pilot = in_memory(sample, basis)
+        return cls(schema, basis, rows, n_rows, pilot)
+
+    @property
+    def size(self) -> int:
+        return self.schema.size
+
+    @property
+    def is_remote(self) -> bool:
+        return self.rows.is_remote
+
+    def start(self) -> Array:
+        """The fit of the intercepts alone, were there no offset."""
+        beta = np.zeros(self.schema.shape)
+        if self.basis.intercept and self.schema.offset is None:
+            weights = np.array(self.schema.class_weights)
+            beta[:, 0] = np.log(weights[1:] / weights[0])
+        return self.basis.to_working(beta).ravel()
+
+    def shaped(self, theta: Array) -> Array:
+        return theta.reshape(*theta.shape[:-1], *self.schema.shape)
+
+    def value(self, theta: Array) -> Array:
+        return self.rows.reduce(kernels.log_likelihood, self.shaped(theta))
+
+    def gradient(self, theta: Array) -> Array:
+        return self.rows.reduce(kernels.score, self.shaped(theta)).reshape(theta.shape)
+
+    def evaluate(self, theta: Array, information: bool) -> Evaluation:
+        kernel = kernels.with_information if information else kernels.with_score
+        value, gradient, *rest = self.rows.reduce(kernel, self.shaped(theta))
+        return Evaluation(float(value), gradient.ravel(), *rest)
+
+    def reach(self, theta: Array, step: Array) -> float:
+        changes = self.rows.map(kernels.largest_change, self.shaped(theta), self.shaped(step))
+        return float(max(changes))
+
+    def pilot(self) -> "Likelihood | None":
+        if self.pilot_rows is None:
+            return None
+        return replace(self, rows=self.pilot_rows, pilot_rows=None)
