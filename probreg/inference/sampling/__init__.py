@@ -1,0 +1,1 @@
+"""Draws from the posterior. Only `run` and `record` load without PyMC."""
