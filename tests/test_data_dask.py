@@ -26,7 +26,7 @@ def awkward_parts():
 
 
 def lazy(parts):
-    return dd.from_map(parts.__getitem__, range(len(parts)), meta=parts[0][:0])
+    return dd.from_map(lambda i: parts[i], range(len(parts)), meta=parts[0][:0])
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "count"}, {"sampling_weights": "dose"}])

@@ -170,6 +170,15 @@ def test_the_callers_names_are_used_as_they_were_at_the_time():
     np.testing.assert_array_equal(new_matrix(chosen.schema, frame)[:, 0], frame.region == "east")
 
 
+def test_arithmetic_means_what_it_says():
+    frame = pd.DataFrame({"y": [0, 1, 0], "a": [0, 1, 2], "a b": [3, 4, 5], "a b c": [1, 1, 2]})
+    frame["day"] = pd.to_datetime(["2020-01-05", "2020-01-03", "2020-02-03"])
+    terms = "I((a > 0) + (a > 1)) + exp10(a) + I(`a b c` * `a b`) + I((day - day.min()).dt.days)"
+    made = design(f"y ~ {terms}", frame)
+    np.testing.assert_allclose(fitted_matrix(made), [[0, 1, 3, 2], [1, 10, 4, 0], [2, 100, 10, 31]])
+    assert new_matrix(made.schema, frame[:1].assign(day=None)).shape == (0, 4)
+
+
 def test_a_formula_can_give_missing_values_a_meaning():
     frame = simulated()
     frame.loc[:9, "dose"] = np.nan
@@ -222,6 +231,11 @@ def test_the_error_points_to_backticks(name, term):
         ("y ~ (age", "cannot be read"),
         ("y ~ age + y", "also a predictor"),
         ("y ~ 0", "no terms"),
+        ("y ~ age + age^2", r"I\(age \*\* 2\)"),
+        ("y ~ log(dose) ** 2", "crosses terms"),
+        ("y ~ poly(age, 0)", "no columns"),
+        ("y ~ C(region, levels=3)", "must be a list"),
+        ("y ~ C(region, [[1], [np.nan], [2]])", "cannot be coded"),
         ("y ~ log(smoker)", r"log\(smoker\) is -inf in row"),
         ("y ~ center(log(smoker))", "not all finite"),
         ("y ~ log(region)", "'region' does not hold numbers"),

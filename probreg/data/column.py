@@ -90,7 +90,7 @@ class Column:
         """Codes and labels, for numbers too."""
         if not self.is_numeric:
             return self.values, self.labels
-        codes, uniques = pd.factorize(self.values)
+        codes, uniques = pd.factorize(self.values, size_hint=64)
         if self.kind == "integer" and (np.abs(uniques) >= 2**53).any():
             raise DataError(
                 f"Column {self.name!r} holds codes too long to tell apart as numbers. "
@@ -142,11 +142,11 @@ def row_label(index: pd.Index, position: Any) -> str:
     return repr(plain(index[int(position)]))
 
 
-def check_finite(name: str, values: Array, index: pd.Index) -> None:
-    """Refuse infinity, and numbers whose squares would overflow. NaN passes."""
+def check_finite(name: str, values: Array, index: pd.Index) -> bool:
+    """Refuse infinity, and numbers whose squares would overflow. False if there may be a NaN."""
     with np.errstate(over="ignore", invalid="ignore"):
         if values @ values < MAX_MAGNITUDE**2:
-            return
+            return True
     bad = np.flatnonzero(np.abs(values) > MAX_MAGNITUDE)
     if len(bad):
         value = values[bad[0]]
@@ -156,6 +156,7 @@ def check_finite(name: str, values: Array, index: pd.Index) -> None:
             + (f" and {len(bad) - 1:,} more" if len(bad) > 1 else "")
             + ". Correct the value, or set it to NaN to drop the row."
         )
+    return False
 
 
 def require_numbers(column: Column, role: str) -> Array:

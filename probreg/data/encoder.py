@@ -19,8 +19,10 @@ from probreg.array_types import Array, Matrix
 from probreg.data.column import UNSEEN, Column
 from probreg.data.factor import Factor, evaluate
 from probreg.limits import check_memory
+from probreg.threads import spans, thread_map
 
 INTERCEPT = "Intercept"
+_BLOCK_ROWS = 32_768
 
 
 class Term(NamedTuple):
@@ -119,7 +121,7 @@ class FormulaEncoder:
         """Which rows hold only levels that the model has seen."""
         known = np.ones(size, dtype=bool)
         for factor in self.factors.values():
-            if factor.levels is not None:
+            if size and factor.levels is not None:
                 (column,) = evaluate(factor.expression, columns, extend=True).columns
                 known &= column.positions_in(factor.levels) != UNSEEN
         return known
@@ -132,20 +134,31 @@ class FormulaEncoder:
         as_sparse: bool,
         extend: bool,
     ) -> Matrix:
+        edges = list(itertools.accumulate(map(self.width, products), initial=0))
+        shape = (len(index), edges[-1])
+        if not len(index):
+            # With no rows a column's type is unknown, and its expression may not run.
+            return sparse.csr_array(shape) if as_sparse else np.empty(shape)
         sources = dict.fromkeys(source for product in products for source, _ in product.factors)
         values = {source: self.factors[source].values(columns, index, extend) for source in sources}
 
-        def block(product: Product) -> Matrix:
-            parts = (self.factors[f].encode(values[f], r, as_sparse) for f, r in product.factors)
+        def block(product: Product, rows: slice = slice(None)) -> Matrix:
+            parts = (
+                self.factors[f].encode(values[f][..., rows], r, as_sparse)
+                for f, r in product.factors
+            )
             result = functools.reduce(_row_products, parts)
             return result if product.scale == 1 else result * product.scale
 
         if as_sparse:
             return sparse.hstack([sparse.csr_array(block(p)) for p in products], format="csr")
-        matrix = np.empty((len(index), sum(map(self.width, products))), order="F")
-        start = 0
-        for product in products:
-            matrix[:, start : (start := start + self.width(product))] = block(product)
+        matrix = np.empty(shape, order="F")
+
+        def fill(rows: slice) -> None:
+            for product, start, stop in zip(products, edges, edges[1:], strict=False):
+                matrix[rows, start:stop] = block(product, rows)
+
+        thread_map(fill, spans(len(index), _BLOCK_ROWS))
         return matrix
 
 

@@ -18,8 +18,8 @@ from probreg.data.column import Column
 from probreg.errors import DataError, unknown_name
 
 STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
-_SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
-_SUMMARIES |= {f"nan{name}" for name in _SUMMARIES} | {"average", "ptp"}
+SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
+SUMMARIES |= {f"nan{name}" for name in SUMMARIES} | {"average", "ptp"}
 _HANDLES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _QUOTED = re.compile(r"""`([^`]*)`|\bQ\(\s*(["'])(.*?)\2\s*\)|"[^"]*"|'[^']*'""")
 
@@ -121,6 +121,7 @@ class Expression:
         logical = bool(re.search(r"[&|~^]|\b(where|mask)\b", self.source))
         names = {**self.context, "__transform": functools.partial(self._transform, extend)}
         names |= {"__summary": self._summary, "__arguments": lambda *args, **kw: (args, kw)}
+        names |= {"__counted": _counted}
         names |= {f"__function_{name}": value for name, value in _NAMESPACE.items()}
         alias_of = {name: alias for alias, name in syntax_tree(self.source)[1].items()}
         for name in self.variables:
@@ -187,6 +188,12 @@ class _Program(ast.NodeTransformer):
         fresh = ast.parse(ast.unparse(syntax_tree(source)[0]), mode="eval").body
         self.code = _compile(ast.unparse(self.visit(fresh)))
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            node.left = ast.Call(ast.Name("__counted", ast.Load()), [node.left], [])
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         name, position, bare = learner_name(node), len(self.learners), ast.Name
@@ -194,7 +201,7 @@ class _Program(ast.NodeTransformer):
             arguments = ", ".join(ast.unparse(each) for each in [*node.args, *node.keywords])
             learn = f"__arguments({arguments})"
             apply = f"__transform({position}, {name!r}, {arguments})"
-        elif name in _SUMMARIES:
+        elif name in SUMMARIES:
             learn = ast.unparse(node)
             apply = f"__summary({position}, lambda: {learn})"
         else:
@@ -205,6 +212,11 @@ class _Program(ast.NodeTransformer):
         self.learners.append(node)
         self.learner_code.append(_compile(learn))
         return ast.parse(apply, mode="eval").body
+
+
+def _counted(value: Any) -> Any:
+    """Makes (a > 0) + (b > 0) a count. NumPy would take it for a logical or."""
+    return value.astype(float) if getattr(value, "dtype", None) == np.dtype(bool) else value
 
 
 def _compile(code: str) -> Any:

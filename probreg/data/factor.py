@@ -63,6 +63,8 @@ def evaluate(
         named = {f"{source}[{key}]": values for key, values in value.items()}
     else:
         named = {source: value}
+    if not named:
+        raise DataError(f"{source} gives no columns. Raise its degree, or remove it.")
     parts = tuple(_as_column(name, values, expression, columns) for name, values in named.items())
     return Evaluated(parts, spans_intercept=spans_intercept)
 
@@ -138,8 +140,12 @@ class Factor:
     def categorical(
         cls, expression: Expression, tally: Tally, declared: AsFactor | None
     ) -> "Factor":
-        listed = None if declared is None or declared.levels is None else list(declared.levels)
-        levels = factor_levels(tally, declared is not None, listed)
+        listed = declared.levels if declared else None
+        if listed is not None and not pd.api.types.is_list_like(listed):
+            raise DataError(f"In {expression.source}, levels= must be a list.")
+        levels = factor_levels(
+            tally, declared is not None, None if listed is None else list(listed)
+        )
         try:
             contrasts = _contrasts(declared.contrasts if declared else None)
             full, reduced = (
@@ -214,7 +220,8 @@ def _coding(name: str, contrasts: Contrasts, levels: Sequence[Any], reduced: boo
     if contrasts == TreatmentContrasts():
         matrix = _dummies(len(levels), reduced)
     else:
-        matrix = sparse.csr_array(np.asarray(contrasts.get_coding_matrix(levels, reduced), float))
+        values = contrasts.get_coding_matrix(levels, reduced)
+        matrix = sparse.csr_array(np.asarray_chkfinite(values, float))
     return Coding(tuple(pattern.format(name=name, field=field) for field in fields), matrix)
 
 

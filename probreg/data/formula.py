@@ -1,6 +1,7 @@
 """From a formula's text, through formulaic's parser, to an encoder learned on the fitted rows."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +13,10 @@ from formulaic import Formula
 from formulaic.errors import FormulaicError
 from formulaic.materializers import PandasMaterializer
 from formulaic.materializers.types import EvaluatedFactor, FactorValues
+from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Factor as ParsedFactor
 from formulaic.parser.types import Term as ParsedTerm
+from formulaic.parser.types import Token
 
 from probreg.data.encoder import FormulaEncoder, Product
 from probreg.data.expression import AsFactor, Expression
@@ -81,8 +84,20 @@ def _parse(text: str, columns: tuple[str, ...]) -> tuple[ParsedFactor, tuple[Par
             f"The formula {text!r} must have one outcome on the left of '~'. For counts of "
             "events and non-events, use a row for each outcome with weights= for its count."
         )
+    _refuse_bare_powers(text)
     restore = functools.partial(_restore_names, {v: name for name, v in stand_ins.items()})
     return restore(outcomes[0]), tuple(ParsedTerm(map(restore, t.factors)) for t in formula.rhs)
+
+
+def _refuse_bare_powers(text: str) -> None:
+    """In a formula, ** crosses terms, so age ** 2 would quietly be age."""
+    for base, operator in itertools.pairwise(tokenize(text)):
+        if operator.token in ("**", "^") and base.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+            name = quoted(base.token) if base.kind is Token.Kind.NAME else base.token
+            raise DataError(
+                f"In a formula, {operator.token} crosses terms, and does nothing to {name} alone. "
+                f"For a power, write I({name} ** 2) or poly({name}, 2)."
+            )
 
 
 def _hide_awkward_names(text: str) -> tuple[str, dict[str, str]]:

@@ -179,9 +179,8 @@ def read_columns(table: Table, expressions: Sequence[Expression]) -> Sample:
     columns = {name: Column.read(name, table.series(name)) for name in names}
     complete = np.ones(len(table), dtype=bool)
     for name, column in columns.items():
-        if column.kind == "real":
-            check_finite(name, column.values, table.index)
-        if name in required:
+        filled = column.kind == "real" and check_finite(name, column.values, table.index)
+        if name in required and not filled:
             complete &= ~column.missing()
     return Sample(columns, table.index, complete, table=table, borrowed=table.borrowed)
 

@@ -52,7 +52,7 @@ class _Learner:
         parts = self.samples.collect(self._survey)
         moments, options = Moments.merge(part[0] for part in parts), parts[0][1]
         if self.name == "poly":
-            return {} if options["raw"] else self._polynomial(moments, options["degree"])
+            return self._polynomial(moments, 0 if options["raw"] else options["degree"])
         if self.name != "bs":
             return _centre_and_scale(moments, options)
         if (options["df"] or 0) > options["degree"] + options["include_intercept"]:

@@ -1,0 +1,1 @@
+"""Saved fits: an open format with no pickle and no training rows."""

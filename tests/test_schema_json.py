@@ -1,0 +1,227 @@
+"""A schema survives JSON, and a file cannot bring code with it."""
+
+import copy
+import datetime as dt
+import json
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import simulated
+from test_data_formulas import FORMULAS, design, fitted_matrix, new_matrix
+
+from probreg.data.design import Design, Options
+from probreg.errors import DataError
+from probreg.storage.schema_json import schema_from_json, schema_to_json
+
+SCOPE = {"cuts": np.array([45.0, 55.0]), "codes": {"east": 1, "north": 2, "south": 5}, "k": 2}
+MORE_FORMULAS = [
+    "bs(age, knots=cuts) + I(region.map(codes) ** k)",
+    "I(age - age.mean()) + I(dose > np.quantile(dose, 0.3))",
+    "pd.cut(age, [-np.inf, 45, 55, np.inf])",
+    "I(region.isin(['east'])) + I(region.str.upper()) + Q('age')",
+]
+
+
+def through_json(schema):
+    text = json.dumps(schema_to_json(schema), allow_nan=False, sort_keys=True)
+    return schema_from_json(json.loads(text))
+
+
+@pytest.mark.parametrize("predictors", FORMULAS + MORE_FORMULAS)
+def test_a_loaded_schema_builds_the_same_matrix(predictors):
+    frame = simulated()
+    made = design(f"y ~ {predictors}", frame, SCOPE)
+    loaded = through_json(made.schema)
+    assert loaded.terms == made.schema.terms
+    assert loaded.encoder.terms == made.schema.encoder.terms
+    np.testing.assert_allclose(new_matrix(loaded, frame[:9]), fitted_matrix(made)[:9], atol=1e-14)
+    assert schema_to_json(loaded) == schema_to_json(made.schema)
+
+
+@pytest.mark.parametrize("names", [["age", "dose"], ["age", "region"], ["one"]])
+def test_training_rows_can_be_attached_again(names):
+    frame = simulated().assign(one="level")
+    options = Options(weights=frame["count"], offset=frame["shift"])
+    made = Design.from_arrays(frame[names], frame.y, True, options)
+    again = Design.from_schema(through_json(made.schema), frame, None, options)
+    np.testing.assert_array_equal(fitted_matrix(again), fitted_matrix(made))
+    assert (again.fingerprint, again.schema.nobs) == (made.fingerprint, frame["count"].sum())
+    assert again.schema.offset == again.schema.weights == (None,)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [False, True],
+        [1, 2],
+        [0.5, 2.0],
+        ["1", "é"],
+        [1, "other"],
+        [b"a", b"b"],
+        [(1, 2), (3, 4)],
+        [Decimal("1.50"), Decimal(2)],
+        [dt.date(2020, 1, 1), dt.date(2021, 1, 1)],
+        [dt.time(9), dt.time(17, 30)],
+        pd.date_range("2020", periods=2),
+        pd.date_range("2020", periods=2, tz="Europe/Paris"),
+        pd.period_range("2020", periods=2, freq="Q"),
+        pd.to_timedelta([1, 2], "h"),
+        pd.interval_range(0, 2),
+    ],
+)
+def test_labels_keep_their_types(labels):
+    categories = pd.Index(labels, tupleize_cols=False)
+    frame = pd.DataFrame({"y": [0, 1, 1], "x": [1, 0, 1]}).apply(
+        lambda codes: pd.Categorical.from_codes(codes, categories)
+    )
+    loaded = through_json(design("y ~ x", frame).schema)
+    for kept in (loaded.classes, loaded.encoder.factors["x"].levels):
+        assert [(type(each), each) for each in kept] == [(type(each), each) for each in labels]
+    assert new_matrix(loaded, frame).tolist() == [[1], [0], [1]]
+
+
+def test_the_size_does_not_grow_with_the_rows():
+    def shape(stored):
+        if isinstance(stored, dict):
+            return {key: shape(value) for key, value in stored.items()}
+        return [shape(item) for item in stored] if isinstance(stored, list) else None
+
+    formula = "y ~ bs(age, df=5) + cr(dose, df=4, constraints='center') + scale(shift) + region"
+    few, many = (schema_to_json(design(formula, simulated(n)).schema) for n in (100, 1000))
+    assert shape(few) == shape(many)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("y ~ twice(age)", r"twice\(age\) cannot be saved, because it uses twice"),
+        ("I(twice(y) > 0) ~ age", "uses twice"),
+        ("y ~ age.apply(lambda a: a + 1)", "uses age.apply"),
+        ("y ~ age.map(twice)", "a function is not a plain value"),
+        ("y ~ np.sinc(age)", "uses np.sinc"),
+    ],
+)
+def test_saving_names_the_expression_outside_the_list(formula, cause):
+    schema = design(formula, simulated(), {"twice": lambda x: 2 * x}).schema
+    with pytest.raises(DataError, match=cause):
+        schema_to_json(schema)
+
+
+def version_one(source="center(age)"):
+    """Written by hand. Every later version must read it."""
+    state = {"type": "dict", "value": [["ddof", 1], ["center", 50.0], ["scale", None]]}
+    blank = {"is_column": True, "context": {}, "state": []}
+    numbers = {"names": [source], "matrix": None}
+    age = {**blank, "source": source, "variables": ["age"], "is_column": False, "state": [state]}
+    full = {"height": 2, "rows": [0, 1], "columns": [0, 1], "values": [1.0, 1.0]}
+    reduced = {"height": 2, "rows": [1], "columns": [0], "values": [1.0]}
+    factors = [
+        {"expression": age, "levels": None, "full": numbers, "reduced": numbers},
+        {
+            "expression": {**blank, "source": "g", "variables": ["g"]},
+            "levels": ["a", "b"],
+            "full": {"names": ["g[a]", "g[b]"], "matrix": full},
+            "reduced": {"names": ["g[T.b]"], "matrix": reduced},
+        },
+    ]
+    return {
+        "version": 1,
+        "formula": f"y ~ {source} + g",
+        "outcome_name": "y",
+        "outcome": {**blank, "source": "y", "variables": ["y"]},
+        "encoder": {
+            "kind": "formula",
+            "intercept": True,
+            "factors": [{**factor, "text_variables": []} for factor in factors],
+            "products": [
+                {"term": name, "factors": [{"source": name, "reduced": name == "g"}], "scale": 1.0}
+                for name in (source, "g")
+            ],
+        },
+        "classes": [False, True],
+        "class_weights": [30.0, 12.0],
+        "n_rows": 20,
+        "n_dropped": 1,
+        "weights": {"column": "n"},
+        "sampling_weights": None,
+        "offset": None,
+    }
+
+
+def test_version_one_is_read():
+    schema = schema_from_json(version_one())
+    assert schema.terms == ("Intercept", "center(age)", "g[T.b]")
+    assert (schema.nobs, schema.n_dropped, schema.weights.column) == (42, 1, "n")
+    assert new_matrix(schema, {"age": [47, 60], "g": ["b", "a"]}).tolist() == [[-3, 1], [10, 0]]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(age)",
+        "age.__class__",
+        "age.to_csv()",
+        "age.agg('sum')",
+        "age.map(print)",
+        "np.lib",
+        "np",
+        "pd.eval('1')",
+        "[a for a in age]",
+        "(lambda: age)()",
+        "(a := age)",
+        "f'{age}'",
+        "log(*[age])",
+        "log(age, **{})",
+        "log(age, where=len(age))",
+        "{1: age}[len(age)]",
+        "`age`.T",
+    ],
+)
+def test_loading_refuses_code_outside_the_list(code):
+    with pytest.raises(DataError, match="is not loaded"):
+        schema_from_json(version_one(f"center({code})"))
+
+
+def test_a_newer_version_says_so():
+    with pytest.raises(DataError, match="newer version"):
+        schema_from_json({"version": 2})
+
+
+def damaged(stored, replacement):
+    """Copies with one value, at any depth, replaced."""
+    keys = stored if isinstance(stored, dict) else range(len(stored))
+    for key in keys:
+        inner = damaged(stored[key], replacement) if isinstance(stored[key], dict | list) else []
+        for value in (replacement, *inner):
+            changed = copy.copy(stored)
+            changed[key] = value
+            yield changed
+
+
+@pytest.mark.parametrize("replacement", [None, "x", -1, [], {}, [[]]])
+def test_damage_is_a_data_error_or_leaves_a_working_schema(replacement):
+    refused = 0
+    for stored in damaged(version_one(), replacement):
+        try:
+            schema = schema_from_json(stored)
+            width = new_matrix(schema, {"age": [47, 60], "g": ["b", "a"]}).shape[1]
+        except DataError:
+            refused += 1
+        else:
+            assert width == len(schema.terms) - schema.encoder.intercept
+    assert refused > 50
+
+
+@pytest.mark.parametrize("stored", [None, [], "text", {}, {"version": 1}])
+def test_what_is_not_a_schema_is_damaged(stored):
+    with pytest.raises(DataError, match="damaged"):
+        schema_from_json(stored)
+
+
+def test_a_transform_without_its_state_is_damaged():
+    stored = version_one()
+    stored["encoder"]["factors"][0]["expression"]["state"][0]["value"].pop(1)
+    with pytest.raises(DataError, match="lacks its state"):
+        schema_from_json(stored)
