@@ -46,6 +46,9 @@ class Dense(NamedTuple):
     def dense(self) -> Tensor:
         return self.zt
 
+    def take(self, rows: Any) -> "Dense":
+        return Dense(self.zt[:, rows])
+
     def astype(self, dtype: Any) -> "Dense":
         return Dense(np.ascontiguousarray(self.zt, dtype=dtype))
 
@@ -80,6 +83,9 @@ class Sparse(NamedTuple):
 
     def dense(self) -> Array:
         return self.z.T.toarray()
+
+    def take(self, rows: Any) -> "Sparse":
+        return Sparse(self.z[rows])
 
     def astype(self, dtype: Any) -> "Sparse":
         return Sparse(self.z.astype(dtype))
@@ -125,6 +131,9 @@ class View(NamedTuple):
         centred = self._centred()
         centred /= self._scales()[:, None]
         return centred
+
+    def take(self, rows: Any) -> "View":
+        return self._replace(x=self.x[rows])
 
     def astype(self, dtype: Any) -> Dense:
         return Dense(self.dense()).astype(dtype)

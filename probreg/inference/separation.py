@@ -1,0 +1,69 @@
+"""Separation: the directions along which the likelihood rises without reaching a maximum.
+
+A direction separates if it lowers no row's log-odds of its own class against any other
+(Albert and Anderson 1984). Such directions form a cone, and the estimates run off inside it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.inference.separation_cone import Cone
+from probreg.likelihood.matrices import Columns
+
+# A sum that keeps less than this share of the sizes of its terms is zero.
+_CANCELLED = 1e-9
+_NUMBERS_AT_A_TIME = 2_000_000
+
+
+@dataclass(frozen=True)
+class Separation:
+    """`directions` (q, J, terms) spans the separating directions; `cone` is in those q units.
+
+    The cone's constraints are boundary rows projected on `directions`. Where a level or a class
+    is separated they say only which. Under complete separation they are whole rows of predictors.
+    """
+
+    directions: Array
+    cone: Cone
+
+    def signs(self, contrasts: Array) -> Array:
+        """For rows of weights on theta: 0 if finite, 1 or -1 if infinite, NaN if either."""
+        flat = self.directions.reshape(len(self.directions), -1)
+        sizes = np.abs(contrasts) + 1e-5 * np.abs(contrasts).max(axis=1, keepdims=True, initial=0)
+        return self.cone.signs(without_rounding(contrasts @ flat.T, sizes @ np.abs(flat).T))
+
+    def limits(self, z: Columns) -> tuple[Array, Array]:
+        """The classes whose probability tends to 0, (K, rows), and the rows with no one limit."""
+        signs = []
+        for _, logits, sizes in along(self.directions, z):
+            # The class that leads in one separating direction cannot vanish.
+            leaders = (logits @ self.cone.interior).argmax(axis=0)
+            leads = leads_of(leaders, logits, sizes)
+            signs.append(self.cone.signs(leads.reshape(-1, leads.shape[2])).reshape(len(leads), -1))
+        joined = np.concatenate(signs, axis=1)
+        return joined > 0, np.isnan(joined).any(axis=0)
+
+
+def along(directions: Array, z: Columns) -> Iterator[tuple[slice, Array, Array]]:
+    """Runs of rows, with each class's logit along each direction, (K, rows, q), and its size."""
+    count, outcomes, terms = directions.shape
+    rows = z.logits(np.zeros((1, terms))).shape[1]
+    length = _NUMBERS_AT_A_TIME // max(terms, count * (outcomes + 1)) + 1
+    by_class = np.pad(directions, [(0, 0), (1, 0), (0, 0)]).transpose(1, 2, 0)
+    for start in range(0, max(rows, 1), length):
+        span = slice(start, start + length)
+        values = np.asarray(z.take(span).dense()).T
+        yield span, values @ by_class, (np.abs(values) + 1e-2) @ np.abs(by_class)
+
+
+def leads_of(classes: Array, logits: Array, sizes: Array) -> Array:
+    """The logit of one class in each row less that of every class, (K, rows, q)."""
+    rows = np.arange(len(classes))
+    return without_rounding(logits[classes, rows] - logits, sizes[classes, rows] + sizes)
+
+
+def without_rounding(sums: Array, sizes: Array) -> Array:
+    return np.where(np.abs(sums) > _CANCELLED * sizes, sums, 0.0)

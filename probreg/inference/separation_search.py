@@ -1,0 +1,168 @@
+"""Finds the separating directions exactly, and the likelihood that remains in their limit.
+
+Each pair of a row and a class other than its own is a constraint on the directions. A pair
+whose probability is not tiny where the optimiser stalled is one that no direction separates.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from probreg.array_types import Array, Tensor
+from probreg.errors import ConvergenceError
+from probreg.inference.separation import Separation, along, leads_of, without_rounding
+from probreg.inference.separation_cone import Cone, distinct, unit_rows
+from probreg.likelihood.block import Block, family
+from probreg.likelihood.likelihood import Likelihood
+
+_TINY_LOG_ODDS = -10.0
+# exp() of this is exactly 0.
+_NEVER = -750.0
+_MOST_ROUNDS = 100
+
+
+def find_separation(likelihood: Likelihood, stalled: Array) -> Separation | None:
+    """`stalled` is a theta at which the optimiser makes no more progress."""
+    shape = likelihood.schema.shape
+    free = np.tile(likelihood.basis.identified, shape[0])
+    products = likelihood.rows.reduce(_products_of_likely_pairs, likelihood.shaped(stalled))
+    null = _null_space(np.asarray(products)[np.ix_(free, free)])
+    directions = np.zeros((len(null), likelihood.size))
+    directions[:, free] = null
+    if not len(directions):
+        return None
+    interior = stalled[pivots(directions)]
+    known = np.empty((0, len(directions)))
+    for _ in range(_MOST_ROUNDS):
+        found = likelihood.rows.map(_tightest, likelihood.shaped(directions), interior)
+        known = distinct(np.concatenate([known, *(constraints for constraints, _ in found)]))
+        if not len(known):
+            return None
+        if _holds(known, interior).all():
+            separation = Separation(likelihood.shaped(directions), Cone(known, interior))
+            return _completed(separation, likelihood, all(whole for _, whole in found))
+        interior, strict = _most_strict(known)
+        if not strict.all():
+            within = _null_space(known[~strict].T @ known[~strict])
+            if not len(within):
+                return None
+            directions = without_rounding(within @ directions, np.abs(within) @ np.abs(directions))
+            interior, known = interior[pivots(within)], np.empty((0, len(within)))
+    raise ConvergenceError("The search for separation did not end. Use firth() or map().")
+
+
+def pivots(directions: Array) -> Array:
+    """For each direction, a coordinate at which it is 1 and the others are 0."""
+    flat = directions.reshape(len(directions), -1)
+    return ((flat == 1) & (np.count_nonzero(flat, axis=0) == 1)).argmax(axis=1)
+
+
+def in_the_limit(likelihood: Likelihood, separation: Separation) -> Likelihood:
+    """The likelihood far along the separating directions, where it no longer depends on them."""
+    rows = likelihood.rows.transformed(partial(LimitBlock.of, directions=separation.directions))
+    return replace(likelihood, rows=rows, pilot_rows=None)
+
+
+class LimitBlock(Block):
+    """Rows in which some classes cannot occur. `offset` is (K, rows), and -inf for those."""
+
+    @classmethod
+    def of(cls, block: Block, directions: Array) -> "LimitBlock":
+        offset = np.zeros((len(block.y) + 1, len(block.labels)))
+        if block.offset is not None:
+            offset[1:] = block.offset
+        for span, logits, sizes in along(directions, block.z):
+            separated = leads_of(np.asarray(block.labels[span]), logits, sizes).any(axis=2)
+            offset[:, span][separated] = -np.inf
+        return cls(block.z, block.y, block.labels, block.weights, offset)
+
+    def logits(self, theta: Tensor) -> Tensor:
+        xp = self.y.__array_namespace__()
+        logits = _with_reference(self.z.logits(theta)) + self.offset
+        logits = xp.where(xp.isinf(logits), logits.max(axis=-2, keepdims=True) + _NEVER, logits)
+        return logits[..., 1:, :] - logits[..., :1, :]
+
+
+def _with_reference(logits: Tensor) -> Tensor:
+    xp = logits.__array_namespace__()
+    return xp.concatenate([xp.zeros_like(logits[..., :1, :]), logits], axis=-2)
+
+
+def _products_of_likely_pairs(block: Block, theta: Tensor) -> Tensor:
+    """The information if each row's likely classes were equally so, and the rest impossible."""
+    xp = block.y.__array_namespace__()
+    logits = _with_reference(block.logits(theta))
+    own = xp.take_along_axis(logits, block.labels[None], axis=0)
+    levelled = xp.where(logits - own < _TINY_LOG_ODDS, _NEVER, 0.0)
+    rows = family(len(block.y))(levelled[1:] - levelled[:1], block.y, xp)
+    return rows.information(block.z, None)
+
+
+def _null_space(products: Array) -> Array:
+    """Rows that span it, in echelon form, so that what is not involved is exactly zero."""
+    lengths = np.sqrt(products.diagonal())
+    lengths = np.where(lengths > 1e-8 * min(lengths.max(), 1) + 1e-12, lengths, np.inf)
+    _, order, rank, _ = factored = linalg.lapack.dpstrf(
+        products / np.outer(lengths, lengths), 1e-12
+    )
+    root, solved, free = np.triu(factored[0][:rank]), order[:rank] - 1, order[rank:] - 1
+    null = np.zeros((len(free), len(products)))
+    null[np.arange(len(free)), free] = 1
+    if rank:
+        amounts = -linalg.solve_triangular(root[:, :rank], root[:, rank:]).T
+        units = np.where(np.isfinite(lengths[free]), lengths[free], 0)
+        null[:, solved] = without_rounding(amounts, np.ones(1)) * units[:, None] / lengths[solved]
+    return null
+
+
+def _constraints(block: Block, directions: Array) -> Array:
+    """The block's distinct constraints, in the units of `directions`."""
+    found = []
+    for span, logits, sizes in along(directions, block.z):
+        leads = leads_of(np.asarray(block.labels[span]), logits, sizes)
+        found.append(distinct(unit_rows(leads[leads.any(axis=2)])))
+    return distinct(np.concatenate(found))
+
+
+def _tightest(block: Block, directions: Array, interior: Array) -> tuple[Array, bool]:
+    """The constraints that `interior` comes nearest to breaking, and whether that is all."""
+    constraints = _constraints(block, directions)
+    most = 200 + 20 * len(directions)
+    return constraints[np.argsort(constraints @ interior)[:most]], len(constraints) <= most
+
+
+def _holds(constraints: Array, direction: Array) -> Array:
+    return constraints @ direction > 1e-11 * (np.abs(constraints) @ np.abs(direction))
+
+
+def _most_strict(constraints: Array) -> tuple[Array, Array]:
+    """A direction that meets strictly every constraint that any can, and which those are."""
+    count, dimensions = constraints.shape
+    solution = optimize.linprog(
+        np.append(np.zeros(dimensions), -np.ones(count)),
+        A_ub=sparse.hstack([sparse.csr_array(-constraints), sparse.eye_array(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(None, None)] * dimensions + [(0, 1)] * count,
+    )
+    if not solution.success:
+        raise ConvergenceError(
+            "The test for separation failed on these data. Check the predictors for extreme "
+            "values, such as codes for missing, or use firth() or map()."
+        )
+    return solution.x[:dimensions], solution.x[dimensions:] > 0.5
+
+
+def _completed(separation: Separation, likelihood: Likelihood, whole: bool) -> Separation:
+    """With every constraint that the known ones do not imply."""
+    cone = separation.cone
+    if not whole:
+        missing = likelihood.rows.map(_not_implied, separation)
+        cone = replace(cone, constraints=distinct(np.concatenate([cone.constraints, *missing])))
+    return replace(separation, cone=cone.pruned())
+
+
+def _not_implied(block: Block, separation: Separation) -> Array:
+    constraints = _constraints(block, separation.directions)
+    return constraints[~separation.cone.implies(constraints)]
