@@ -1,5 +1,26 @@
 """Logistic and softmax regression: maximum likelihood, MAP and the posterior from one model."""
 
-from probreg.errors import ProbregWarning
+from probreg.errors import (
+    CollinearityWarning,
+    ConvergenceError,
+    ConvergenceWarning,
+    DataError,
+    ProbregError,
+    ProbregWarning,
+    SeparationWarning,
+)
+from probreg.model import Model
+from probreg.priors.spec import Normal, ScaledNormal
 
-__all__ = ["ProbregWarning"]
+__all__ = [
+    "CollinearityWarning",
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "DataError",
+    "Model",
+    "Normal",
+    "ProbregError",
+    "ProbregWarning",
+    "ScaledNormal",
+    "SeparationWarning",
+]

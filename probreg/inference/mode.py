@@ -16,10 +16,11 @@ class LogPosterior:
 
     likelihood: Likelihood
     prior: WorkingPrior
+    stated: GaussianPrior
 
     @classmethod
     def of(cls, likelihood: Likelihood, prior: GaussianPrior) -> "LogPosterior":
-        return cls(likelihood, WorkingPrior.of(prior, likelihood.basis))
+        return cls(likelihood, WorkingPrior.of(prior, likelihood.basis), prior)
 
     def value(self, theta: Array) -> Array:
         return self.likelihood.value(theta) + self.prior.value(theta)

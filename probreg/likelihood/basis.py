@@ -1,6 +1,6 @@
 """Working coordinates: fits run on well-scaled columns Z = [1, X] T, and report beta = T theta."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,10 @@ class Basis:
     def identified(self) -> Array:
         """Which terms are not aliased."""
         return ~np.isin(np.arange(self.width), self.aliased)
+
+    def regularised(self) -> "Basis":
+        """For a fit whose prior determines the aliased terms too."""
+        return replace(self, aliased=(), null=None)
 
     @cached_property
     def transform(self) -> Matrix:

@@ -39,7 +39,8 @@ class Likelihood:
     pilot_rows: Rows | None = None
 
     @classmethod
-    def of(cls, design: Design) -> "Likelihood":
+    def of(cls, design: Design, basis: Basis | None = None) -> "Likelihood":
+        """A given `basis` is used as it is, so that an earlier fit's theta keeps its meaning."""
         schema, source = design.schema, design.observations
         classes, n_rows = len(schema.classes), schema.n_rows
         if source.is_local:
@@ -54,6 +55,8 @@ class Likelihood:
                 return source.collect(lambda rows: in_memory(rows, basis))[0]
             return PartitionedRows(source.map(lambda rows: in_memory(rows, basis)))
 
+        if basis is not None:
+            return cls(schema, basis, rows_in(basis), n_rows)
         pilot_size = min(max(2_000, 30 * schema.size, n_rows // 40), 20_000_000 // schema.shape[1])
         is_wide = schema.size > MAX_DENSE_COEFFICIENTS
         has_pilot = not source.is_local or (n_rows >= 4 * pilot_size and not is_wide)

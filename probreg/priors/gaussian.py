@@ -23,6 +23,12 @@ class GaussianPrior:
     depends_on_reference: bool
     is_default: bool
 
+    @property
+    def caution(self) -> str | None:
+        if not self.depends_on_reference:
+            return None
+        return "This prior depends on the reference class: another would give other probabilities."
+
 
 def marginal_root(root: Matrix, kept: Array) -> Matrix:
     """The root of the `kept` coefficients' joint marginal. The other columns become zero.

@@ -1,0 +1,1 @@
+"""The fit objects that users hold. They join results to reports."""

@@ -1,0 +1,197 @@
+"""What every fit can do, whatever its method."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from probreg.array_types import Array
+from probreg.data.sample import Sample
+from probreg.data.schema import Schema
+from probreg.data.source import DaskSource, LocalSource, Source
+from probreg.data.table import is_dask_frame
+from probreg.errors import DataError, names_its_keywords
+from probreg.fits.training import Training
+from probreg.results import predictions, tables
+from probreg.results.description import Description, View
+from probreg.results.effects import effects
+from probreg.results.estimates import Estimates
+
+
+@names_its_keywords
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model. Tables are long pandas frames, by outcome and then term."""
+
+    _estimates: Estimates
+    loglik: float
+    _training: Training | None
+
+    method: ClassVar[str]
+
+    @property
+    def classes(self) -> list[Any]:
+        """The outcome's labels, reference first."""
+        return list(self._schema.classes)
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the design matrix's columns."""
+        return list(self._schema.terms)
+
+    @property
+    def nobs(self) -> int:
+        """The observations used. A row with a count of 3 is three."""
+        return self._schema.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value."""
+        return self._schema.n_dropped
+
+    def coefficients(self, level: float = 0.95, interval: str | None = None) -> pd.DataFrame:
+        """Effects on the log-odds of each outcome against the reference.
+
+        Columns: outcome, term, estimate, std_error, lower, upper. Maximum likelihood adds
+        p_value and takes `interval="profile"`. A posterior's estimate is its mean, and it adds
+        prob_positive, r_hat, ess_bulk and ess_tail.
+        """
+        return self._coefficient_table(self._columns(level, interval, None))
+
+    def odds_ratios(
+        self,
+        level: float = 0.95,
+        interval: str | None = None,
+        per: Mapping[str, float] | None = None,
+        reference: Any = None,
+    ) -> pd.DataFrame:
+        """Columns: outcome, term, odds_ratio, lower, upper. A posterior's point is its median.
+
+        `per={"age": 10}` gives the ratio for ten units. `reference` compares against another
+        outcome, without a refit.
+        """
+        outcomes, rebase = tables.rebased(self._schema, reference)
+        steps = tables.steps(self._schema, per)
+        columns = self._columns(level, interval, rebase)
+        return tables.odds_ratio_table(self._schema, outcomes, columns, steps)
+
+    def predict_proba(
+        self, data: Any = None, temperature: float = 1.0, *, offset: Any = None
+    ) -> pd.DataFrame:
+        """A column for each class and a row for each input row, NaN where a value is missing.
+
+        `data=None` means the training data. A posterior averages probabilities over its draws.
+        A `temperature` above 1 flattens them. Pass `offset` if the model's was an array.
+        """
+        frame = functools.partial(predictions.probability_frame, self._estimates, temperature)
+        return self._for_rows(frame, data, offset)
+
+    def predict(
+        self, data: Any = None, threshold: float | None = None, *, offset: Any = None
+    ) -> pd.Series:
+        """The most probable label, or the event wherever its probability reaches `threshold`."""
+        labels = functools.partial(predictions.label_series, self._estimates, threshold)
+        return self._for_rows(labels, data, offset)
+
+    def predict_interval(
+        self, data: Any = None, level: float = 0.95, *, offset: Any = None
+    ) -> pd.DataFrame:
+        """Columns: row, outcome, probability, lower, upper. The limits lie inside [0, 1]."""
+        frame = functools.partial(predictions.interval_frame, self._with_intervals(), level)
+        return self._for_rows(frame, data, offset)
+
+    def effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        scale: str = "difference",
+        by: str | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Each variable's effect on the probability, averaged over the training rows.
+
+        Columns: variable, contrast, outcome, estimate, std_error, lower, upper. A factor or a
+        two-valued column gives each level against its baseline, and a number gives its average
+        slope through the whole formula. `scale="ratio"` gives ratios of average risks (x + 1
+        against x for a number), with no std_error. `by` names a column of groups.
+        """
+        design = self._rows("effects()").design()
+        return effects(self._with_intervals(), design, variables, scale, by, level)
+
+    # What each method supplies.
+
+    def _describe(self) -> Description:
+        raise NotImplementedError
+
+    def _with_intervals(self) -> Estimates:
+        return self._estimates
+
+    def _columns(
+        self, level: float, interval: str | None, rebase: Array | None
+    ) -> dict[str, Array]:
+        """The (J, terms) arrays behind the tables."""
+        if interval is not None:
+            raise DataError(
+                f"interval={interval!r} is for maximum likelihood. "
+                "This fit has one kind of interval: leave the keyword out."
+            )
+        return self._with_intervals().coefficients(level, rebase)
+
+    def _printed_columns(self, level: float) -> dict[str, Array]:
+        return self._columns(level, None, None)
+
+    # Shared steps.
+
+    @property
+    def _schema(self) -> Schema:
+        return self._estimates.schema
+
+    def _coefficient_table(self, columns: Mapping[str, Array]) -> pd.DataFrame:
+        shown = {name: values for name, values in columns.items() if name != "median"}
+        return tables.long_table(self._schema.classes[1:], self._schema.terms, shown)
+
+    def _view(self, level: float) -> View:
+        schema, columns = self._schema, self._printed_columns(level)
+        coefficients = self._coefficient_table(columns)
+        ratios = tables.odds_ratio_table(
+            schema, schema.classes[1:], columns, tables.steps(schema, None)
+        )
+        return View(self.method, schema, self._describe(), coefficients, ratios, level)
+
+    def _rows(self, what: str) -> Training:
+        if self._training is None:
+            raise DataError(
+                f"{what} needs the training rows, which a saved fit does not hold. "
+                "Open it with probreg.load(path, data=...)."
+            )
+        return self._training
+
+    def _samples(self, data: Any, read: Callable[[Any], Sample]) -> Source:
+        """New rows through `read`, or with data=None, every row of the training data."""
+        if data is None:
+            inputs = self._rows("A call with no data").design().inputs
+            return inputs.map(functools.partial(_predictable, self._schema))
+        parts = DaskSource(data.to_delayed()) if is_dask_frame(data) else LocalSource([data])
+        return parts.map(read)
+
+    def _for_rows(self, compute: Callable[[Sample], Any], data: Any, offset: Any) -> Any:
+        if data is None and offset is not None:
+            raise DataError("offset= is for new rows. Pass data too.")
+        samples = self._samples(data, functools.partial(self._schema.read, offset=offset))
+        if isinstance(samples, DaskSource):
+            import dask.dataframe
+
+            return dask.dataframe.from_delayed(samples.map(compute).delayed(), verify_meta=False)
+        return samples.collect(compute)[0]
+
+
+def _predictable(schema: Schema, sample: Sample) -> Sample:
+    """A dropped training row may hold a level that no fitted row had. It has no prediction."""
+    doubtful = sample.complete & ~sample.usable
+    if not doubtful.any():
+        return sample
+    complete = sample.complete.copy()
+    rows = sample.where(doubtful)
+    complete[doubtful] = schema.encoder.has_trained_levels(rows.predictors, len(rows))
+    return replace(sample, complete=complete)

@@ -1,0 +1,144 @@
+"""The front door: one model, and every way to fit it."""
+
+import sys
+from collections import ChainMap
+from typing import TYPE_CHECKING, Any
+
+from probreg.data.design import Design, Options
+from probreg.errors import names_its_keywords
+from probreg.fits.map import MAPFit, fit_map
+from probreg.fits.training import Training
+from probreg.priors.spec import Prior
+
+if TYPE_CHECKING:
+    from probreg.fits.firth import FirthFit
+    from probreg.fits.mle import MLEFit
+    from probreg.fits.posterior import PosteriorFit
+
+
+@names_its_keywords
+class Model:
+    """A logistic regression for two outcome labels, or a softmax regression for more.
+
+    `data` is a pandas, polars, pyarrow or Dask frame. Rows with a missing value in a column
+    that the model uses are dropped, and every summary counts them.
+
+    `reference` is the baseline outcome: by default the first declared category that has rows,
+    or else the first in sorted order. `weights` are whole counts of rows, `sampling_weights`
+    are survey weights (for `mle()` only), and `offset` adds to the log-odds (two classes only);
+    each is a column's name or an array. `device` is "cpu", "gpu" or a `jax.Device`.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        reference: Any = None,
+        weights: Any = None,
+        sampling_weights: Any = None,
+        offset: Any = None,
+        device: Any = "cpu",
+    ) -> None:
+        # The caller's own functions and constants can be used in the formula.
+        caller = sys._getframe(2)
+        scope = ChainMap(dict(caller.f_locals), caller.f_globals)
+        options = Options(reference, weights, sampling_weights, offset)
+        self._training = Training(Design.from_formula(formula, data, options, scope), device)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        intercept: bool = True,
+        reference: Any = None,
+        weights: Any = None,
+        sampling_weights: Any = None,
+        offset: Any = None,
+        device: Any = "cpu",
+    ) -> "Model":
+        """A model of an array, a frame or a SciPy sparse matrix. pandas `y` is matched by index.
+
+        An array of over a million numbers is not copied. Editing it afterwards is an error
+        at the next call that reads it.
+        """
+        options = Options(reference, weights, sampling_weights, offset)
+        model = cls.__new__(cls)
+        model._training = Training(Design.from_arrays(X, y, intercept, options), device)
+        return model
+
+    @property
+    def classes(self) -> list[Any]:
+        """The outcome's labels, reference first."""
+        return list(self._training.schema.classes)
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the design matrix's columns."""
+        return list(self._training.schema.terms)
+
+    @property
+    def nobs(self) -> int:
+        """The observations used. A row with a count of 3 is three."""
+        return self._training.schema.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value."""
+        return self._training.schema.n_dropped
+
+    def mle(self, *, robust: bool = False, cluster: Any = None) -> "MLEFit":
+        """Maximum likelihood. Separated terms are infinite and aliased ones NaN, with a warning.
+
+        `robust` gives HC0 sandwich errors. `cluster` names a column of groups, and gives
+        clustered errors with the factor G/(G-1) and t on G-1 degrees of freedom.
+        """
+        from probreg.fits.mle import fit_mle
+
+        return fit_mle(self._training, robust, cluster)
+
+    def map(self, prior: Prior = None) -> MAPFit:
+        """The posterior's mode under a Gaussian prior, with Laplace intervals."""
+        return fit_map(self._training, prior)
+
+    def posterior(
+        self,
+        prior: Prior = None,
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int | None = None,
+        sampler: str = "auto",
+        progress: bool | None = None,
+    ) -> "PosteriorFit":
+        """The full posterior, by `pm.sample`, with R-hat and effective sample sizes checked.
+
+        `sampler="auto"` is exact MCMC preconditioned by the Laplace approximation, and
+        `"nuts"` is PyMC's own NUTS on `to_pymc()`. By default, progress shows for long runs
+        in a terminal or a notebook.
+        """
+        from probreg.fits.posterior import fit_posterior
+
+        return fit_posterior(
+            self._training,
+            prior,
+            draws=draws,
+            chains=chains,
+            seed=seed,
+            sampler=sampler,
+            progress=progress,
+        )
+
+    def firth(self) -> "FirthFit":
+        """Firth's bias-reduced fit, which is finite under separation."""
+        from probreg.fits.firth import fit_firth
+
+        return fit_firth(self._training)
+
+    def to_pymc(self, prior: Prior = None) -> Any:
+        """A `pm.Model` to extend. It samples whitened coefficients; `beta` is in data units."""
+        from probreg.inference.sampling.pymc_model import to_pymc
+
+        return to_pymc(self._training.log_posterior(prior), self._training.design())

@@ -1,0 +1,1 @@
+"""Estimates, and everything that is derived from them."""

@@ -1,0 +1,170 @@
+"""The changes to one variable that an effect compares, and the design matrix under each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from probreg.array_types import Array
+from probreg.data.column import Column
+from probreg.data.design import Design
+from probreg.data.encoder import Encoder
+from probreg.data.levels import Tally
+from probreg.data.moments import Moments
+from probreg.data.sample import Sample
+from probreg.likelihood.basis import Basis
+from probreg.likelihood.matrices import Columns, Dense, Sparse
+
+# The derivative of a step is zero, however much the step matters.
+_HAS_STEPS = re.compile(r"[<>%]|[=!]=|//|\b(floor|ceil|round|rint|trunc|sign|digitize|astype)\b")
+
+
+class Scenario(NamedTuple):
+    """Every row as observed, with a variable set to a value, with 1 added, or its derivative."""
+
+    kind: Literal["observed", "set", "add one", "slope"]
+    variable: str = ""
+    value: Any = None
+
+
+class Contrast(NamedTuple):
+    """`changed` against `baseline`. A slope needs no baseline."""
+
+    variable: str
+    label: str
+    changed: Scenario
+    baseline: Scenario | None
+
+
+def survey(design: Design, names: Sequence[str]) -> list[Tally | Moments]:
+    """The labels of each text column and the moments of each numeric one, in one pass."""
+    encoder = design.schema.encoder
+
+    def of_column(column: Column, weights: Array | None) -> Tally | Moments:
+        known = ~column.missing()
+        if not known.all():
+            column, weights = column.take(known), None if weights is None else weights[known]
+        if column.kind in ("real", "integer"):
+            return Moments.of(column.values[:, None], weights)
+        return Tally.of(column, weights)
+
+    parts = design.fitted.collect(
+        lambda sample: [of_column(sample.column(name, encoder), sample.weights) for name in names]
+    )
+    return [type(found[0]).merge(found) for found in zip(*parts, strict=True)]
+
+
+def factors_of(encoder: Encoder, variable: str) -> list[Any]:
+    factors = getattr(encoder, "factors", {}).values()
+    return [factor for factor in factors if variable in factor.expression.variables]
+
+
+def levels_of(encoder: Encoder, variable: str, found: Tally | Moments) -> Sequence[Any] | None:
+    """Baseline first, or None for a number with more than two values."""
+    for factor in factors_of(encoder, variable):
+        if factor.levels is not None and factor.expression.wrapped_column == variable:
+            uncoded = abs(factor.codings[True].matrix).sum(axis=1)[: len(factor.levels)] == 0
+            first = int(uncoded.argmax()) if uncoded.sum() == 1 else 0
+            return [factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :]]
+    if isinstance(found, Tally):
+        return found.ordered()
+    if not found.two_valued[0]:
+        return None
+    return [int(v) if v.is_integer() else float(v) for v in (found.low[0], found.high[0])]
+
+
+def contrasts_of(
+    encoder: Encoder, variable: str, found: Tally | Moments, as_ratio: bool
+) -> list[Contrast]:
+    if (levels := levels_of(encoder, variable, found)) is not None:
+        first, *others = (Scenario("set", variable, level) for level in levels)
+        return [
+            Contrast(variable, f"{each.value} vs {first.value}", each, first) for each in others
+        ]
+    assert isinstance(found, Moments)
+    stepped = any(
+        factor.levels is not None or _HAS_STEPS.search(factor.expression.source)
+        for factor in factors_of(encoder, variable)
+        if not factor.expression.is_column
+    )
+    if as_ratio or stepped:
+        return [Contrast(variable, "+1", Scenario("add one", variable), Scenario("observed"))]
+    return [Contrast(variable, "slope", Scenario("slope", variable, float(found.sd[0])), None)]
+
+
+def constant_column(like: Column, value: Any, rows: int) -> Column:
+    if like.is_numeric:
+        return replace(like, values=np.full(rows, float(value)))
+    labels = like.labels if value in like.labels else (*like.labels, value)
+    return replace(like, values=np.full(rows, labels.index(value)), labels=labels)
+
+
+class Change(NamedTuple):
+    """A change to a few columns of X, as it shows in Z. `mapping` is their rows of T."""
+
+    delta: Dense | Sparse
+    mapping: Array
+    base: Columns | None = None
+
+    def logits(self, theta: Array) -> Array:
+        change = self.delta.logits(theta @ self.mapping.T)
+        return change if self.base is None else change + self.base.logits(theta)
+
+    def pull(self, residual: Array) -> Array:
+        change = self.delta.pull(residual) @ self.mapping
+        return change if self.base is None else change + self.base.pull(residual)
+
+    def dense(self) -> Array:
+        change = self.mapping.T @ self.delta.dense()
+        return change if self.base is None else change + self.base.dense()
+
+    def astype(self, dtype: Any) -> "Change":
+        return Change(self.delta.astype(dtype), self.mapping.astype(dtype), self.base)
+
+
+class Changes:
+    """What each scenario does to the design matrix of some rows."""
+
+    def __init__(self, encoder: Encoder, basis: Basis, sample: Sample) -> None:
+        self._encoder, self._basis, self._sample = encoder, basis, sample
+        self._latest: tuple[Any, ...] = (None,)
+
+    def of(self, scenario: Scenario) -> Change:
+        """A slope is per `scenario.value` units, which keeps it well scaled."""
+        kind, variable, value = scenario
+        if self._latest[0] != variable:
+            column = self._sample.column(variable, self._encoder)
+            positions, observed = self._columns(column)
+            mapping = self._basis.transform[positions]
+            mapping = mapping.toarray() if sparse.issparse(mapping) else mapping
+            self._latest = variable, column, observed, mapping
+        _, column, observed, mapping = self._latest
+        if kind == "slope":
+            delta = self._derivative(column, value)
+        elif kind == "set":
+            delta = self._columns(constant_column(column, value, len(self._sample)))[1] - observed
+        else:
+            delta = self._columns(replace(column, values=column.values + 1))[1] - observed
+        return Change(Sparse(delta) if sparse.issparse(delta) else Dense(delta.T), mapping)
+
+    def _derivative(self, column: Column, unit: float) -> Any:
+        x = column.values
+        # Near zero the step shrinks with the value, so that log(x) and sqrt(x) stay defined.
+        step = np.where(x == 0, 1e-8 * unit, 1e-5 * np.clip(np.abs(x), 0, unit))
+        transformed = any(
+            not f.expression.is_column for f in factors_of(self._encoder, column.name)
+        )
+        step = np.maximum(step, 1e-11 * np.abs(x)) if transformed else np.full(len(x), unit)
+        above, below = x + step, np.where(x == 0, x, x - step)
+        rise = self._columns(replace(column, values=above))[1]
+        rise = rise - self._columns(replace(column, values=below))[1]
+        scaled = rise * (unit / (above - below))[:, None]
+        return scaled.tocsr() if sparse.issparse(scaled) else scaled
+
+    def _columns(self, column: Column) -> tuple[Array, Any]:
+        predictors = self._sample.predictors
+        columns = (predictors if isinstance(predictors, dict) else {}) | {column.name: column}
+        return self._encoder.columns_of(column.name, columns, self._sample.index)
