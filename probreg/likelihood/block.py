@@ -14,6 +14,7 @@ from probreg.threads import spans, thread_map
 
 _NUMBERS_IN_A_BLOCK = 250_000
 _MOST_NUMBERS_COPIED = 2_000_000
+_LOGITS_AT_ONCE = 100_000
 
 
 def family(outcomes: int) -> type[Bernoulli] | type[Categorical]:
@@ -75,6 +76,13 @@ def make_blocks(rows: Observations, basis: Basis, classes: int) -> list[Block]:
 def log_likelihood(block: Block, theta: Tensor) -> Tensor:
     """theta is (..., J, terms) in every kernel but the information's, which takes no batch."""
     return block.total(block.distribution(theta).log_prob())
+
+
+def log_likelihoods(block: Block, theta: Tensor) -> Tensor:
+    """For a long batch, (batch, J, terms), a few at a time so that the logits stay in cache."""
+    parts = spans(len(theta), max(8, _LOGITS_AT_ONCE // block.y.size))
+    xp = block.y.__array_namespace__()
+    return xp.concatenate([log_likelihood(block, theta[part]) for part in parts])
 
 
 def score(block: Block, theta: Tensor) -> Tensor:

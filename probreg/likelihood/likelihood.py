@@ -94,6 +94,10 @@ class Likelihood:
     def value(self, theta: Array) -> Array:
         return self.rows.reduce(kernels.log_likelihood, self.shaped(theta))
 
+    def values(self, theta: Array) -> Array:
+        """`value` for a batch of any length, in one pass."""
+        return self.rows.reduce(kernels.log_likelihoods, self.shaped(theta))
+
     def gradient(self, theta: Array) -> Array:
         return self.rows.reduce(kernels.score, self.shaped(theta)).reshape(theta.shape)
 
