@@ -1,1 +1,1 @@
-"""Draws from the posterior. Only `run` and `record` load without PyMC."""
+"""Draws from the posterior, by probreg's own transitions or by NUTS, both through PyMC."""

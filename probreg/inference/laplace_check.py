@@ -1,0 +1,105 @@
+"""How far a posterior is from the Gaussian that matches it at the mode."""
+
+from typing import Any
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.data.schema import Schema
+from probreg.inference.mode import LogPosterior
+from probreg.likelihood.likelihood import Likelihood
+
+_PROBE_SDS = 3.0
+_LARGEST_GAP = 1.5
+_LARGEST_PARETO_K = 0.7
+_FIRST_DRAWS, _DRAWS = 32, 1_000
+# Below this sd of their logarithms the weights are nearly equal, whatever their tail's shape.
+_EVEN_WEIGHTS = 0.6
+
+
+def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) -> str | None:
+    """A sentence, if Laplace intervals are a poor stand-in for the posterior's."""
+    mode, likelihood = mode_theta.ravel(), target.likelihood
+    steps = probe_steps(likelihood, covariance)
+    pilot = likelihood.pilot()
+    remainder = _Remainder(pilot, mode) if pilot else None
+    doubtful = np.arange(len(steps)) if remainder is None else _doubtful(target, remainder, steps)
+    gaps = probe_gaps(target, mode, steps[doubtful])
+    if gaps.max(initial=0) > _LARGEST_GAP:
+        name = coefficient_name(likelihood.schema, doubtful[gaps.argmax()])
+        return (
+            f"The posterior of {name} is far from bell-shaped, so the Laplace intervals are a "
+            "poor stand-in for it: use posterior()."
+        )
+    k = _pareto_k(remainder or _Remainder(likelihood, mode), covariance)
+    if k > _LARGEST_PARETO_K:
+        return (
+            f"The posterior is far from bell-shaped (Pareto k is {k:.2f}, above "
+            f"{_LARGEST_PARETO_K}), so the Laplace intervals are a poor stand-in for it: "
+            "use posterior()."
+        )
+    return None
+
+
+def probe_steps(likelihood: Likelihood, covariance: Array) -> Array:
+    """For each coefficient, the likeliest step of theta that moves it by three Laplace sds."""
+    to_data_units, shaped = likelihood.basis.to_data_units, likelihood.shaped
+    steps = to_data_units(shaped(covariance)).reshape(covariance.shape).T
+    variances = to_data_units(shaped(steps)).reshape(covariance.shape).diagonal()
+    return _PROBE_SDS * steps / np.sqrt(variances)[:, None]
+
+
+def probe_gaps(target: LogPosterior, mode: Array, steps: Array) -> Array:
+    """How far the log posterior is from the Gaussian's, at the worse end of each step."""
+    if not len(steps):
+        return np.zeros(0)
+    points = np.vstack([mode, mode + steps, mode - steps])
+    values = target.likelihood.values(points) + target.prior.value(points)
+    return np.abs(values[1:] - values[0] + _PROBE_SDS**2 / 2).reshape(2, -1).max(axis=0)
+
+
+class _Remainder:
+    """A log-likelihood less its quadratic expansion: the log importance weight of a step."""
+
+    def __init__(self, likelihood: Likelihood, mode: Array) -> None:
+        self._likelihood, self._mode = likelihood, mode
+        self._at_mode = likelihood.evaluate(mode, information=True)
+
+    def curvature(self, steps: Array) -> Array:
+        return (steps @ self._at_mode.information * steps).sum(axis=1)
+
+    def __call__(self, steps: Array) -> Array:
+        expansion = self._at_mode.value + steps @ self._at_mode.gradient - self.curvature(steps) / 2
+        return self._likelihood.values(self._mode + steps) - expansion
+
+
+def _doubtful(target: LogPosterior, subsample: _Remainder, steps: Array) -> Array:
+    """The steps that a subsample cannot clear: it sees a gap, or lacks the rows that matter."""
+    curvature = subsample.curvature(steps) + np.square(target.prior.root @ steps.T).sum(axis=0)
+    gaps = np.maximum(np.abs(subsample(steps)), np.abs(subsample(-steps)))
+    return np.flatnonzero((np.abs(curvature / _PROBE_SDS**2 - 1) > 0.2) | (gaps > _LARGEST_GAP / 3))
+
+
+def _pareto_k(remainder: _Remainder, covariance: Array) -> float:
+    """The shape of the importance weights' tail (Vehtari et al. 2024), or 0 if they are even."""
+    rng = np.random.default_rng(0)
+    variances, axes = np.linalg.eigh(covariance)
+    root = (axes * np.sqrt(np.maximum(variances, 0))).T
+
+    def log_weights(count: int) -> Array:
+        return remainder(rng.standard_normal((count, len(root))) @ root)
+
+    if log_weights(_FIRST_DRAWS).std() < _EVEN_WEIGHTS:
+        return 0.0
+    from arviz_stats.base import array_stats
+
+    with np.errstate(all="ignore"):
+        # psislw negates its input.
+        return float(array_stats.psislw(-log_weights(_DRAWS))[1])
+
+
+def coefficient_name(schema: Schema, position: Any) -> str:
+    """For messages. `position` counts by outcome and then term."""
+    outcome, term = divmod(int(position), len(schema.terms))
+    name = repr(schema.terms[term])
+    return name if len(schema.classes) == 2 else f"{name} for {schema.classes[outcome + 1]!r}"

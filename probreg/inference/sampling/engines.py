@@ -1,0 +1,120 @@
+"""Runs pm.sample: on probreg's own transitions, or with PyMC's NUTS."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from pymc.backends.ndarray import NDArray
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.inference.sampling.progress import ProgressBar
+from probreg.inference.sampling.pymc_model import FREE_VARIABLE, build_model
+from probreg.inference.sampling.step import AllChains
+from probreg.inference.sampling.warm_up import Tuned
+from probreg.inference.sampling.whitening import Whitened
+
+_NUTS_WARM_UP = 500
+_NUTS_STATS = ("lp", "acceptance_rate", "diverging", "energy", "n_steps", "step_size", "tree_depth")
+
+
+class Draws(NamedTuple):
+    """`theta` is (chains, draws, coefficients)."""
+
+    theta: Array
+    stats: dict[str, Array]
+    sampler: str
+    description: str
+
+
+def run_tuned(tuned: Tuned, draws: int, rng: np.random.Generator, bar: ProgressBar) -> Draws:
+    # The step knows the density, so PyMC needs only the shapes, and compiles nothing for it.
+    with pm.Model() as model:
+        for name, value in tuned.state._asdict().items():
+            pm.Flat(name, shape=value.shape)
+        step = AllChains(model.value_vars, tuned=tuned)
+    bar.stage("Sampling", draws)
+    result = _sample(model, step, tuned.state._asdict(), draws, 0, rng, bar).posterior
+    position, lp, acceptance = (
+        result[name].to_numpy()[0].swapaxes(0, 1) for name in tuned.state._fields
+    )
+    return Draws(
+        tuned.transition.posterior.theta(position),
+        {"lp": lp, "acceptance_rate": acceptance},
+        tuned.transition.key,
+        f"PyMC ran probreg's {tuned.transition}, after {tuned.draws:,} warm-up draws a chain.",
+    )
+
+
+def run_nuts(
+    posterior: Whitened,
+    design: Design,
+    chains: int,
+    draws: int,
+    acceptance: float,
+    rng: np.random.Generator,
+    bar: ProgressBar,
+) -> Draws:
+    bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
+    model = build_model(posterior, design)
+    starts = [{FREE_VARIABLE: u} for u in 0.1 * rng.standard_normal((chains, posterior.size))]
+    step = pm.NUTS(model=model, target_accept=acceptance, initial_point=starts[0])
+    # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
+    results = [_sample(model, step, start, draws, _NUTS_WARM_UP, rng, bar) for start in starts]
+    position = np.concatenate([each.posterior[FREE_VARIABLE] for each in results])
+    return Draws(
+        posterior.theta(position),
+        {key: np.concatenate([each.sample_stats[key] for each in results]) for key in _NUTS_STATS},
+        "nuts",
+        f"PyMC ran its No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain.",
+    )
+
+
+def _sample(
+    model: pm.Model,
+    step: Any,
+    start: dict[str, Array],
+    draws: int,
+    tune: int,
+    rng: np.random.Generator,
+    bar: ProgressBar,
+) -> Any:
+    """One whole chain, in this process. pm.sample swallows Ctrl-C, so the draws are counted."""
+    remaining = tune + draws
+
+    def count(**_: Any) -> None:
+        nonlocal remaining
+        remaining -= 1
+        bar.tick()
+
+    trace = NDArray(
+        model=model,
+        vars=model.value_vars,
+        fn=lambda *values: values,
+        var_shapes={name: value.shape for name, value in start.items()},
+        var_dtypes={name: value.dtype for name, value in start.items()},
+    )
+    try:
+        result = pm.sample(
+            draws,
+            tune=tune,
+            chains=1,
+            cores=1,
+            blas_cores=None,
+            model=model,
+            step=step,
+            nuts_sampler="pymc",
+            initvals=start,
+            trace=trace,
+            random_seed=int(rng.integers(2**62)),
+            callback=count,
+            quiet=True,
+            compute_convergence_checks=False,
+        )
+    except ValueError as error:
+        if "Not enough samples" in str(error):
+            raise KeyboardInterrupt from None
+        raise
+    if remaining:
+        raise KeyboardInterrupt
+    return result

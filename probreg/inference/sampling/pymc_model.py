@@ -1,0 +1,97 @@
+"""The posterior as a PyMC model, for NUTS and for users to extend."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.sparse
+import pytensor.tensor as pt
+from scipy import sparse
+
+from probreg.data.design import Design
+from probreg.data.schema import Observations
+from probreg.errors import DataError
+from probreg.inference.mode import LogPosterior
+from probreg.inference.sampling.whitening import Whitened
+from probreg.likelihood.thinning import concatenate
+from probreg.limits import check_dense
+
+FREE_VARIABLE = "whitened"
+
+
+class Origin(NamedTuple):
+    """The posterior that a model was built from, and the model's contents at the time."""
+
+    posterior: Whitened
+    contents: list[Any]
+
+
+def to_pymc(target: LogPosterior, design: Design) -> pm.Model:
+    """A model of whitened coefficients, with `beta` in the data's units."""
+    check_in_memory(design, "to_pymc()")
+    check_dense(design.schema.size, "to_pymc()")
+    return build_model(Whitened.at_mode(target, target.mode()), design)
+
+
+def check_in_memory(design: Design, what: str) -> None:
+    if not design.observations.is_local:
+        raise DataError(
+            f"{what} needs the rows in memory, but the data are a Dask frame. Use posterior() "
+            "with its default sampler, or build the model on frame.compute()."
+        )
+
+
+def build_model(posterior: Whitened, design: Design) -> pm.Model:
+    schema, basis = design.schema, posterior.target.likelihood.basis
+    rows = concatenate(design.observations.collect(lambda rows: rows))
+    coords = {"outcome": list(schema.classes[1:]), "term": list(schema.terms)}
+    centre, axes = (
+        basis.to_data_units(posterior.target.likelihood.shaped(each)).reshape(each.shape)
+        for each in (posterior.centre, posterior.axes)
+    )
+    # Everything numeric is pm.Data, so that one compilation serves every data set.
+    with pm.Model(coords=coords) as model:
+        model.add_coord("row", length=len(rows.labels))
+        u = pm.Normal(
+            FREE_VARIABLE,
+            pm.Data("prior_mean", posterior.prior_mean),
+            pm.Data("prior_sd", posterior.prior_precision**-0.5),
+            shape=schema.size,
+        )
+        flat = pm.Data("centre", centre) + u @ pm.Data("axes", axes)
+        beta = pm.Deterministic("beta", flat.reshape(schema.shape), dims=("outcome", "term"))
+        _observe(_logits(beta, rows, basis.intercept), rows, len(schema.classes))
+    model.probreg_origin = Origin(posterior, contents(model))
+    return model
+
+
+def _logits(beta: Any, rows: Observations, intercept: bool) -> Any:
+    """(rows, outcomes)."""
+    if sparse.issparse(rows.x):
+        x = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(rows.x, dtype=float))
+        logits = pytensor.sparse.structured_dot(x, beta[:, int(intercept) :].T)
+        logits = logits + beta[:, 0] if intercept else logits
+    else:
+        x = np.column_stack([np.ones((len(rows.labels), int(intercept))), rows.x])
+        logits = pm.Data("x", x, dims=("row", "term")) @ beta.T
+    if rows.offset is None:
+        return logits
+    return logits + pm.Data("offset", rows.offset, dims="row")[:, None]
+
+
+def _observe(logits: Any, rows: Observations, classes: int) -> None:
+    labels = pm.Data("labels", rows.labels.astype(np.int32), dims="row")
+    if classes == 2:
+        y = pm.Bernoulli("y", logit_p=logits[:, 0], observed=labels, dims="row")
+    else:
+        with_reference = pt.concatenate([pt.zeros((logits.shape[0], 1)), logits], axis=1)
+        y = pm.Categorical("y", logit_p=with_reference, observed=labels, dims="row")
+    if rows.weights is not None:
+        counts = pm.Data("counts", rows.weights.astype(float), dims="row")
+        pm.Potential("repeats", ((counts - 1) * pm.logp(y, labels)).sum())
+
+
+def contents(model: pm.Model) -> list[Any]:
+    """What the density depends on: its variables, and the arrays that pm.set_data replaces."""
+    arrays = [data.get_value(borrow=True, return_internal_type=True) for data in model.data_vars]
+    return [*model.basic_RVs, *model.potentials, *arrays]

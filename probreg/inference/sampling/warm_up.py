@@ -1,0 +1,132 @@
+"""Chooses and tunes a transition. Nothing adapts afterwards, so the kept draws are exact MCMC."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.errors import warn
+from probreg.inference.laplace_check import probe_gaps, probe_steps
+from probreg.inference.sampling.transitions import Hamiltonian, Independence, State
+from probreg.inference.sampling.whitening import Whitened
+from probreg.threads import spans
+
+# Acceptance, R-hat and effective sample size all miss a tail that the proposals never reach,
+# so only the probe of the tails can allow them.
+_LARGEST_GAP_FOR_PROPOSALS = 1.0
+_LEAST_ACCEPTANCE_OF_PROPOSALS = 0.75
+_PROPOSAL_WARM_UP = 32
+_LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 2.5, 4
+_ACCEPTANCE, _CAREFUL_ACCEPTANCE = 0.8, 0.88
+_WINDOW, _REFIT_WINDOW, _MOST_REFITS = 25, 150, 6
+_MOST_STEPS = 128
+_FEWEST_CHAINS = 4
+
+
+class Tuned(NamedTuple):
+    """A transition, the state that its chains have reached, and the draws that took."""
+
+    transition: Hamiltonian | Independence
+    state: State
+    draws: int
+
+
+def warm_up(
+    laplace: Whitened, chains: int, draws: int, rng: np.random.Generator, tick: Callable[[], None]
+) -> Tuned:
+    """The cheapest transition that is safe. `tick` is called after each warm-up draw."""
+    gap = probe_gap(laplace)
+    tuner = _Tuner(laplace, max(chains, _FEWEST_CHAINS), rng, tick)
+    transition: Hamiltonian | Independence | None = None
+    if gap < _LARGEST_GAP_FOR_PROPOSALS:
+        transition = tuner.independence(draws)
+    if transition is None:
+        if laplace.target.likelihood.is_remote:
+            _announce_passes(draws)
+        transition = tuner.hamiltonian(gap)
+    return Tuned(transition, State(*(part[:chains] for part in tuner.state)), tuner.draws)
+
+
+def tuned_hamiltonian(laplace: Whitened, rng: np.random.Generator) -> Hamiltonian:
+    return _Tuner(laplace, _FEWEST_CHAINS, rng, lambda: None).hamiltonian(probe_gap(laplace))
+
+
+def probe_gap(laplace: Whitened) -> float:
+    steps = probe_steps(laplace.target.likelihood, laplace.axes.T @ laplace.axes)
+    return float(probe_gaps(laplace.target, laplace.centre, steps).max())
+
+
+def _announce_passes(draws: int) -> None:
+    warn(
+        "This posterior is too far from Gaussian to score many draws in each pass over the Dask "
+        f"frame. It needs at least {2 * (draws + 2 * _WINDOW):,} passes, and typically "
+        f"{5 * (draws + 2 * _REFIT_WINDOW):,}. To spend fewer, ask for fewer draws and more "
+        "chains, merge rare levels, or load the rows into memory."
+    )
+
+
+class _Tuner:
+    def __init__(
+        self, laplace: Whitened, chains: int, rng: np.random.Generator, tick: Callable[[], None]
+    ) -> None:
+        self._posterior, self._rng, self._tick = laplace, rng, tick
+        # A draw from the Laplace approximation can land where the posterior is nil, and stick.
+        self.state = State.at(laplace, 0.1 * rng.standard_normal((chains, laplace.size)))
+        self.draws = 0
+
+    def independence(self, draws: int) -> Independence | None:
+        """None if too few proposals are accepted. Where passes are costly, a draw may try four."""
+        is_remote = self._posterior.target.likelihood.is_remote
+        acceptance, _ = self._run(
+            Independence(self._posterior, 1, _PROPOSAL_WARM_UP), _PROPOSAL_WARM_UP
+        )
+        for tries in range(1, 5 if is_remote else 2):
+            if 1 - (1 - acceptance) ** tries >= _LEAST_ACCEPTANCE_OF_PROPOSALS:
+                passes = len(spans(draws, 250 if is_remote else 100))
+                return Independence(self._posterior, tries, math.ceil(draws / passes))
+        return None
+
+    def hamiltonian(self, gap: float) -> Hamiltonian:
+        trial = self._rng.standard_normal(self.state.position.shape)
+        self._posterior = self._posterior.with_fast_force(trial)
+        is_skewed = gap > _LARGEST_GAP_WITHOUT_REFIT
+        transition = self._add_steps(1 + is_skewed, _ACCEPTANCE)
+        if not is_skewed and transition.steps <= _MOST_STEPS_WITHOUT_REFIT:
+            self._run(transition, _WINDOW)
+            return transition
+        for _ in range(_MOST_REFITS):
+            stretch = self._refit(self._run(transition, _REFIT_WINDOW)[1])
+            transition = self._add_steps(max(2, transition.steps * 2 // 3), _CAREFUL_ACCEPTANCE)
+            if stretch < 1.5:
+                break
+        return transition
+
+    def _add_steps(self, steps: int, wanted: float) -> Hamiltonian:
+        while True:
+            transition = Hamiltonian(self._posterior, steps)
+            acceptance, _ = self._run(transition, _WINDOW)
+            if acceptance >= wanted or steps == _MOST_STEPS:
+                return transition
+            # Refusals fall with the square of the step's length.
+            growth = min(2, math.sqrt((1 - acceptance) / (1 - wanted)))
+            steps = min(math.ceil(steps * growth), _MOST_STEPS)
+
+    def _refit(self, positions: Array) -> float:
+        """Whiten by these draws. Returns the most that any axis was stretched."""
+        old, new = self._posterior, self._posterior.refitted(positions)
+        self._posterior = new
+        self.state = State.at(new, new.position(old.theta(self.state.position)))
+        return float(np.linalg.norm(old.position(old.centre + new.axes), 2))
+
+    def _run(self, transition: Hamiltonian | Independence, draws: int) -> tuple[float, Array]:
+        """The mean chance of acceptance, and the positions visited."""
+        states = []
+        for _ in range(draws):
+            self.state = transition(self.state, self._rng)
+            states.append(self.state)
+            self._tick()
+        self.draws += draws
+        acceptance = np.mean([state.acceptance for state in states])
+        return float(acceptance), np.concatenate([state.position for state in states])
