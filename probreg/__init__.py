@@ -9,6 +9,7 @@ from probreg.errors import (
     ProbregWarning,
     SeparationWarning,
 )
+from probreg.links import logit, odds, sigmoid, softmax
 from probreg.model import Model
 from probreg.priors.spec import Normal, ScaledNormal
 
@@ -23,4 +24,8 @@ __all__ = [
     "ProbregWarning",
     "ScaledNormal",
     "SeparationWarning",
+    "logit",
+    "odds",
+    "sigmoid",
+    "softmax",
 ]

@@ -11,9 +11,13 @@ from probreg.fits.training import Training
 from probreg.priors.spec import Prior
 
 if TYPE_CHECKING:
+    from probreg.fits.comparison import Comparison
+    from probreg.fits.descent import DescentFit
     from probreg.fits.firth import FirthFit
     from probreg.fits.mle import MLEFit
+    from probreg.fits.one_vs_rest import OneVsRest
     from probreg.fits.posterior import PosteriorFit
+    from probreg.validation import Validation
 
 
 @names_its_keywords
@@ -89,6 +93,14 @@ class Model:
         """The rows left out for a missing value."""
         return self._training.schema.n_dropped
 
+    def __repr__(self) -> str:
+        schema = self._training.schema
+        return (
+            f"<probreg.Model {schema.formula or 'from arrays'}: {len(schema.classes)} classes "
+            f"(reference {schema.classes[0]!r}), {len(schema.terms):,} terms, "
+            f"{schema.nobs:,} observations>"
+        )
+
     def mle(self, *, robust: bool = False, cluster: Any = None) -> "MLEFit":
         """Maximum likelihood. Separated terms are infinite and aliased ones NaN, with a warning.
 
@@ -131,11 +143,53 @@ class Model:
             progress=progress,
         )
 
+    def compare(self, prior: Prior = None, *, seed: int | None = None) -> "Comparison":
+        """The three fits side by side, under the names "mle", "map" and "posterior"."""
+        from probreg.fits.comparison import compare
+
+        # The MAP goes first, so that a bad prior or sampling weights are refused at once.
+        mode = self.map(prior)
+        return compare(mle=self.mle(), map=mode, posterior=self.posterior(prior, seed=seed))
+
     def firth(self) -> "FirthFit":
         """Firth's bias-reduced fit, which is finite under separation."""
         from probreg.fits.firth import fit_firth
 
         return fit_firth(self._training)
+
+    def gradient_descent(
+        self,
+        *,
+        learning_rate: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        standardize: bool = True,
+        prior: Prior = None,
+        seed: int | None = None,
+    ) -> "DescentFit":
+        """Gradient descent on the mean cross-entropy, from zero. `.losses` has each epoch's.
+
+        With no arguments it chooses a safe step and runs to convergence. With
+        `standardize=False`, a `learning_rate` and `epochs`, it is the textbook loop exactly.
+        Here `prior=None` means no prior.
+        """
+        from probreg.fits.descent import fit_descent
+
+        return fit_descent(
+            self._training, learning_rate, epochs, batch_size, standardize, prior, seed
+        )
+
+    def one_vs_rest(self) -> "OneVsRest":
+        """A separate logistic regression of each class against all the others."""
+        from probreg.fits.one_vs_rest import fit_one_vs_rest
+
+        return fit_one_vs_rest(self._training)
+
+    def validate(self) -> "Validation":
+        """Check `mle()` on these data against statsmodels and against gradient descent."""
+        from probreg.validation import validate
+
+        return validate(self._training)
 
     def to_pymc(self, prior: Prior = None) -> Any:
         """A `pm.Model` to extend. It samples whitened coefficients; `beta` is in data units."""

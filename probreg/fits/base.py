@@ -1,9 +1,10 @@
 """What every fit can do, whatever its method."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
@@ -18,6 +19,9 @@ from probreg.results import predictions, tables
 from probreg.results.description import Description, View
 from probreg.results.effects import effects
 from probreg.results.estimates import Estimates
+
+if TYPE_CHECKING:
+    from probreg.fits.scores import Scores
 
 
 @names_its_keywords
@@ -118,6 +122,23 @@ class Fit:
         """
         design = self._rows("effects()").design()
         return effects(self._with_intervals(), design, variables, scale, by, level)
+
+    def evaluate(
+        self, data: Any = None, *, y: Any = None, weights: Any = None, offset: Any = None
+    ) -> "Scores":
+        """Confusion matrix, accuracy, precision, recall, F1, log loss, Brier score and AUC.
+
+        `data=None` means the training rows. A model made from arrays takes the outcomes as `y`.
+        """
+        from probreg.fits.scores import score_fit
+
+        return score_fit(self, data, y, weights, offset)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, with no pickle and no training rows, that `probreg.load` reads."""
+        from probreg.storage.archive import save
+
+        save(self, path)
 
     # What each method supplies.
 

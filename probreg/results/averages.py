@@ -22,7 +22,7 @@ from probreg.threads import in_shares, spans
 
 
 def weighted_sums(estimates: Estimates, scenarios: Sequence[Scenario], sample: Sample) -> Array:
-    """(scenarios, draws, K) for draws. For a point, the second axis is the value and its gradient."""
+    """(scenarios, draws, K). For a point, the second axis holds the value, then its gradient."""
     schema = estimates.schema
     dtype = precision_for(estimates, schema.n_rows * len(scenarios))
     length = (

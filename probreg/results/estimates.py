@@ -25,7 +25,7 @@ def tails(level: Any) -> tuple[float, float]:
 
 
 def quantiles(draws: Array, probabilities: Any) -> Array:
-    """np.quantile along the last axis. One full sort is several times faster than its partitions."""
+    """np.quantile along the last axis. One full sort is faster than its partitions."""
     ordered = np.sort(draws, axis=-1)
     position = np.asarray(probabilities) * (draws.shape[-1] - 1)
     below, above = (

@@ -28,7 +28,7 @@ def all_logits(z: Any, theta: Array, offset: Array | None) -> Array:
 
 
 def limit_logits(estimates: PointEstimates, z: Any, offset: Array | None) -> Array:
-    """(K, rows), with -inf for a class that separation rules out and NaN for an undetermined row."""
+    """(K, rows): -inf for a class that separation rules out, and NaN for an undetermined row."""
     logits = all_logits(z, estimates.theta, offset)
     if estimates.separation is not None:
         vanishing, undetermined = estimates.separation.limits(z)

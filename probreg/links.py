@@ -1,0 +1,49 @@
+"""Between probabilities, odds and logits. A pandas series or frame keeps its labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probreg.errors import DataError
+from probreg.results.predictions import check_temperature
+
+
+def sigmoid(z: Any) -> Any:
+    """The probability for a logit: 1 / (1 + exp(-z))."""
+    return special.expit(z)
+
+
+def logit(p: Any) -> Any:
+    """The log-odds of a probability: log(p / (1 - p))."""
+    return special.logit(_probabilities(p))
+
+
+def odds(p: Any) -> Any:
+    """The odds of a probability: p / (1 - p), which is infinite at 1."""
+    with np.errstate(divide="ignore"):
+        return np.divide(_probabilities(p), np.subtract(1, p))
+
+
+def softmax(z: Any, temperature: float = 1.0) -> Any:
+    """Probabilities for logits, along the last axis. A temperature above 1 flattens them."""
+    check_temperature(temperature)
+    logits = np.asarray(z, dtype=float)
+    with np.errstate(over="ignore", invalid="ignore"):
+        largest = logits.max(axis=-1, keepdims=True)
+        gaps = np.where(logits == largest, 0, logits - largest)
+        p = special.softmax(gaps / temperature, axis=-1)
+    if isinstance(z, pd.DataFrame):
+        return pd.DataFrame(p, z.index, z.columns)
+    return pd.Series(p, z.index, name=z.name) if isinstance(z, pd.Series) else p
+
+
+def _probabilities(p: Any) -> Any:
+    values = np.asarray(p, dtype=float)
+    if len(outside := values[(values < 0) | (values > 1)]):
+        raise DataError(
+            f"A probability lies between 0 and 1, and {outside[0]:g} does not. "
+            "Divide a percentage by 100."
+        )
+    return p
