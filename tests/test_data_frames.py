@@ -134,6 +134,7 @@ BAD_FRAMES = {
     "'age' is text.*299 of its 300.*'n/a'": lambda f: with_value(f, "age", 7, "n/a"),
     r"'age' is text.*'<5'": lambda f: with_value(f.astype({"age": str}), "age", 7, "<5"),
     r"'smoker' is text.*'\?'": lambda f: with_value(f, "smoker", 7, "?"),
+    "'smoker' is text.*'#REF!'": lambda f: with_value(f, "smoker", 7, "#REF!"),
     "'age' is text": lambda f: f.astype({"age": str}),
     "'region' looks like an ID": lambda f: f.assign(region=[f"p{i}" for i in f.index]),
     "'age' holds dates": lambda f: f.assign(age=pd.date_range("2020", periods=300)),

@@ -14,9 +14,10 @@ from probreg.data.column import NUMERIC_KINDS, UNSEEN, Column, Kind, find_labels
 from probreg.errors import DataError, listing, unknown_name
 from probreg.limits import MAX_CLASSES, MAX_LEVELS
 
-_NUMBER = re.compile(r"\s*[-+−]?[$€£]?\s*(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*[%€]?\s*")
+_NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*[-%€)]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
-_MISSING_MARKS = {"n/a", "na", "nan", "null", "none", "?", "-", "--", ".", "#n/a", "missing"}
+_MISSING_MARKS = {"n/a", "na", "nan", "null", "none", "?", "-", "--", ".", "missing"}
+_MISSING_MARKS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 # More distinct numbers than this look like a measurement rather than like codes.
 _MOST_CODES = 10
 _MOST_NUMBERED_CLASSES = 20
