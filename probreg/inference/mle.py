@@ -1,11 +1,11 @@
 """Maximum likelihood, with aliased terms held at zero and separation taken to its limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Matrix
 from probreg.errors import ConvergenceError
 from probreg.inference.objective import Objective, Restricted
 from probreg.inference.optimiser import Optimum, maximise
@@ -17,7 +17,8 @@ from probreg.limits import check_dense
 
 @dataclass(frozen=True)
 class MaximumLikelihood:
-    """theta is flat and finite. It and its covariance are zero except at the `free` coordinates.
+    """theta is flat and finite. It and its covariance are zero at one coordinate for each
+    aliased or separating direction.
 
     Under separation `loglik` is the supremum. `rank` counts the coefficients that are not
     aliased, infinite ones included.
@@ -29,31 +30,13 @@ class MaximumLikelihood:
     rank: int
     separation: Separation | None = None
 
-    @property
-    def free(self) -> Array:
-        return self.covariance.diagonal() > 0
-
 
 def maximum_likelihood(likelihood: Likelihood) -> MaximumLikelihood:
     check_dense(likelihood.size, "maximum likelihood")
-    free = identified(likelihood)
-    optimum = maximise_over(likelihood, free, likelihood.start(), exists=False)
-    if _is_certain(optimum):
-        return _result(optimum, free, likelihood, None)
-    stalled = embed(optimum.theta, free)
-    # An extreme outlier stalls the optimiser too, and can hide separation until it is passed.
-    for patient in (False, True):
-        if patient:
-            stalled = embed(maximise_over(likelihood, free, stalled, exists=True).theta, free)
-        separation = find_separation(likelihood, stalled)
-        limit, finite, start = _finite_part(likelihood, separation, stalled)
-        optimum = maximise_over(limit, finite, start, exists=patient)
-        if optimum.converged if patient else _is_certain(optimum):
-            return _result(optimum, finite, likelihood, separation)
-    raise ConvergenceError(
-        "The optimiser did not reach the maximum of the likelihood. Check the predictors for "
-        "extreme values, such as codes for missing, or use map()."
-    )
+    top = supremum(likelihood, likelihood.start())
+    covariance = top.subspace.covariance(top.optimum.information)
+    rank = int(identified(likelihood).sum())
+    return MaximumLikelihood(top.optimum.theta, covariance, top.optimum.value, rank, top.separation)
 
 
 def identified(likelihood: Likelihood) -> Array:
@@ -61,48 +44,98 @@ def identified(likelihood: Likelihood) -> Array:
     return np.tile(likelihood.basis.identified, likelihood.schema.shape[0])
 
 
-def maximise_over(objective: Objective, free: Array, start: Array, exists: bool) -> Optimum:
-    """The optimum of the `free` coordinates, with the others at zero."""
-    if not free.all():
+@dataclass(frozen=True)
+class Subspace:
+    """The ways in which theta may move: orthonormal columns, or None for every way."""
+
+    axes: Matrix | None
+
+    @classmethod
+    def of(cls, free: Array, held: Array | None = None) -> "Subspace":
+        """Moves of the `free` coordinates that leave `held @ theta` as it is."""
+        if held is None and free.all():
+            return cls(None)
         chosen = sparse.eye_array(len(free), format="csc")[:, np.flatnonzero(free)]
-        objective = Restricted(objective, np.zeros(len(free)), chosen)
-    if not free.any():
-        value = objective.evaluate(np.zeros(0), information=False).value
-        return Optimum(np.zeros(0), value, np.zeros((0, 0)), converged=True)
-    return maximise(objective, start[free], exists)
+        if held is None:
+            return cls(chosen)
+        return cls(chosen @ linalg.qr(held[:, free].T)[0][:, len(held) :])
+
+    def maximise(self, objective: Objective, start: Array, exists: bool = True) -> Optimum:
+        """The optimum's theta is whole, and its information is on the axes."""
+        if self.axes is None:
+            return maximise(objective, start, exists)
+        if not self.axes.shape[1]:
+            value = objective.evaluate(start, information=False).value
+            return Optimum(start, value, np.zeros((0, 0)), converged=True)
+        restricted = Restricted(objective, start, self.axes)
+        optimum = maximise(restricted, np.zeros(self.axes.shape[1]), exists)
+        return replace(optimum, theta=restricted.expand(optimum.theta))
+
+    def project(self, information: Array) -> Array:
+        return information if self.axes is None else self.axes.T @ information @ self.axes
+
+    def covariance(self, information: Array) -> Array:
+        """Of the whole theta, from an information on the axes."""
+        inverse = information
+        if len(information):
+            inverse = linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))
+        return inverse if self.axes is None else self.axes @ inverse @ self.axes.T
 
 
-def embed(values: Array, free: Array) -> Array:
-    """A vector or a square matrix on the free coordinates, with zeros at the others."""
-    whole = np.zeros((len(free),) * values.ndim)
-    whole[np.ix_(*[free] * values.ndim)] = values
-    return whole
+@dataclass(frozen=True)
+class Supremum:
+    """The likelihood in the limit of any separation, and its maximum in what it determines."""
+
+    limit: Likelihood
+    subspace: Subspace
+    optimum: Optimum
+    separation: Separation | None
+
+
+def supremum(likelihood: Likelihood, start: Array, held: Array | None = None) -> Supremum:
+    """`held` has independent rows of weights on theta, whose values stay as at `start`."""
+    everywhere = Subspace.of(identified(likelihood), held)
+    optimum = everywhere.maximise(likelihood, start, exists=False)
+    if _is_certain(optimum):
+        return Supremum(likelihood, everywhere, optimum, None)
+    stalled = optimum.theta
+    # An extreme outlier stalls the optimiser too, and can hide separation until it is passed.
+    for patient in (False, True):
+        if patient:
+            stalled = everywhere.maximise(likelihood, stalled).theta
+        separation = find_separation(likelihood, stalled, held)
+        limit, subspace, start = likelihood, everywhere, stalled
+        if separation is not None:
+            limit = in_the_limit(likelihood, separation)
+            subspace, start = _finite_part(likelihood, separation, stalled, held)
+        elif not patient:
+            continue
+        optimum = subspace.maximise(limit, start, exists=patient)
+        if optimum.converged if patient else _is_certain(optimum):
+            return Supremum(limit, subspace, optimum, separation)
+    raise not_reached("the maximum of the likelihood")
+
+
+def not_reached(what: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"The optimiser did not reach {what}. Check the predictors for extreme values, such as "
+        "codes for missing, or use map()."
+    )
 
 
 def _finite_part(
-    likelihood: Likelihood, separation: Separation | None, stalled: Array
-) -> tuple[Likelihood, Array, Array]:
-    """The likelihood in the limit, the coordinates that it determines, and a start for them."""
-    free = identified(likelihood)
-    if separation is None:
-        return likelihood, free, stalled
+    likelihood: Likelihood, separation: Separation, stalled: Array, held: Array | None
+) -> tuple[Subspace, Array]:
+    """The moves that the limit determines, and `stalled` less its separating part."""
     directions = separation.directions.reshape(-1, likelihood.size)
-    infinite = pivots(directions)
+    infinite, free = pivots(directions), identified(likelihood)
     free[infinite] = False
-    return in_the_limit(likelihood, separation), free, stalled - stalled[infinite] @ directions
+    return Subspace.of(free, held), stalled - stalled[infinite] @ directions
 
 
 def _is_certain(optimum: Optimum) -> bool:
     """Converged, and not merely so far out that rounding hides the slope."""
-    if not optimum.converged or not len(optimum.theta):
+    if not optimum.converged or not len(optimum.information):
         return optimum.converged
     unexplained = linalg.cholesky(optimum.information, check_finite=False).diagonal() ** 2
     return bool((unexplained > 1e-11 * (1 + optimum.information.diagonal())).all())
-
-
-def _result(
-    optimum: Optimum, free: Array, likelihood: Likelihood, separation: Separation | None
-) -> MaximumLikelihood:
-    covariance = optimum.covariance() if free.any() else optimum.information
-    theta, rank = embed(optimum.theta, free), int(identified(likelihood).sum())
-    return MaximumLikelihood(theta, embed(covariance, free), optimum.value, rank, separation)

@@ -31,9 +31,7 @@ class Separation:
 
     def signs(self, contrasts: Array) -> Array:
         """For rows of weights on theta: 0 if finite, 1 or -1 if infinite, NaN if either."""
-        flat = self.directions.reshape(len(self.directions), -1)
-        sizes = np.abs(contrasts) + 1e-5 * np.abs(contrasts).max(axis=1, keepdims=True, initial=0)
-        return self.cone.signs(without_rounding(contrasts @ flat.T, sizes @ np.abs(flat).T))
+        return self.cone.signs(project(contrasts, self.directions))
 
     def limits(self, z: Columns) -> tuple[Array, Array]:
         """The classes whose probability tends to 0, (K, rows), and the rows with no one limit."""
@@ -45,6 +43,13 @@ class Separation:
             signs.append(self.cone.signs(leads.reshape(-1, leads.shape[2])).reshape(len(leads), -1))
         joined = np.concatenate(signs, axis=1)
         return joined > 0, np.isnan(joined).any(axis=0)
+
+
+def project(contrasts: Array, directions: Array) -> Array:
+    """How fast each contrast changes along each direction."""
+    flat = directions.reshape(len(directions), -1)
+    sizes = np.abs(contrasts) + 1e-5 * np.abs(contrasts).max(axis=1, keepdims=True, initial=0)
+    return without_rounding(contrasts @ flat.T, sizes @ np.abs(flat).T)
 
 
 def along(directions: Array, z: Columns) -> Iterator[tuple[slice, Array, Array]]:

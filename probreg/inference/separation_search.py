@@ -12,7 +12,7 @@ from scipy import linalg, optimize, sparse
 
 from probreg.array_types import Array, Tensor
 from probreg.errors import ConvergenceError
-from probreg.inference.separation import Separation, along, leads_of, without_rounding
+from probreg.inference.separation import Separation, along, leads_of, project, without_rounding
 from probreg.inference.separation_cone import Cone, distinct, unit_rows
 from probreg.likelihood.block import Block, family
 from probreg.likelihood.likelihood import Likelihood
@@ -21,36 +21,58 @@ _TINY_LOG_ODDS = -10.0
 # exp() of this is exactly 0.
 _NEVER = -750.0
 _MOST_ROUNDS = 100
+_FAILED = (
+    "The test for separation failed on these data. Check the predictors for extreme values, "
+    "such as codes for missing, or use firth() or map()."
+)
 
 
-def find_separation(likelihood: Likelihood, stalled: Array) -> Separation | None:
-    """`stalled` is a theta at which the optimiser makes no more progress."""
-    shape = likelihood.schema.shape
-    free = np.tile(likelihood.basis.identified, shape[0])
+def find_separation(
+    likelihood: Likelihood, stalled: Array, held: Array | None = None
+) -> Separation | None:
+    """`stalled` is where the optimiser made no more progress. No direction may move `held`."""
+    free = np.tile(likelihood.basis.identified, likelihood.schema.shape[0])
     products = likelihood.rows.reduce(_products_of_likely_pairs, likelihood.shaped(stalled))
     null = _null_space(np.asarray(products)[np.ix_(free, free)])
     directions = np.zeros((len(null), likelihood.size))
     directions[:, free] = null
-    if not len(directions):
-        return None
-    interior = stalled[pivots(directions)]
-    known = np.empty((0, len(directions)))
+    if held is not None and len(directions):
+        directions = _narrowed(directions, project(held, directions))
+    while len(directions):
+        cone, equalities = _search(likelihood, directions, stalled[pivots(directions)])
+        if cone is not None:
+            return Separation(likelihood.shaped(directions), cone)
+        directions = _narrowed(directions, equalities)
+    return None
+
+
+def _search(likelihood: Likelihood, directions: Array, guess: Array) -> tuple[Cone | None, Array]:
+    """The cone, if it fills the span of `directions`; else constraints that must be equalities.
+
+    The guess usually meets every constraint. If not, a linear programme on the tightest ones
+    makes a better guess.
+    """
+    directions, known = likelihood.shaped(directions), np.empty((0, len(directions)))
     for _ in range(_MOST_ROUNDS):
-        found = likelihood.rows.map(_tightest, likelihood.shaped(directions), interior)
+        found = likelihood.rows.map(_tightest, directions, guess)
         known = distinct(np.concatenate([known, *(constraints for constraints, _ in found)]))
         if not len(known):
-            return None
-        if _holds(known, interior).all():
-            separation = Separation(likelihood.shaped(directions), Cone(known, interior))
-            return _completed(separation, likelihood, all(whole for _, whole in found))
-        interior, strict = _most_strict(known)
+            return None, np.eye(len(directions))
+        if _holds(known, guess).all():
+            if not all(whole for _, whole in found):
+                missing = likelihood.rows.map(_not_implied, directions, Cone(known, guess))
+                known = distinct(np.concatenate([known, *missing]))
+            return Cone(known, guess).pruned(), known[:0]
+        guess, strict = _most_strict(known)
         if not strict.all():
-            within = _null_space(known[~strict].T @ known[~strict])
-            if not len(within):
-                return None
-            directions = without_rounding(within @ directions, np.abs(within) @ np.abs(directions))
-            interior, known = interior[pivots(within)], np.empty((0, len(within)))
-    raise ConvergenceError("The search for separation did not end. Use firth() or map().")
+            return None, known[~strict]
+    raise ConvergenceError(_FAILED)
+
+
+def _narrowed(directions: Array, equalities: Array) -> Array:
+    equalities = unit_rows(equalities[equalities.any(axis=1)])
+    within = _null_space(equalities.T @ equalities)
+    return without_rounding(within @ directions, np.abs(within) @ np.abs(directions))
 
 
 def pivots(directions: Array) -> Array:
@@ -147,22 +169,10 @@ def _most_strict(constraints: Array) -> tuple[Array, Array]:
         bounds=[(None, None)] * dimensions + [(0, 1)] * count,
     )
     if not solution.success:
-        raise ConvergenceError(
-            "The test for separation failed on these data. Check the predictors for extreme "
-            "values, such as codes for missing, or use firth() or map()."
-        )
+        raise ConvergenceError(_FAILED)
     return solution.x[:dimensions], solution.x[dimensions:] > 0.5
 
 
-def _completed(separation: Separation, likelihood: Likelihood, whole: bool) -> Separation:
-    """With every constraint that the known ones do not imply."""
-    cone = separation.cone
-    if not whole:
-        missing = likelihood.rows.map(_not_implied, separation)
-        cone = replace(cone, constraints=distinct(np.concatenate([cone.constraints, *missing])))
-    return replace(separation, cone=cone.pruned())
-
-
-def _not_implied(block: Block, separation: Separation) -> Array:
-    constraints = _constraints(block, separation.directions)
-    return constraints[~separation.cone.implies(constraints)]
+def _not_implied(block: Block, directions: Array, cone: Cone) -> Array:
+    constraints = _constraints(block, directions)
+    return constraints[~cone.implies(constraints)]

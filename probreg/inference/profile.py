@@ -1,0 +1,115 @@
+"""Profile-likelihood limits and likelihood-ratio statistics, for contrasts of theta."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from probreg.array_types import Array
+from probreg.inference.mle import MaximumLikelihood, identified, not_reached, supremum
+from probreg.inference.separation_search import in_the_limit
+from probreg.likelihood.block import with_score
+from probreg.likelihood.likelihood import Likelihood
+
+_LIMITS_IN_A_PASS = 64
+_MOST_GRADIENT_PASSES = 30
+_MOST_REFITS = 200
+
+
+def profile_limits(
+    likelihood: Likelihood, mle: MaximumLikelihood, contrasts: Array, level: float
+) -> tuple[Array, Array]:
+    """For rows of weights on theta. A limit is infinite on a side to which separation leads."""
+    target = mle.loglik - stats.chi2.ppf(level, 1) / 2
+    # A lower limit is minus the upper limit of the opposite contrast.
+    sides = np.concatenate([-contrasts, contrasts]) * identified(likelihood)
+    limit, signs = likelihood, np.zeros(len(sides))
+    if mle.separation is not None:
+        limit, signs = in_the_limit(likelihood, mle.separation), mle.separation.signs(sides)
+    limits = np.where(signs <= 0, np.nan, np.inf)
+    limits[~sides.any(axis=1)] = 0
+    finite = np.flatnonzero(np.isnan(limits) & (signs == 0))
+    for first in range(0, len(finite), _LIMITS_IN_A_PASS):
+        some = finite[first : first + _LIMITS_IN_A_PASS]
+        limits[some] = _upper_limits_together(limit, mle, sides[some], target)
+    for side in np.flatnonzero(np.isnan(limits)):
+        limits[side] = _upper_limit(likelihood, mle, sides[side], target)
+    return -limits[: len(contrasts)], limits[len(contrasts) :]
+
+
+def held_loglik(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> float:
+    """The supremum of the log-likelihood where independent contrasts are all zero."""
+    if not len(held):
+        return mle.loglik
+    held = np.where(identified(likelihood), held, 0)
+    start = likelihood.start()
+    start = start - np.linalg.lstsq(held, held @ start, rcond=0)[0]
+    if mle.separation is None:
+        # The full fit's quadratic gives the answer nearly, unless the contrasts matter a lot.
+        lean = mle.covariance @ held.T
+        nearly = mle.theta - lean @ np.linalg.lstsq(held @ lean, held @ mle.theta, rcond=None)[0]
+        nearly -= np.linalg.lstsq(held, held @ nearly, rcond=0)[0]
+        start = max(nearly, start, key=lambda theta: float(likelihood.value(theta)))
+        if likelihood.is_remote:
+            likelihood = replace(likelihood, pilot_rows=None)
+    return supremum(likelihood, start, held).optimum.value
+
+
+def _upper_limits_together(
+    likelihood: Likelihood, mle: MaximumLikelihood, contrasts: Array, target: float
+) -> Array:
+    """Venzon and Moolgavkar's (1988) iteration, with the information kept as at the maximum.
+
+    A step then needs only a gradient, and one pass gives all of them. NaN where it stalls.
+    """
+    lean = contrasts @ mle.covariance
+    variances = np.einsum("md,md->m", lean, contrasts)
+    thetas = mle.theta + lean * np.sqrt(2 * (mle.loglik - target) / variances)[:, None]
+    limits, last = np.full(len(contrasts), np.nan), np.full(len(contrasts), np.inf)
+    open_ = np.arange(len(contrasts))
+    for _ in range(_MOST_GRADIENT_PASSES):
+        values, gradients = likelihood.rows.reduce(with_score, likelihood.shaped(thetas[open_]))
+        gradients = gradients.reshape(len(open_), -1)
+        uphill = gradients @ mle.covariance
+        room = 2 * (values - target) + np.einsum("md,md->m", uphill, gradients)
+        multipliers = np.sqrt(np.maximum(room, 0) / variances[open_])[:, None]
+        steps = uphill + multipliers * lean[open_]
+        # Squared, in standard errors.
+        lengths = np.einsum("md,md->m", steps, gradients + multipliers * contrasts[open_])
+        thetas[open_] += steps
+        done = (lengths < 1e-14) & (room > 0)
+        limits[open_[done]] = np.einsum("md,md->m", thetas, contrasts)[open_[done]]
+        going = ~done & (lengths < 0.7 * last[open_])
+        last[open_] = lengths
+        if not len(open_ := open_[going]):
+            break
+    return limits
+
+
+def _upper_limit(
+    likelihood: Likelihood, mle: MaximumLikelihood, contrast: Array, target: float
+) -> float:
+    """Newton's method on the profile, which is concave, with a refit at each step."""
+    likelihood = replace(likelihood, pilot_rows=None)
+    length = np.linalg.norm(contrast)
+    unit = contrast / length
+    # The directions that separate with the contrast held are the same at any value of it.
+    top = supremum(
+        likelihood, mle.theta if mle.separation is None else likelihood.start(), unit[None]
+    )
+    optimum, stride = top.optimum, 1.0
+    for _ in range(_MOST_REFITS):
+        _, gradient, information = top.limit.evaluate(optimum.theta, information=True)
+        assert information is not None
+        slope, excess = float(gradient @ unit), optimum.value - target
+        if abs(excess) < -slope * stride:
+            step = -excess / slope
+        else:
+            step, stride = stride if excess > 0 or slope > 0 else -stride, 2 * stride
+        if abs(excess) < 1e-7 and slope < 0:
+            return float(length * (unit @ optimum.theta + step))
+        ridge = unit - top.subspace.covariance(optimum.information) @ (information @ unit)
+        optimum = top.subspace.maximise(top.limit, optimum.theta + step * ridge)
+        if not np.isfinite(optimum.value) or not optimum.converged:
+            break
+    raise not_reached("a limit of the profile likelihood")

@@ -1,0 +1,110 @@
+"""Type II tests: each term in the model without the interactions that contain it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse, stats
+
+from probreg.array_types import Array
+from probreg.data.schema import Schema
+from probreg.inference.mle import MaximumLikelihood
+from probreg.inference.profile import held_loglik
+from probreg.inference.separation import Separation
+from probreg.inference.separation_cone import unit_rows
+from probreg.likelihood.basis import Basis
+from probreg.likelihood.likelihood import Likelihood
+
+Columns = tuple[int, ...]
+
+
+class TermTest(NamedTuple):
+    """A term that the others determine has df 0, and NaN for the rest."""
+
+    term: str
+    df: int
+    statistic: float
+    p_value: float
+
+
+def likelihood_ratio_tests(likelihood: Likelihood, mle: MaximumLikelihood) -> list[TermTest]:
+    def deviance(held: Array) -> float:
+        return 2 * (mle.loglik - held_loglik(likelihood, mle, held))
+
+    return [
+        TermTest(term, df, statistic, stats.chi2.sf(statistic, df))
+        for term, df, statistic in _differences(likelihood.schema, likelihood.basis, deviance)
+    ]
+
+
+def wald_tests(
+    schema: Schema,
+    basis: Basis,
+    theta: Array,
+    covariance: Array,
+    separation: Separation | None,
+    residual_df: float | None,
+) -> list[TermTest]:
+    """The statistic is a chi-square, or with `residual_df` an F.
+
+    It is NaN for a term with infinite estimates, or with more coefficients than the covariance
+    can tell apart.
+    """
+
+    def distance(held: Array) -> float:
+        if not len(held):
+            return 0.0
+        if separation is not None and (separation.signs(held) != 0).any():
+            return np.nan
+        spread = held @ covariance @ held.T
+        errors = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
+        variances, axes = linalg.eigh(spread / np.outer(errors, errors))
+        if variances[0] < 1e-12 * variances[-1] or len(held) > (residual_df or np.inf):
+            return np.nan
+        return float(np.square((held @ theta / errors) @ axes) @ (1 / variances))
+
+    tests = []
+    for term, df, statistic in _differences(schema, basis, distance):
+        if residual_df is None or not df:
+            tests.append(TermTest(term, df, statistic, stats.chi2.sf(statistic, df)))
+        else:
+            ratio = statistic / df
+            tests.append(TermTest(term, df, ratio, stats.f.sf(ratio, df, residual_df)))
+    return tests
+
+
+def _differences(
+    schema: Schema, basis: Basis, misfit: Callable[[Array], float]
+) -> Iterator[tuple[str, int, float]]:
+    """Each term's name and df, and how much it adds to `misfit` of the contrasts held at zero."""
+
+    @cache
+    def without(columns: Columns) -> tuple[int, float]:
+        held = np.kron(np.eye(schema.shape[0]), _lost_without(columns, basis))
+        return len(held), misfit(held)
+
+    terms = schema.encoder.terms
+    for term in terms:
+        containing = [c for other in terms if other.factors > term.factors for c in other.columns]
+        df_before, before = without(tuple(sorted(containing)))
+        df_after, after = without(tuple(sorted([*containing, *term.columns])))
+        df = df_after - df_before
+        yield term.name, df, float(np.maximum(after - before, 0)) if df else np.nan
+
+
+def _lost_without(columns: Columns, basis: Basis) -> Array:
+    """The contrasts of one outcome's theta that a model without these columns holds at zero.
+
+    An aliased column that stays may stand in for one that goes, and then less is lost.
+    """
+    rows = basis.transform[list(columns)]
+    rows = unit_rows(rows.toarray() if sparse.issparse(rows) else rows)
+    if not len(rows):
+        return rows
+    if basis.mix is not None:
+        rows = linalg.qr(rows.T, mode="economic")[0].T
+    if basis.null is None:
+        return rows
+    combinations, overlaps, _ = linalg.svd(rows @ linalg.orth(basis.null.T))
+    return combinations[:, (overlaps > 1e-9).sum() :].T @ rows
