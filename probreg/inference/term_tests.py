@@ -11,7 +11,6 @@ from probreg.array_types import Array
 from probreg.data.schema import Schema
 from probreg.inference.mle import MaximumLikelihood
 from probreg.inference.profile import held_loglik
-from probreg.inference.separation import Separation
 from probreg.inference.separation_cone import unit_rows
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.likelihood import Likelihood
@@ -41,9 +40,7 @@ def likelihood_ratio_tests(likelihood: Likelihood, mle: MaximumLikelihood) -> li
 def wald_tests(
     schema: Schema,
     basis: Basis,
-    theta: Array,
-    covariance: Array,
-    separation: Separation | None,
+    mle: MaximumLikelihood,
     residual_df: float | None,
 ) -> list[TermTest]:
     """The statistic is a chi-square, or with `residual_df` an F.
@@ -55,14 +52,14 @@ def wald_tests(
     def distance(held: Array) -> float:
         if not len(held):
             return 0.0
-        if separation is not None and (separation.signs(held) != 0).any():
+        if mle.separation is not None and (mle.separation.signs(held) != 0).any():
             return np.nan
-        spread = held @ covariance @ held.T
+        spread = held @ mle.covariance @ held.T
         errors = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
         variances, axes = linalg.eigh(spread / np.outer(errors, errors))
         if variances[0] < 1e-12 * variances[-1] or len(held) > (residual_df or np.inf):
             return np.nan
-        return float(np.square((held @ theta / errors) @ axes) @ (1 / variances))
+        return float(np.square((held @ mle.theta / errors) @ axes) @ (1 / variances))
 
     tests = []
     for term, df, statistic in _differences(schema, basis, distance):
@@ -81,7 +78,7 @@ def _differences(
 
     @cache
     def without(columns: Columns) -> tuple[int, float]:
-        held = np.kron(np.eye(schema.shape[0]), _lost_without(columns, basis))
+        held = np.kron(np.eye(schema.shape[0]), lost_without(columns, basis))
         return len(held), misfit(held)
 
     terms = schema.encoder.terms
@@ -93,7 +90,7 @@ def _differences(
         yield term.name, df, float(np.maximum(after - before, 0)) if df else np.nan
 
 
-def _lost_without(columns: Columns, basis: Basis) -> Array:
+def lost_without(columns: Columns, basis: Basis) -> Array:
     """The contrasts of one outcome's theta that a model without these columns holds at zero.
 
     An aliased column that stays may stand in for one that goes, and then less is lost.

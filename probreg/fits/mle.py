@@ -1,0 +1,251 @@
+"""The maximum-likelihood fit, with its tests, criteria and kinds of standard error."""
+
+import math
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from probreg.array_types import Array
+from probreg.errors import (
+    CollinearityWarning,
+    DataError,
+    SeparationWarning,
+    check_choice,
+    listing,
+    names_its_keywords,
+    warn,
+)
+from probreg.fits.base import Fit
+from probreg.fits.mle_notes import aliasing_note, separation_note
+from probreg.fits.training import Training
+from probreg.inference import sandwich, term_tests
+from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
+from probreg.inference.profile import held_loglik, profile_limits
+from probreg.results.description import Description
+from probreg.results.estimates import PointEstimates, tails
+
+# Each takes several refits, and printing must stay quick.
+_MOST_INFINITE_TERMS_PROFILED = 40
+
+
+@names_its_keywords
+@dataclass(frozen=True, eq=False, repr=False)
+class MLEFit(Fit):
+    """Maximum likelihood. Under separation, estimates and `loglik` are their limits.
+
+    `_sandwich` says which kind of sandwich errors the fit has, if any. `_refits` keeps what the
+    summary got from further fits, so that it is worked out once and survives saving.
+    """
+
+    _estimates: PointEstimates
+    _sandwich: str | None = None
+    _refits: dict[str, Array] = field(default_factory=dict)
+
+    method = "mle"
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. Aliased coefficients are not counted."""
+        self._require_likelihood("The AIC")
+        return 2 * self._rank - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian criterion, with a row counted once for each of its `weights`."""
+        self._require_likelihood("The BIC")
+        return self._rank * math.log(self.nobs) - 2 * self.loglik
+
+    def test_terms(self) -> pd.DataFrame:
+        """Tests each formula term, across all outcomes, without the interactions that contain it.
+
+        Columns: term, df, statistic, p_value. These are type II likelihood-ratio tests on the
+        same rows. With sandwich errors they are Wald tests, and a further column, test, says so.
+        """
+        estimates = self._estimates
+        if self._sandwich is None:
+            likelihood = self._rows("test_terms()").likelihood()
+            tests = term_tests.likelihood_ratio_tests(likelihood, self._maximum)
+            name = "likelihood ratio"
+        else:
+            df = estimates.degrees_of_freedom
+            tests = term_tests.wald_tests(self._schema, estimates.basis, self._maximum, df)
+            name = "Wald chi-square" if df is None else f"Wald F on df and {df:,.0f}"
+            if untested := [test.term for test in tests if test.df and math.isnan(test.statistic)]:
+                warn(
+                    f"There is no Wald test of {listing(untested)}: an estimate is infinite, or "
+                    "the sandwich rests on too few clusters or rows for that many coefficients."
+                )
+        table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
+        table.attrs["test"] = name
+        return table if self._sandwich is None else table.assign(test=name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, with no pickle, that `probreg.load` reads.
+
+        It holds no training rows, with one exception. Where numeric predictors separate the
+        classes, the limits of predictions depend on the rows at the boundary, and the file holds
+        those predictors' values in them. To share no such values, save firth() or map().
+        """
+        self._view(0.95)
+        super().save(path)
+
+    @property
+    def _rank(self) -> int:
+        return self._schema.shape[0] * int(self._estimates.basis.identified.sum())
+
+    @property
+    def _maximum(self) -> MaximumLikelihood:
+        estimates = self._estimates
+        assert estimates.covariance is not None
+        return MaximumLikelihood(
+            estimates.theta.ravel(),
+            estimates.covariance,
+            self.loglik,
+            self._rank,
+            estimates.separation,
+        )
+
+    @property
+    def _has_likelihood(self) -> bool:
+        clustered = self._estimates.degrees_of_freedom is not None
+        return not clustered and self._schema.sampling_weights is None
+
+    def _require_likelihood(self, what: str) -> None:
+        if not self._has_likelihood:
+            cause = "sampling weights" if self._schema.sampling_weights else "clustered rows"
+            raise DataError(
+                f"{what} needs a true likelihood, which a model of {cause} does not have. "
+                "Use test_terms(), whose Wald tests allow for them."
+            )
+
+    def _columns(
+        self, level: float, interval: str | None, rebase: Array | None
+    ) -> dict[str, Array]:
+        check_choice("interval", "wald" if interval is None else interval, ("wald", "profile"))
+        columns = self._estimates.coefficients(level, rebase)
+        columns["p_value"] = self._estimates.p_value(columns["estimate"] / columns["std_error"])
+        if interval == "profile":
+            if self._sandwich is not None:
+                raise DataError(
+                    f"Profile-likelihood intervals would ignore this fit's errors, which are "
+                    f"{self._sandwich}. Leave interval= out, for Wald intervals that use them."
+                )
+            chosen = np.broadcast_to(self._estimates.basis.identified, self._schema.shape)
+            contrasts = self._estimates.contrasts(rebase)
+            columns["lower"][chosen], columns["upper"][chosen] = self._profile(
+                contrasts[chosen.ravel()], level
+            )
+            infinite = np.isinf(columns["estimate"])
+            columns["p_value"][infinite] = self._ratio_p_values(contrasts[infinite.ravel()])
+        return columns
+
+    def _profile(self, contrasts: Array, level: float) -> tuple[Array, Array]:
+        tails(level)
+        likelihood = self._rows("A profile-likelihood interval").likelihood()
+        return profile_limits(likelihood, self._maximum, contrasts, level)
+
+    def _ratio_p_values(self, contrasts: Array) -> Array:
+        likelihood = self._rows("A likelihood-ratio test").likelihood()
+        held = np.array([held_loglik(likelihood, self._maximum, row[None]) for row in contrasts])
+        return stats.chi2.sf(2 * (self.loglik - held), 1)
+
+    def _printed_columns(self, level: float) -> dict[str, Array]:
+        """An infinite term has no Wald interval, so its row comes from the likelihood."""
+        columns = self._columns(level, None, None)
+        infinite, key = np.isinf(columns["estimate"]), f"profile at {float(level)}"
+        if key not in self._refits and self._profiles_infinite_terms and self._training:
+            contrasts = self._estimates.contrasts()[infinite.ravel()]
+            if "p_value" not in self._refits:
+                self._refits["p_value"] = self._ratio_p_values(contrasts)
+            self._refits[key] = np.array(self._profile(contrasts, level))
+        if key in self._refits:
+            columns["lower"][infinite], columns["upper"][infinite] = self._refits[key]
+        if "p_value" in self._refits:
+            columns["p_value"][infinite] = self._refits["p_value"]
+        return columns
+
+    @property
+    def _profiles_infinite_terms(self) -> bool:
+        count = np.isinf(self._estimates.limits()).sum()
+        return self._sandwich is None and 0 < count <= _MOST_INFINITE_TERMS_PROFILED
+
+    def _null_loglik(self) -> float:
+        """Of the model with intercepts alone, and any offset."""
+        if self._schema.offset is None:
+            counts = np.array(self._schema.class_weights)
+            return float(special.xlogy(counts, counts / counts.sum()).sum())
+        if "null_loglik" not in self._refits:
+            basis = self._estimates.basis
+            slopes = term_tests.lost_without(tuple(range(basis.intercept, basis.width)), basis)
+            likelihood = self._rows("McFadden's R²").likelihood()
+            self._refits["null_loglik"] = np.array([held_loglik(likelihood, self._maximum, slopes)])
+        return float(self._refits["null_loglik"][0])
+
+    def _describe(self) -> Description:
+        errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""
+        notes = [separation_note(self._estimates), aliasing_note(self._estimates)]
+        if self._profiles_infinite_terms:
+            notes.append("An infinite term shows its profile limit and likelihood-ratio p-value.")
+        elif self._sandwich is None and np.isinf(self._estimates.limits()).any():
+            notes.append('coefficients(interval="profile") gives limits for the infinite terms.')
+        return Description(
+            title="Maximum likelihood",
+            interval="Wald",
+            how=f"Maximum-likelihood estimates have Wald intervals{errors}.",
+            facts=self._facts(),
+            notes=tuple(note for note in notes if note),
+        )
+
+    def _facts(self) -> tuple[tuple[str, str], ...]:
+        facts = {"Standard errors": self._sandwich} if self._sandwich else {}
+        if self._has_likelihood:
+            facts["Log-likelihood"] = f"{self.loglik:z,.2f}"
+            facts["AIC"], facts["BIC"] = f"{self.aic:,.2f}", f"{self.bic:,.2f}"
+            if (null := self._null_loglik()) < 0:
+                facts["McFadden's R²"] = f"{1 - self.loglik / null:z.3f}"
+        return tuple(facts.items())
+
+
+def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> MLEFit:
+    if not isinstance(robust, bool | np.bool_):
+        raise DataError(f"robust must be True, for HC0 errors, or False, not {robust!r}.")
+    likelihood = training.likelihood()
+    mle, kind = maximum_likelihood(likelihood), None
+    theta = likelihood.shaped(mle.theta)
+    estimates = PointEstimates(
+        training.schema, likelihood.basis, theta, mle.covariance, separation=mle.separation
+    )
+    if robust or cluster is not None or training.schema.sampling_weights is not None:
+        estimates, kind = _with_sandwich(estimates, training, mle, cluster)
+    if note := aliasing_note(estimates):
+        warn(note, CollinearityWarning)
+    if note := separation_note(estimates):
+        warn(note, SeparationWarning)
+    return MLEFit(estimates, mle.loglik, training, kind)
+
+
+def _with_sandwich(
+    plain: PointEstimates, training: Training, mle: MaximumLikelihood, cluster: Any
+) -> tuple[PointEstimates, str]:
+    """The estimates with a sandwich covariance, and words for its kind."""
+    design = training.design()
+    if cluster is None:
+        covariance = sandwich.robust_covariance(design, plain.basis, mle)
+        estimates, kind = replace(plain, covariance=covariance), "robust (HC0)"
+    else:
+        covariance, count = sandwich.clustered_covariance(design, plain.basis, mle, cluster)
+        estimates = replace(plain, covariance=covariance, degrees_of_freedom=count - 1)
+        name = f" by {cluster}" if isinstance(cluster, str) else ""
+        kind = f"clustered{name} ({count:,} clusters, t on {count - 1:,} df)"
+    errors, usual = (each.coefficients(0.95)["std_error"] for each in (estimates, plain))
+    if (vanished := (errors < 1e-5 * usual).any(axis=0)).any():
+        raise DataError(
+            f"The standard error of {listing(np.array(plain.schema.terms)[vanished].tolist())} "
+            f"would be 0 if {kind}, because the model fits the clusters or rows behind it "
+            "exactly. Use more clusters, drop the terms that single one out, or use plain errors."
+        )
+    return estimates, kind + (", with sampling weights" if plain.schema.sampling_weights else "")
