@@ -114,7 +114,9 @@ def _finish(objective: Objective, point: _Point, exists: bool) -> Optimum:
         if not np.isfinite(point.decrement):
             break
         reach = objective.reach(point.theta, point.step)
-        if point.is_regular and reach < _LAST_REACH:
+        # Along a nearly flat direction, rounding keeps the steps from shrinking further.
+        is_noise = exists and 4 * allowed <= reach < 1e-2 and point.decrement < 1e-13
+        if point.is_regular and (reach < _LAST_REACH or is_noise):
             value = point.value + point.decrement / 2
             return Optimum(point.theta + point.step, value, point.information, True)
         if not exists and not (point.is_regular and reach < allowed):
