@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
@@ -10,6 +11,7 @@ from probreg.inference.mode import LogPosterior
 from probreg.likelihood.likelihood import Likelihood
 
 _PROBE_SDS = 3.0
+_MOST_PROBES = 100
 _LARGEST_GAP = 1.5
 _LARGEST_PARETO_K = 0.7
 _FIRST_DRAWS, _DRAWS = 32, 1_000
@@ -23,7 +25,10 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
     steps = probe_steps(likelihood, covariance)
     pilot = likelihood.pilot()
     remainder = _Remainder(pilot, mode) if pilot else None
-    doubtful = np.arange(len(steps)) if remainder is None else _doubtful(target, remainder, steps)
+    # The longer a step on the scaled columns, the further it moves the logits.
+    doubtful = np.argsort(-np.linalg.norm(steps, axis=1))[:_MOST_PROBES]
+    if remainder is not None:
+        doubtful = doubtful[_is_doubtful(target, remainder, steps[doubtful])]
     gaps = probe_gaps(target, mode, steps[doubtful])
     if gaps.max(initial=0) > _LARGEST_GAP:
         name = coefficient_name(likelihood.schema, doubtful[gaps.argmax()])
@@ -31,7 +36,7 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
             f"The posterior of {name} is far from bell-shaped, so the Laplace intervals are a "
             "poor stand-in for it: use posterior()."
         )
-    k = _pareto_k(remainder or _Remainder(likelihood, mode), covariance)
+    k = _importance_k(remainder or _Remainder(likelihood, mode), covariance)
     if k > _LARGEST_PARETO_K:
         return (
             f"The posterior is far from bell-shaped (Pareto k is {k:.2f}, above "
@@ -73,29 +78,39 @@ class _Remainder:
         return self._likelihood.values(self._mode + steps) - expansion
 
 
-def _doubtful(target: LogPosterior, subsample: _Remainder, steps: Array) -> Array:
+def _is_doubtful(target: LogPosterior, subsample: _Remainder, steps: Array) -> Array:
     """The steps that a subsample cannot clear: it sees a gap, or lacks the rows that matter."""
     curvature = subsample.curvature(steps) + np.square(target.prior.root @ steps.T).sum(axis=0)
     gaps = np.maximum(np.abs(subsample(steps)), np.abs(subsample(-steps)))
-    return np.flatnonzero((np.abs(curvature / _PROBE_SDS**2 - 1) > 0.2) | (gaps > _LARGEST_GAP / 3))
+    return (np.abs(curvature / _PROBE_SDS**2 - 1) > 0.2) | (gaps > _LARGEST_GAP / 3)
 
 
-def _pareto_k(remainder: _Remainder, covariance: Array) -> float:
-    """The shape of the importance weights' tail (Vehtari et al. 2024), or 0 if they are even."""
+def _importance_k(remainder: _Remainder, covariance: Array) -> float:
+    """Pareto k for draws from the Laplace approximation, or 0 if their weights are even."""
     rng = np.random.default_rng(0)
-    variances, axes = np.linalg.eigh(covariance)
-    root = (axes * np.sqrt(np.maximum(variances, 0))).T
+    root = np.linalg.cholesky(covariance + 1e-12 * np.diag(covariance.diagonal())).T
 
     def log_weights(count: int) -> Array:
         return remainder(rng.standard_normal((count, len(root))) @ root)
 
     if log_weights(_FIRST_DRAWS).std() < _EVEN_WEIGHTS:
         return 0.0
-    from arviz_stats.base import array_stats
+    return pareto_k(log_weights(_DRAWS))
 
-    with np.errstate(all="ignore"):
-        # psislw negates its input.
-        return float(array_stats.psislw(-log_weights(_DRAWS))[1])
+
+def pareto_k(log_weights: Array) -> float:
+    """The shape of the weights' tail (Vehtari et al. 2024), by Zhang and Stephens's (2009) fit.
+
+    It equals ArviZ's, which takes far longer to import than a MAP takes to fit.
+    """
+    count = int(3 * np.sqrt(len(log_weights)))
+    largest = np.exp(np.sort(log_weights)[-count - 1 :] - log_weights.max())
+    excess = np.maximum(largest[1:] - largest[0], 1e-200)
+    points, quartile = 30 + int(np.sqrt(count)), excess[int(count / 4 + 0.5) - 1]
+    rates = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
+    rate = rates @ special.softmax(count * (np.log(-rates / shapes) - shapes - 1))
+    return float((np.log1p(-rate * excess).sum() + 5) / (count + 10))
 
 
 def coefficient_name(schema: Schema, position: Any) -> str:

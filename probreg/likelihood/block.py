@@ -14,7 +14,7 @@ from probreg.threads import spans, thread_map
 
 _NUMBERS_IN_A_BLOCK = 250_000
 _MOST_NUMBERS_COPIED = 2_000_000
-_LOGITS_AT_ONCE = 100_000
+_LOGITS_AT_ONCE = 32_000
 
 
 def family(outcomes: int) -> type[Bernoulli] | type[Categorical]:
@@ -80,7 +80,7 @@ def log_likelihood(block: Block, theta: Tensor) -> Tensor:
 
 def log_likelihoods(block: Block, theta: Tensor) -> Tensor:
     """For a long batch, (batch, J, terms), a few at a time so that the logits stay in cache."""
-    parts = spans(len(theta), max(8, _LOGITS_AT_ONCE // block.y.size))
+    parts = spans(len(theta), max(4, _LOGITS_AT_ONCE // block.y.size))
     xp = block.y.__array_namespace__()
     return xp.concatenate([log_likelihood(block, theta[part]) for part in parts])
 

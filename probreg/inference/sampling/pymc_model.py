@@ -49,7 +49,7 @@ def build_model(posterior: Whitened, design: Design) -> pm.Model:
         basis.to_data_units(posterior.target.likelihood.shaped(each)).reshape(each.shape)
         for each in (posterior.centre, posterior.axes)
     )
-    # Everything numeric is pm.Data, so that one compilation serves every data set.
+    # PyTensor caches by constants, so pm.Data lets one compilation serve other data sets.
     with pm.Model(coords=coords) as model:
         model.add_coord("row", length=len(rows.labels))
         u = pm.Normal(

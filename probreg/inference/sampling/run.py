@@ -48,13 +48,13 @@ def sample_posterior(
     if sampler == "nuts":
         check_in_memory(design, 'sampler="nuts"')
     draws, chains, rng = int(draws), int(chains), np.random.default_rng(seed)
-    laplace = Whitened.at_mode(target, target.mode())
     # A trajectory that overflows is refused by the Metropolis correction.
     with (
         contextlib.closing(ProgressBar(progress)) as bar,
         single_threaded_blas(),
         np.errstate(all="ignore"),
     ):
+        laplace = Whitened.at_mode(target, target.mode())
         if sampler == "nuts":
             run = _checked(
                 target, run_nuts(laplace, design, chains, draws, _NUTS_ACCEPTANCE, rng, bar)

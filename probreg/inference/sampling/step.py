@@ -25,25 +25,27 @@ class SplitHamiltonian(BlockedStep):
 
     name = "split_hamiltonian"
     default_tune_steps = 100
-    stats_dtypes_shapes: ClassVar = {"acceptance_rate": (np.float64, []), "n_steps": (np.int64, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {
+        "acceptance_rate": (np.float64, []),
+        "n_steps": (np.int64, []),
+    }
 
     def __init__(self, vars: Any = None, *, model: Any = None, blocked: bool = True) -> None:
         model = pm.modelcontext(model)
         self.vars, self.rng = model.value_vars, np.random.default_rng()
-        self._model, self._laplace = model, _posterior_of(model)
+        self._model, laplace = model, _posterior_of(model)
         with np.errstate(all="ignore"):
-            self._transition = tuned_hamiltonian(self._laplace, np.random.default_rng(0))
+            self._transition = tuned_hamiltonian(laplace, np.random.default_rng(0))
         # The warm-up may have whitened again, so its coordinates differ from the model's.
         tuned = self._transition.posterior
-        self._shift = self._laplace.position(tuned.centre)
-        self._to_model = np.linalg.solve(self._laplace.axes.T, tuned.axes.T).T
+        self._shift = laplace.position(tuned.centre)
+        self._to_model = np.linalg.solve(laplace.axes.T, tuned.axes.T).T
         self._from_model = np.linalg.inv(self._to_model)
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         u = point[FREE_VARIABLE]
-        if np.array_equal(u, self._laplace.prior_mean):
+        if np.array_equal(u, _posterior_of(self._model).prior_mean):
             # PyMC starts a chain at the prior's mean, which may be too far out to return from.
-            _posterior_of(self._model)
             u = self._shift
         with np.errstate(all="ignore"):
             position = (u - self._shift) @ self._from_model
@@ -72,7 +74,7 @@ class AllChains(BlockedStep):
     """One transition of every chain, which PyMC sees as one chain of a larger model."""
 
     name = "all_chains"
-    stats_dtypes_shapes: ClassVar = {"acceptance_rate": (np.float64, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"acceptance_rate": (np.float64, [])}
 
     def __init__(self, vars: Any, *, tuned: Tuned) -> None:
         self.vars, self._transition, self._state = vars, tuned.transition, tuned.state

@@ -14,12 +14,12 @@ from probreg.inference.sampling.whitening import Whitened
 from probreg.threads import spans
 
 # Acceptance, R-hat and effective sample size all miss a tail that the proposals never reach,
-# so only the probe of the tails can allow them.
-_LARGEST_GAP_FOR_PROPOSALS = 1.0
-_LEAST_ACCEPTANCE_OF_PROPOSALS = 0.75
+# so only the probe of the tails can allow them. Past a slight gap they linger in the tails, and
+# pay only where passes are costly.
+_SLIGHT_GAP, _LARGEST_GAP_FOR_PROPOSALS = 0.5, 1.0
 _PROPOSAL_WARM_UP = 32
-_LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 2.5, 4
-_ACCEPTANCE, _CAREFUL_ACCEPTANCE = 0.8, 0.88
+_LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 4.0, 3
+_ACCEPTANCE = 0.87
 _WINDOW, _REFIT_WINDOW, _MOST_REFITS = 25, 150, 6
 _MOST_STEPS = 128
 _FEWEST_CHAINS = 4
@@ -37,13 +37,15 @@ def warm_up(
     laplace: Whitened, chains: int, draws: int, rng: np.random.Generator, tick: Callable[[], None]
 ) -> Tuned:
     """The cheapest transition that is safe. `tick` is called after each warm-up draw."""
-    gap = probe_gap(laplace)
-    tuner = _Tuner(laplace, max(chains, _FEWEST_CHAINS), rng, tick)
+    gap, is_remote = probe_gap(laplace), laplace.target.likelihood.is_remote
+    may_propose = gap < (_LARGEST_GAP_FOR_PROPOSALS if is_remote else _SLIGHT_GAP)
+    posterior = laplace.recentred(rng) if may_propose else laplace
+    tuner = _Tuner(posterior, max(chains, _FEWEST_CHAINS), rng, tick)
     transition: Hamiltonian | Independence | None = None
-    if gap < _LARGEST_GAP_FOR_PROPOSALS:
+    if may_propose:
         transition = tuner.independence(draws)
     if transition is None:
-        if laplace.target.likelihood.is_remote:
+        if is_remote:
             _announce_passes(draws)
         transition = tuner.hamiltonian(gap)
     return Tuned(transition, State(*(part[:chains] for part in tuner.state)), tuner.draws)
@@ -62,18 +64,18 @@ def _announce_passes(draws: int) -> None:
     warn(
         "This posterior is too far from Gaussian to score many draws in each pass over the Dask "
         f"frame. It needs at least {2 * (draws + 2 * _WINDOW):,} passes, and typically "
-        f"{5 * (draws + 2 * _REFIT_WINDOW):,}. To spend fewer, ask for fewer draws and more "
+        f"{3 * (draws + 2 * _REFIT_WINDOW):,}. To spend fewer, ask for fewer draws and more "
         "chains, merge rare levels, or load the rows into memory."
     )
 
 
 class _Tuner:
     def __init__(
-        self, laplace: Whitened, chains: int, rng: np.random.Generator, tick: Callable[[], None]
+        self, posterior: Whitened, chains: int, rng: np.random.Generator, tick: Callable[[], None]
     ) -> None:
-        self._posterior, self._rng, self._tick = laplace, rng, tick
+        self._posterior, self._rng, self._tick = posterior, rng, tick
         # A draw from the Laplace approximation can land where the posterior is nil, and stick.
-        self.state = State.at(laplace, 0.1 * rng.standard_normal((chains, laplace.size)))
+        self.state = State.at(posterior, 0.1 * rng.standard_normal((chains, posterior.size)))
         self.draws = 0
 
     def independence(self, draws: int) -> Independence | None:
@@ -83,7 +85,7 @@ class _Tuner:
             Independence(self._posterior, 1, _PROPOSAL_WARM_UP), _PROPOSAL_WARM_UP
         )
         for tries in range(1, 5 if is_remote else 2):
-            if 1 - (1 - acceptance) ** tries >= _LEAST_ACCEPTANCE_OF_PROPOSALS:
+            if 1 - (1 - acceptance) ** tries >= _ACCEPTANCE:
                 passes = len(spans(draws, 250 if is_remote else 100))
                 return Independence(self._posterior, tries, math.ceil(draws / passes))
         return None
@@ -91,26 +93,26 @@ class _Tuner:
     def hamiltonian(self, gap: float) -> Hamiltonian:
         trial = self._rng.standard_normal(self.state.position.shape)
         self._posterior = self._posterior.with_fast_force(trial)
-        is_skewed = gap > _LARGEST_GAP_WITHOUT_REFIT
-        transition = self._add_steps(1 + is_skewed, _ACCEPTANCE)
-        if not is_skewed and transition.steps <= _MOST_STEPS_WITHOUT_REFIT:
+        # A single step is accepted often enough on average, but lingers in a skewed tail.
+        transition = self._add_steps(1 if gap < _SLIGHT_GAP else 2)
+        if gap <= _LARGEST_GAP_WITHOUT_REFIT and transition.steps <= _MOST_STEPS_WITHOUT_REFIT:
             self._run(transition, _WINDOW)
             return transition
         for _ in range(_MOST_REFITS):
             stretch = self._refit(self._run(transition, _REFIT_WINDOW)[1])
-            transition = self._add_steps(max(2, transition.steps * 2 // 3), _CAREFUL_ACCEPTANCE)
+            transition = self._add_steps(max(2, transition.steps * 2 // 3))
             if stretch < 1.5:
                 break
         return transition
 
-    def _add_steps(self, steps: int, wanted: float) -> Hamiltonian:
+    def _add_steps(self, steps: int) -> Hamiltonian:
         while True:
             transition = Hamiltonian(self._posterior, steps)
             acceptance, _ = self._run(transition, _WINDOW)
-            if acceptance >= wanted or steps == _MOST_STEPS:
+            if acceptance >= _ACCEPTANCE or steps == _MOST_STEPS:
                 return transition
             # Refusals fall with the square of the step's length.
-            growth = min(2, math.sqrt((1 - acceptance) / (1 - wanted)))
+            growth = min(2, math.sqrt((1 - acceptance) / (1 - _ACCEPTANCE)))
             steps = min(math.ceil(steps * growth), _MOST_STEPS)
 
     def _refit(self, positions: Array) -> float:

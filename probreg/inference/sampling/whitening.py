@@ -33,7 +33,7 @@ class Whitened:
 
     @classmethod
     def of(cls, target: LogPosterior, centre: Array, axes: Array) -> "Whitened":
-        """For the Gaussian with this centre and the covariance axes' axes."""
+        """For the Gaussian with this centre and the covariance `axes.T @ axes`."""
         root = target.prior.root @ axes.T
         precision, turn = np.linalg.eigh(root.T @ root)
         # Rounding can leave a very wide prior's precision at zero or below.
@@ -89,16 +89,21 @@ class Whitened:
         errors = np.linalg.norm(fast.force(trial) - self.force(trial), axis=1)
         return fast if errors.max() < _LARGEST_FLOAT32_ERROR else self
 
+    def recentred(self, rng: np.random.Generator) -> "Whitened":
+        """Moved from the mode to the mean, which for a slight skew is the average force."""
+        noise = rng.standard_normal((8, self.size))
+        shift = self.force(np.vstack([noise, -noise])).mean(axis=0)
+        return replace(self, centre=self.theta(shift), prior_mean=self.prior_mean - shift)
+
     def refitted(self, draws: Array) -> "Whitened":
         """Whitened again by draws of u, along the axes where they differ by more than chance."""
         mean = draws.mean(axis=0)
         _, lengths, axes = np.linalg.svd(draws - mean, full_matrices=False)
         variances = lengths**2 / len(draws)
-        # The Marchenko-Pastur edges, counting two draws as one independent one.
+        # Chance alone spreads the variances to the Marchenko-Pastur edges, (1 ± chance)², if two
+        # draws are worth one independent one. A false stretch costs steps, so ask for twice that.
         chance = np.sqrt(2 * self.size / len(draws))
-        differs = variances > (1 + chance) ** 2
-        if chance < 0.5:
-            differs |= variances < (1 - chance) ** 2
+        differs = (variances > (1 + chance) ** 4) | (variances < max(1 - chance, 0) ** 4)
         stretch = np.sqrt(np.maximum(variances[differs], 0.1)) - 1
         stretched = self.axes + (axes[differs].T * stretch) @ (axes[differs] @ self.axes)
         fitted = Whitened.of(self.target, self.theta(mean), stretched)
