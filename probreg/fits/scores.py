@@ -1,0 +1,109 @@
+"""How well a fit's probabilities match observed outcomes."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from probreg.data.sample import Sample
+from probreg.data.table import is_dask_frame
+from probreg.errors import DataError, check_count, names_its_keywords
+from probreg.fits.base import Fit
+from probreg.report import checks
+from probreg.results import evaluation
+from probreg.results.evaluation import Metrics, Predicted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@names_its_keywords
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores(Metrics):
+    """Precision, recall, F1 and AUC are the event's for two classes, and macro averages for more.
+
+    `confusion` has the observed classes as rows and the most probable ones as columns.
+    `per_class` has the columns outcome, precision, recall, f1, auc and support. `n_rows` counts
+    the rows scored, and `n_dropped` those with a missing value or no determined prediction.
+    """
+
+    n_rows: int
+    n_dropped: int
+    _rows: Predicted
+    _is_training: bool
+
+    def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
+        """Observed shares against predicted probabilities, in `bins` groups of about equal size."""
+        from probreg.report import check_plots
+
+        check_count("bins", bins)
+        curves = self._by_class(functools.partial(evaluation.calibration_curve, bins=bins))
+        return check_plots.plot_calibration(curves, ax)
+
+    def plot_roc(self, *, ax: "Axes | None" = None) -> "Figure":
+        """The ROC curve of the event, or of each class against the rest."""
+        from probreg.report import check_plots
+
+        return check_plots.plot_roc(self._by_class(evaluation.roc_curve), ax)
+
+    def plot_confusion(self, *, ax: "Axes | None" = None) -> "Figure":
+        """The confusion matrix, shaded by each cell's share of its observed class."""
+        from probreg.report import check_plots
+
+        return check_plots.plot_confusion(self.confusion, ax)
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+    def _page(self) -> checks.Page:
+        return checks.scores_page(self, self._is_training, self.n_rows, self.n_dropped)
+
+    def _by_class(self, curve: Callable[[Predicted, int], Any]) -> dict[Any, Any]:
+        classes = list(self.confusion.index)
+        return {classes[k]: curve(self._rows, k) for k in evaluation.scored_classes(len(classes))}
+
+
+def score_fit(
+    fit: Fit,
+    data: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    predict: Callable[[Sample], Predicted] | None = None,
+) -> Scores:
+    """`predict` takes usable rows, and stands in for the fit's own probabilities."""
+    predict = predict or functools.partial(evaluation.predicted, fit._estimates)
+    schema = fit._schema
+    _check_arguments(data, {"y": y, "weights": weights, "offset": offset})
+    if data is None:
+        parts = fit._rows("evaluate() with no data").design().fitted.collect(predict)
+        missing = schema.n_dropped
+    else:
+        read = functools.partial(schema.read_labelled, y=y, weights=weights, offset=offset)
+        results = fit._samples(data, read).collect(functools.partial(_usable_part, predict))
+        parts, missing = [part for part, _ in results], sum(count for _, count in results)
+    predictions = Predicted.join(parts)
+    rows = predictions.determined()
+    return Scores(
+        **vars(evaluation.measure(schema.classes, rows)),
+        n_rows=len(rows.labels),
+        n_dropped=missing + len(predictions.labels) - len(rows.labels),
+        _rows=rows,
+        _is_training=data is None,
+    )
+
+
+def _usable_part(predict: Callable[[Sample], Predicted], sample: Sample) -> tuple[Predicted, int]:
+    return predict(sample.where(sample.usable)), int((~sample.has_values).sum())
+
+
+def _check_arguments(data: Any, arguments: dict[str, Any]) -> None:
+    for name, given in arguments.items():
+        if given is not None and data is None:
+            raise DataError(f"{name}= is for new rows. Pass data too.")
+        if is_dask_frame(data) and hasattr(given, "__len__") and not isinstance(given, str):
+            raise DataError(f"With a Dask frame, give {name}= as a column's name.")

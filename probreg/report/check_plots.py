@@ -1,0 +1,147 @@
+"""Plots of scores and predictive checks. Importing this loads matplotlib."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from probreg.array_types import Array
+from probreg.report import text
+from probreg.report.checks import count, is_outside
+from probreg.report.style import (
+    FAINT,
+    GREY,
+    MARKERS,
+    PALETTE,
+    figure_and_axes,
+    line_style,
+    plain_label,
+)
+from probreg.results.evaluation import area_under
+
+_MOST_LEGEND_ENTRIES = 20
+_MOST_CLASSES_WITH_COUNTS = 20
+
+
+def plot_calibration(curves: Mapping[Any, pd.DataFrame], ax: Axes | None) -> Figure:
+    """Each curve has the columns predicted and observed."""
+    figure, axes = _unit_square(ax, len(curves))
+    for position, (label, curve) in enumerate(curves.items()):
+        axes.plot(
+            curve["predicted"],
+            curve["observed"],
+            marker=MARKERS[position % len(MARKERS)],
+            markersize=4.5,
+            label=plain_label(label, 26, 2),
+            **line_style(position),
+        )
+    # Rare outcomes would otherwise crowd into one corner.
+    top = min(1, 1.1 * max(c[["predicted", "observed"]].max(axis=None) for c in curves.values()))
+    limits = (-0.02 * top, 1.02 * top) if top > 0 else (-0.02, 1.02)
+    axes.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed share")
+    _title_and_legend(axes, "Calibration", list(curves))
+    return figure
+
+
+def plot_roc(curves: Mapping[Any, tuple[Array, Array]], ax: Axes | None) -> Figure:
+    """Each curve is its false and its true positive rates."""
+    figure, axes = _unit_square(ax, len(curves))
+    for position, (label, curve) in enumerate(curves.items()):
+        area = f"AUC {text.number(area_under(*curve))}"
+        axes.plot(*curve, label=f"{plain_label(label, 26, 2)} ({area})", **line_style(position))
+        if len(curves) == 1:
+            axes.text(0.97, 0.04, area, ha="right", transform=axes.transAxes)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate")
+    _title_and_legend(axes, "ROC curve", list(curves))
+    return figure
+
+
+def _unit_square(ax: Axes | None, curves: int) -> tuple[Figure, Axes]:
+    figure, (axes,) = figure_and_axes(ax, (4.8 if curves == 1 else 7.8, 4.8))
+    axes.axline((0, 0), slope=1, color=GREY, linewidth=0.7, alpha=0.6)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return figure, axes
+
+
+def _title_and_legend(axes: Axes, title: str, labels: list[Any]) -> None:
+    if len(labels) == 1:
+        axes.set_title(plain_label(f"{title} for the event {labels[0]!r}", 44, 3))
+        return
+    axes.set_title(f"{title}: each class against the rest")
+    if len(labels) <= _MOST_LEGEND_ENTRIES:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+
+def plot_confusion(confusion: pd.DataFrame, ax: Axes | None) -> Figure:
+    counts, names = confusion.to_numpy(), [plain_label(each, 22, 2) for each in confusion.index]
+    longest = max(len(line) for name in names for line in name.split("\n"))
+    is_slanted = longest > (12 if len(names) <= 3 else 5)
+    side, margin = min(2.6 + 0.45 * len(names), 12), 0.075 * longest
+    figure, (axes,) = figure_and_axes(ax, (side + margin + 1.2, side + 0.7 * margin * is_slanted))
+    totals = counts.sum(axis=1, keepdims=True)
+    shares = counts / np.where(totals > 0, totals, 1)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    figure.colorbar(image, ax=axes, label="Share of the observed class")
+    if len(names) <= _MOST_CLASSES_WITH_COUNTS:
+        size = "medium" if len(names) <= 3 else "small" if counts.max() < 1e5 else "x-small"
+        for (i, j), cell in np.ndenumerate(counts):
+            colour = "white" if shares[i, j] > 0.6 else "black"
+            axes.text(j, i, count(cell), ha="center", va="center", color=colour, fontsize=size)
+    shown = slice(None, None, -(-len(names) // 50))
+    ticks = np.arange(len(names))[shown]
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    axes.set_xticks(ticks, names[shown], **slant)
+    axes.set_yticks(ticks, names[shown])
+    axes.set(xlabel="Predicted", ylabel="Observed", title="Confusion matrix")
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def plot_predictive(
+    table: pd.DataFrame, kind: str, by: str | None, level: float, ax: Any
+) -> Figure:
+    """A row for each outcome, or with `by`, a panel for each outcome and a row for each group."""
+    panels = [table] if by is None else [part for _, part in table.groupby("outcome", sort=False)]
+    columns, rows = min(len(panels), 4), len(panels[0])
+    height = -(-len(panels) // columns) * (1.1 + 0.38 * rows) + 0.8
+    figure, all_axes = figure_and_axes(ax, (4.4 + 2.2 * columns, height), len(panels), columns)
+    for position, (axes, panel) in enumerate(zip(all_axes, panels, strict=True)):
+        _draw_shares(axes, panel, f"{kind.capitalize()} mean and {text.percent(level)} range")
+        names = [plain_label(name, 26, 2) for name in panel["outcome" if by is None else "group"]]
+        is_labelled = ax is not None or position % columns == 0
+        axes.set_yticks(range(rows), names if is_labelled else [""] * rows)
+        if by is not None:
+            axes.set_title(plain_label(panel["outcome"].iloc[0], 26, 2), fontsize="medium")
+        if is_labelled:
+            axes.set_ylabel("Outcome" if by is None else plain_label(by, 8 + 4 * rows, 2))
+    entries = {
+        label: handle
+        for axes in all_axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+    if ax is None:
+        figure.suptitle(f"{kind.capitalize()} predictive check")
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=3, **style)
+    else:
+        all_axes[0].legend(entries.values(), entries, **style)
+    return figure
+
+
+def _draw_shares(axes: Axes, panel: pd.DataFrame, label: str) -> None:
+    rows, outside = np.arange(len(panel)), is_outside(panel).to_numpy()
+    axes.hlines(rows, panel["lower"], panel["upper"], PALETTE[6], linewidth=7, label=label)
+    axes.plot(panel["replicated"], rows, "|", color=PALETTE[0], markersize=14, markeredgewidth=1.5)
+    marks = (
+        (~outside, "o", "black", "Observed"),
+        (outside, "X", PALETTE[1], "Observed, outside the range"),
+    )
+    for chosen, marker, colour, name in marks:
+        if chosen.any():
+            axes.plot(panel["observed"][chosen], rows[chosen], marker, color=colour, label=name)
+    axes.set(ylim=(len(panel) - 0.5, -0.5), xlabel="Share of observations")
+    axes.grid(axis="y", color=FAINT)
+    axes.set_axisbelow(True)

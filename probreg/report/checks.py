@@ -1,0 +1,168 @@
+"""Scores and predictive checks, as text for a terminal and as HTML for a notebook."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.errors import listing
+from probreg.report import text
+from probreg.results.evaluation import Metrics
+
+_MOST_CLASSES_IN_A_MATRIX = 20
+
+
+class Table(NamedTuple):
+    """The first `left` columns are labels."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    left: int = 1
+
+    def html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            sides = ["left"] * self.left + ["right"] * (len(cells) - self.left)
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+                    for side, cell in zip(sides, cells, strict=True)
+                )
+            )
+
+        body = "".join(row("td", cells) for cells in self.rows)
+        return f"<table><thead>{row('th', self.header)}</thead><tbody>{body}</tbody></table>"
+
+
+class Page(NamedTuple):
+    """Paragraphs and tables."""
+
+    parts: Sequence[str | Table]
+
+    def text(self) -> str:
+        return "\n\n".join(
+            text.paragraph(part) if isinstance(part, str) else text.table(*part)
+            for part in self.parts
+        )
+
+    def html(self) -> str:
+        parts = (f"<p>{escape(p)}</p>" if isinstance(p, str) else p.html() for p in self.parts)
+        # These classes keep a notebook from reading $ signs in labels as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def count(value: float) -> str:
+    """A count, or a sum of sampling weights."""
+    return f"{value:,.0f}" if value == round(value) or value >= 1000 else text.number(value)
+
+
+def scores_page(scores: Metrics, is_training: bool, rows: int, dropped: int) -> Page:
+    overall = {
+        "Accuracy": scores.accuracy,
+        "Precision": scores.precision,
+        "Recall": scores.recall,
+        "F1": scores.f1,
+        "Log loss": scores.log_loss,
+        "Brier": scores.brier,
+        "AUC": scores.auc,
+    }
+    parts: list[str | Table] = [
+        _rows_scored(scores, is_training, rows, dropped),
+        Table(list(overall), [[text.number(value) for value in overall.values()]], left=0),
+    ]
+    if len(scores.confusion) <= _MOST_CLASSES_IN_A_MATRIX:
+        parts.append(_confusion(scores.confusion))
+    if len(scores.confusion) > 2:
+        parts.append(_per_class(scores.per_class))
+    return Page([*parts, *_score_notes(scores, is_training)])
+
+
+def _rows_scored(scores: Metrics, is_training: bool, rows: int, dropped: int) -> str:
+    classes, total = list(scores.confusion.index), scores.per_class["support"].sum()
+    source = f"{rows:,} {'training' if is_training else 'new'} row{'s' * (rows != 1)}"
+    weight = "" if total == rows else f" with a total weight of {count(total)}"
+    left_out = f"{dropped:,} dropped for a missing value or prediction" if dropped else "0 dropped"
+    meaning = (
+        f"are for the event {classes[1]!r}"
+        if len(classes) == 2
+        else "are averages over the classes, each against the rest"
+    )
+    return f"Scores on {source}{weight} ({left_out}). Precision, recall, F1 and AUC {meaning}."
+
+
+def _confusion(confusion: pd.DataFrame) -> Table:
+    names = [text.one_line(label) for label in confusion.index]
+    columns = names
+    if sum(len(name) + 2 for name in names) + max(map(len, names)) > text.WIDTH - 12:
+        columns = [f"({k + 1})" for k in range(len(names))]
+        names = [f"{number} {name}" for number, name in zip(columns, names, strict=True)]
+    rows = zip(names, confusion.to_numpy(), strict=True)
+    return Table(["Observed \\ predicted", *columns], [[n, *map(count, row)] for n, row in rows])
+
+
+def _per_class(table: pd.DataFrame) -> Table:
+    rows = [
+        [str(outcome), *(f"{value:.3f}".replace("nan", "NaN") for value in values), count(support)]
+        for outcome, *values, support in table.itertuples(index=False)
+    ]
+    return Table(["Class", "Precision", "Recall", "F1", "AUC", "Observed"], rows)
+
+
+def _score_notes(scores: Metrics, is_training: bool) -> list[str]:
+    confusion = scores.confusion
+    is_seen, is_chosen = confusion.sum(axis=1) > 0, confusion.sum(axis=0) > 0
+    notes = []
+    if len(passed_over := confusion.index[is_seen & ~is_chosen]):
+        notes.append(
+            f"No row is predicted as {listing(passed_over, 5)}: that precision counts as 0."
+        )
+    if not is_seen.all():
+        notes.append(f"No row has the outcome {listing(confusion.index[~is_seen], 5)}: AUC is NaN.")
+    if np.isinf(scores.log_loss):
+        notes.append("Log loss is infinite: the fit gives an observed outcome a probability of 0.")
+    if is_training:
+        notes.append("A fit tends to score better on its training rows than on new ones.")
+    return notes
+
+
+def predictive_page(
+    table: pd.DataFrame, kind: str, by: str | None, level: float, replicates: int, left_out: int
+) -> Page:
+    """`table` has the columns of `PredictiveCheck.table`, and only the outcomes to show."""
+    outside = is_outside(table)
+    rows = [
+        [
+            *([] if by is None else [str(row["group"])]),
+            str(row["outcome"]),
+            count(row["nobs"]),
+            f"{row['observed']:.3f}",
+            f"{row['replicated']:.3f}",
+            f"{row['lower']:.3f} to {row['upper']:.3f}",
+            "*" * flag,
+        ]
+        for row, flag in zip(table.to_dict("records"), outside.tolist(), strict=True)
+    ]
+    keys = ["Outcome"] if by is None else [text.one_line(by), "Outcome"]
+    header = [*keys, "n", "Observed", "Replicated", f"{text.percent(level)} range", ""]
+    parts: list[str | Table] = [
+        f"{kind.capitalize()} predictive check: each outcome's observed share, against its share "
+        f"in {replicates:,} data sets simulated from the {kind}.",
+        Table(header, rows, left=len(keys)),
+        f"* Outside the range: {outside.sum():,} of {len(table):,}. Chance alone puts up to about "
+        f"{text.percent(round(1 - level, 10))} there."
+        if outside.any()
+        else "Every observed share is inside its range.",
+    ]
+    if left_out:
+        parts.append(f"{left_out:,} observations with no value of {by!r} are left out.")
+    if kind == "posterior":
+        parts.append(
+            "A fit matches the overall shares through its intercept, and a factor's through its "
+            "terms. A column that the formula omits, or bands of a number, is a harder test."
+        )
+    return Page(parts)
+
+
+def is_outside(table: pd.DataFrame) -> pd.Series:
+    return (table["observed"] < table["lower"]) | (table["observed"] > table["upper"])

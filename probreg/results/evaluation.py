@@ -1,0 +1,173 @@
+"""Scores of predicted probabilities against observed labels. A weight repeats its row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probreg.array_types import Array
+from probreg.data.sample import Sample
+from probreg.errors import DataError
+from probreg.results.estimates import Draws, Estimates
+from probreg.results.predictions import probabilities
+from probreg.results.probabilities import all_logits, batches, limit_logits
+from probreg.results.tables import label_index
+from probreg.threads import spans, thread_map
+
+# Below this a probability may have underflowed, so its logarithm comes from the logits.
+_SMALLEST_PROBABILITY = 1e-30
+# Equal rows can get logits that differ by rounding. Those this close are ties.
+_TIED_LOGITS = 1e-12
+
+
+class Predicted(NamedTuple):
+    """`p` is (K, rows), `labels` index the classes, and `log_p` is that of each row's label."""
+
+    p: Array
+    labels: Array
+    weights: Array
+    log_p: Array
+
+    @classmethod
+    def of(cls, p: Array, labels: Array, weights: Array | None = None) -> "Predicted":
+        with np.errstate(divide="ignore"):
+            log_p = np.log(np.take_along_axis(p, labels[None], axis=0)[0])
+        return cls(p, labels, np.ones(len(labels)) if weights is None else weights, log_p)
+
+    @classmethod
+    def join(cls, parts: Sequence["Predicted"]) -> "Predicted":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+
+    def determined(self) -> "Predicted":
+        known = ~np.isnan(self.log_p)
+        return self if known.all() else Predicted(*(each[..., known] for each in self))
+
+
+def predicted(estimates: Estimates, sample: Sample) -> Predicted:
+    """`sample` must hold only usable rows."""
+    labels = estimates.schema.labels(sample)
+    result = Predicted.of(probabilities(estimates, sample), labels, sample.weights)
+    tiny = np.flatnonzero(result.log_p < np.log(_SMALLEST_PROBABILITY))
+    for span in spans(len(tiny), 10_000) if len(tiny) else []:
+        result.log_p[tiny[span]] = _log_probabilities(estimates, sample.take(tiny[span]))
+    return result
+
+
+def _log_probabilities(estimates: Estimates, sample: Sample) -> Array:
+    rows = estimates.schema.observations(sample)
+    z, observed = estimates.basis.columns(rows.x, copy=True), (rows.labels, np.arange(len(sample)))
+    if not isinstance(estimates, Draws):
+        return special.log_softmax(limit_logits(estimates, z, rows.offset), axis=0)[observed]
+    total = np.full(len(sample), -np.inf)
+    for _, theta in batches(estimates, len(sample), np.float64):
+        log_p = special.log_softmax(all_logits(z, theta, rows.offset), axis=1)[:, *observed]
+        total = np.logaddexp(total, special.logsumexp(log_p, axis=0))
+    return total - np.log(len(estimates.theta))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Metrics:
+    """Under scikit-learn's conventions.
+
+    A ratio of 0 to 0 is 0, and its macro average skips a
+    class that is neither observed nor predicted. AUC is one class against the rest, and NaN
+    unless both are observed. The Brier score of more than two classes sums over them.
+    """
+
+    confusion: pd.DataFrame
+    per_class: pd.DataFrame
+    accuracy: float
+    precision: float
+    recall: float
+    f1: float
+    log_loss: float
+    brier: float
+    auc: float
+
+
+def measure(classes: Sequence[Any], rows: Predicted) -> Metrics:
+    if not len(rows.labels):
+        raise DataError(
+            "There are no rows to score. A row needs its outcome, every predictor, a weight "
+            "above 0, and a prediction that the training data determine."
+        )
+    p, labels, weights, log_p = rows
+    counts, total = _confusion(rows), weights.sum()
+    right, observed, chosen = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+    ratios = {
+        "precision": _ratio(right, chosen),
+        "recall": _ratio(right, observed),
+        "f1": _ratio(2 * right, observed + chosen),
+    }
+    scored = scored_classes(len(p))
+    areas = np.array(thread_map(lambda k: area_under(*roc_curve(rows, k)), scored))
+    averaged = scored if len(p) == 2 else np.flatnonzero(observed + chosen)
+    names = label_index(classes)
+    table = {"outcome": names, **ratios, "auc": np.broadcast_to(areas, len(p)), "support": observed}
+    return Metrics(
+        confusion=pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
+        per_class=pd.DataFrame(table),
+        accuracy=float(right.sum() / total),
+        log_loss=float(0.0 - log_p @ weights / total),
+        brier=float(sum(np.square(p[k] - (labels == k)) @ weights for k in scored) / total),
+        auc=float(areas.mean()),
+        **{name: float(values[averaged].mean()) for name, values in ratios.items()},
+    )
+
+
+def scored_classes(count: int) -> list[int]:
+    """With two classes, the reference only mirrors the event."""
+    return [1] if count == 2 else list(range(count))
+
+
+def _confusion(rows: Predicted) -> Array:
+    count = len(rows.p)
+    chosen = rows.p[1] > rows.p[0] if count == 2 else rows.p.argmax(axis=0)
+    cells = np.bincount(rows.labels.astype(np.intp) * count + chosen, rows.weights, count**2)
+    is_whole = (cells == np.round(cells)).all() and cells.sum() < 2**53
+    return (cells.astype(np.int64) if is_whole else cells).reshape(count, count)
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
+
+
+def _ranked(rows: Predicted, k: int) -> tuple[Array, Array, Array]:
+    """Each distinct probability of class k, ascending, with its weight in and outside the class."""
+    order = np.argsort(rows.p[k])
+    p, weights, is_k = rows.p[k][order], rows.weights[order], (rows.labels == k)[order]
+    starts = np.flatnonzero(np.diff(p, prepend=-1) > _TIED_LOGITS * p * (1 - p))
+    inside = weights * is_k
+    return p[starts], np.add.reduceat(inside, starts), np.add.reduceat(weights - inside, starts)
+
+
+def roc_curve(rows: Predicted, k: int) -> tuple[Array, Array]:
+    """False and true positive rates of class k against the rest. NaN if either is absent."""
+    _, inside, outside = _ranked(rows, k)
+    false, true = (np.concatenate([[0], each[::-1].cumsum()]) for each in (outside, inside))
+    with np.errstate(invalid="ignore"):
+        return false / false[-1], true / true[-1]
+
+
+def area_under(x: Array, y: Array) -> float:
+    return float(np.diff(x) @ (y[1:] + y[:-1]) / 2)
+
+
+def calibration_curve(rows: Predicted, k: int, bins: int) -> pd.DataFrame:
+    """Observed against predicted shares of class k, in groups of about equal weight.
+
+    Equal probabilities stay in one group.
+    """
+    p, inside, outside = _ranked(rows, k)
+    weights = inside + outside
+    group = ((weights.cumsum() - weights / 2) / weights.sum() * bins).astype(int)
+    sums = np.array([np.bincount(group, each) for each in (weights, weights * p, inside)])
+    total, expected, events = sums[:, sums[0] > 0]
+    return pd.DataFrame(
+        {"predicted": expected / total, "observed": events / total, "weight": total}
+    )
