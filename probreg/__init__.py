@@ -9,6 +9,7 @@ from probreg.errors import (
     ProbregWarning,
     SeparationWarning,
 )
+from probreg.fits.comparison import compare
 from probreg.links import logit, odds, sigmoid, softmax
 from probreg.model import Model
 from probreg.priors.spec import Normal, ScaledNormal
@@ -24,6 +25,7 @@ __all__ = [
     "ProbregWarning",
     "ScaledNormal",
     "SeparationWarning",
+    "compare",
     "logit",
     "odds",
     "sigmoid",

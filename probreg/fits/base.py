@@ -14,7 +14,10 @@ from probreg.data.schema import Schema
 from probreg.data.source import DaskSource, LocalSource, Source
 from probreg.data.table import is_dask_frame
 from probreg.errors import DataError, names_its_keywords
+from probreg.fits.printing import Printable
 from probreg.fits.training import Training
+from probreg.report.document import Document
+from probreg.report.summary import summary_document
 from probreg.results import predictions, tables
 from probreg.results.description import Description, View
 from probreg.results.effects import effects
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Printable):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _estimates: Estimates
@@ -62,7 +65,7 @@ class Fit:
         p_value and takes `interval="profile"`. A posterior's estimate is its mean, and it adds
         prob_positive, r_hat, ess_bulk and ess_tail.
         """
-        return self._coefficient_table(self._columns(level, interval, None))
+        return _coefficient_table(self._schema, self._columns(level, interval, None))
 
     def odds_ratios(
         self,
@@ -140,6 +143,13 @@ class Fit:
 
         save(self, path)
 
+    def __repr__(self) -> str:
+        schema = self._schema
+        return (
+            f"<probreg {self.method} fit of {schema.formula or 'arrays'}: "
+            f"{schema.nobs:,} observations. print() shows its summary>"
+        )
+
     # What each method supplies.
 
     def _describe(self) -> Description:
@@ -168,17 +178,33 @@ class Fit:
     def _schema(self) -> Schema:
         return self._estimates.schema
 
-    def _coefficient_table(self, columns: Mapping[str, Array]) -> pd.DataFrame:
-        shown = {name: values for name, values in columns.items() if name != "median"}
-        return tables.long_table(self._schema.classes[1:], self._schema.terms, shown)
+    @functools.cached_property
+    def _rows_fingerprint(self) -> str:
+        return self._rows("Comparing fits").design().rows_fingerprint
 
-    def _view(self, level: float) -> View:
-        schema, columns = self._schema, self._printed_columns(level)
-        coefficients = self._coefficient_table(columns)
+    def _view(self, level: float, classes: Sequence[Any] | None = None) -> View:
+        """`classes` puts the outcomes in another order, with the reference to show first."""
+        schema = self._schema
+        if classes is None or list(classes) == self.classes:
+            columns = self._printed_columns(level)
+        else:
+            outcomes, rebase = tables.rebased(schema, classes[0])
+            columns = self._columns(level, None, rebase)
+            order = [outcomes.index(label) for label in classes[1:]]
+            columns = {name: values[order] for name, values in columns.items()}
+            weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)
+            schema = replace(schema, classes=tuple(classes), class_weights=weights)
         ratios = tables.odds_ratio_table(
             schema, schema.classes[1:], columns, tables.steps(schema, None)
         )
+        coefficients = _coefficient_table(schema, columns)
         return View(self.method, schema, self._describe(), coefficients, ratios, level)
+
+    def _views(self, level: float) -> dict[str, View]:
+        return {self.method: self._view(level)}
+
+    def _document(self, level: float, most_rows: int | None = None) -> Document:
+        return summary_document(self._view(level), most_rows)
 
     def _rows(self, what: str) -> Training:
         if self._training is None:
@@ -205,6 +231,11 @@ class Fit:
 
             return dask.dataframe.from_delayed(samples.map(compute).delayed(), verify_meta=False)
         return samples.collect(compute)[0]
+
+
+def _coefficient_table(schema: Schema, columns: Mapping[str, Array]) -> pd.DataFrame:
+    shown = {name: values for name, values in columns.items() if name != "median"}
+    return tables.long_table(schema.classes[1:], schema.terms, shown)
 
 
 def _predictable(schema: Schema, sample: Sample) -> Sample:

@@ -62,3 +62,11 @@ def figure_and_axes(
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def save_figure(figure: Figure, file: Any, file_format: str | None = None) -> None:
+    """Write a figure that nobody will show, sharp enough to print, and close it."""
+    try:
+        figure.savefig(file, format=file_format, dpi=200)
+    finally:
+        plt.close(figure)

@@ -32,21 +32,37 @@ def number(value: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
-def aligned_numbers(values: Sequence[float], null: float) -> list[str]:
-    """An estimate and its limits, with enough digits to tell them from each other and `null`."""
-    distinct = {value for value in (*values, null) if math.isfinite(value)}
-    # Steps between neighbours keep two figures, so 1.003 (1.001 to 1.005) is never all 1.00.
-    spread = max(distinct) - min(distinct)
-    if null == 1 and all(0.095 <= value < 10 for value in distinct):
-        least = 2 if spread == 0 else max(2, math.ceil(-math.log10(spread * 2)) + 1)
-        for decimals in range(min(least, 12), 13):
-            if len({f"{value:.{decimals}f}" for value in distinct}) == len(distinct):
-                break
-        return [f"{v:.{decimals}f}" if math.isfinite(v) else number(v) for v in values]
-    for digits in range(3, 13):
-        if len({number(value, digits) for value in distinct}) == len(distinct):
-            break
-    return [number(value, digits) for value in values]
+def ratios(intervals: Sequence[Sequence[float]]) -> list[str]:
+    """`1.52 (1.08, 2.14)` for each (ratio, lower, upper), all to the narrowest one's digits."""
+    extra = max((_extra_digits(*each) for each in intervals), default=0)
+
+    def limit(value: float) -> str:
+        # Which side of 1 a limit lies on must survive rounding.
+        texts = (_ratio(value, more) for more in range(extra, extra + 4))
+        return next((text for text in texts if float(text) != 1), _ratio(value, extra))
+
+    return [
+        _ratio(point, extra)
+        + ("" if math.isnan(lower) and math.isnan(upper) else f" ({limit(lower)}, {limit(upper)})")
+        for point, lower, upper in intervals
+    ]
+
+
+def _ratio(value: float, extra: int) -> str:
+    if 0.1 <= value < 10:
+        return f"{value:.{2 + extra}f}"
+    return number(value, extra + (3 if 10 <= value < 1e5 else 2))
+
+
+def _extra_digits(point: float, lower: float, upper: float) -> int:
+    """Enough that the interval, or else the distance from 1, is five units of the last digit."""
+    if not 0 < point < math.inf:
+        return 0
+    spread = upper - lower if 0 < upper - lower < math.inf else abs(point - 1)
+    unit = 0.01 if 0.1 <= point < 10 else 10.0 ** (math.floor(math.log10(point)) - 1 - (point > 1))
+    if spread < 1e-14 or spread >= 5 * unit:
+        return 0
+    return math.ceil(math.log10(5 * unit / spread))
 
 
 def p_value(value: float) -> str:

@@ -1,0 +1,62 @@
+"""The demonstration: three fits of two models to the 1996 American National Election Study."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from probreg.model import Model
+from probreg.report.text import paragraph
+
+_PARTIES = [
+    "Strong Democrat",
+    "Weak Democrat",
+    "Lean Democrat",
+    "Independent",
+    "Lean Republican",
+    "Weak Republican",
+    "Strong Republican",
+]
+_PREDICTORS = "conservatism + age_decades + college_degree + income_over_50k + daily_tv_news"
+_INTRODUCTION = (
+    "944 respondents to the 1996 American National Election Study. Each model is fitted three "
+    "ways: by maximum likelihood (MLE), at the posterior's mode (MAP), and by sampling the whole "
+    "posterior. An odds ratio is for one more point of conservatism (self-rated, 1 to 7), ten more "
+    "years of age, or yes against no. Above 1, the outcome is more likely against the reference."
+)
+
+
+def anes96() -> pd.DataFrame:
+    """The survey that statsmodels ships, with its codes turned into readable columns."""
+    from statsmodels.datasets import anes96 as survey
+
+    codes = survey.load_pandas().data.astype(int)
+    return pd.DataFrame(
+        {
+            "vote": pd.Categorical.from_codes(codes["vote"], ["Clinton", "Dole"]),
+            "party": pd.Categorical.from_codes(codes["PID"], _PARTIES),
+            "conservatism": codes["selfLR"],
+            "age_decades": codes["age"] / 10,
+            "college_degree": (codes["educ"] >= 5).astype(int),
+            "income_over_50k": (codes["income"] >= 20).astype(int),
+            "daily_tv_news": (codes["TVnews"] == 7).astype(int),
+        }
+    )
+
+
+def run_demo(plot: str | os.PathLike[str] | None = None) -> None:
+    """Print both comparisons. `plot` is a file for the vote's forest plot.
+
+    The plot for party identification goes beside it, with "-party" added to the name.
+    """
+    data = anes96()
+    print(paragraph(_INTRODUCTION), flush=True)
+    for outcome, suffix in (("vote", ""), ("party", "-party")):
+        comparison = Model(f"{outcome} ~ {_PREDICTORS}", data).compare(seed=1)
+        print(f"\n{'=' * 80}\n{comparison}", flush=True)
+        if plot is not None:
+            from probreg.report.style import save_figure
+
+            path = Path(plot).with_stem(Path(plot).stem + suffix)
+            save_figure(comparison.plot(), path)
+            print(f"\nThe forest plot is in {path}", flush=True)

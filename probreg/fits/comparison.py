@@ -1,0 +1,179 @@
+"""Several fits side by side."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from probreg.errors import DataError, listing, names_its_keywords, unknown_name
+from probreg.fits.base import Fit
+from probreg.fits.printing import Printable
+from probreg.report.document import Document
+from probreg.report.summary import comparison_document
+from probreg.report.terms import baselines
+from probreg.results.description import View
+from probreg.results.differences import differences, weak_prior_advice
+
+if TYPE_CHECKING:
+    pass
+
+
+class UnknownFit(DataError, KeyError):
+    """A comparison has no fit of that name."""
+
+    __str__ = DataError.__str__
+
+
+def compare(*fits: Fit, **named_fits: Fit) -> "Comparison":
+    """Odds ratios side by side. A fit passed without a name takes its method's, such as "mle".
+
+    All are shown against the first fit's reference outcome. Fits of different formulas show the
+    AIC or LOO, if they used the same rows.
+    """
+    named: dict[str, Fit] = {}
+    for fit in fits:
+        name = method = getattr(fit, "method", type(fit).__name__)
+        count = 1
+        while name in named or name in named_fits:
+            count += 1
+            name = f"{method} {count}"
+        named[name] = fit
+    return Comparison(named | named_fits)
+
+
+@names_its_keywords
+class Comparison(Printable):
+    """Fits by name. Printing shows their odds ratios side by side, and says where they part."""
+
+    def __init__(self, fits: Mapping[str, Fit]) -> None:
+        _check_comparable(fits)
+        self._fits = dict(fits)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Columns: method (the fit's name), outcome, term, odds_ratio, lower, upper."""
+        reference = self._first.classes[0]
+        parts = {name: fit.odds_ratios(reference=reference) for name, fit in self._fits.items()}
+        return pd.concat(parts, names=["method"]).reset_index("method").reset_index(drop=True)
+
+    def __getitem__(self, name: str) -> Fit:
+        if name not in self._fits:
+            raise UnknownFit(unknown_name("fit", name, self._fits))
+        return self._fits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all the fits to one file, which `probreg.load` reads."""
+        from probreg.storage.archive import save
+
+        save(self, path)
+
+    @property
+    def _first(self) -> Fit:
+        return next(iter(self._fits.values()))
+
+    def _views(self, level: float) -> dict[str, View]:
+        return {name: fit._view(level, self._first.classes) for name, fit in self._fits.items()}
+
+    def _document(self, level: float, most_rows: int | None = None) -> Document:
+        views = self._views(level)
+        scores, ranking = self._ranking()
+        findings = [*self._rebasing(), *self._differences(views), *ranking]
+        return comparison_document(views, findings, scores, most_rows)
+
+    def _rebasing(self) -> list[str]:
+        reference = self._first.classes[0]
+        return [
+            f"{name} was fitted with {fit.classes[0]} as the reference outcome, and is shown "
+            f"against {reference} like the first fit."
+            for name, fit in self._fits.items()
+            if fit.classes[0] != reference
+        ]
+
+    def _differences(self, views: Mapping[str, View]) -> list[str]:
+        fits = self._fits.values()
+        one_analysis = len(self) > 1 and self._same_rows() and self._same_model()
+        advice = (weak_prior_advice(fit._schema) for fit in fits if _has_default_prior(fit))
+        found = differences(list(views.values())) if one_analysis else []
+        return [*found, *dict.fromkeys(each for each in advice if each)]
+
+    def _same_rows(self) -> bool:
+        return len(self) == 1 or len({fit._rows_fingerprint for fit in self._fits.values()}) == 1
+
+    def _same_model(self) -> bool:
+        return len({_model(fit) for fit in self._fits.values()}) == 1
+
+    def _ranking(self) -> tuple[dict[str, dict[str, str]], list[str]]:
+        """Each criterion's value for each fit that has it, and what they say."""
+        if not self._same_rows():
+            return {}, [
+                "These fits used different rows or outcomes, so they are not ranked: AIC and LOO "
+                "cannot be compared. To rank them, fit each to the same complete rows."
+            ]
+        if self._same_model():
+            return {}, []
+        fits: Mapping[str, Any] = self._fits
+        aic = {n: fit.aic for n, fit in fits.items() if getattr(fit, "_has_likelihood", False)}
+        loo = {name: fit._elpd for name, fit in fits.items() if fit.method == "posterior"}
+        scores = {
+            "AIC": {name: f"{value:,.1f}" for name, value in aic.items()},
+            "LOO elpd (SE)": {name: f"{elpd:,.1f} ({se:,.1f})" for name, (elpd, se) in loo.items()},
+        }
+        verdicts = [
+            self._verdict("the lowest AIC", aic, close=2),
+            self._verdict("the highest LOO elpd", {n: -e for n, (e, _) in loo.items()}, close=4),
+        ]
+        return {k: v for k, v in scores.items() if v}, [each for each in verdicts if each]
+
+    def _verdict(self, best: str, losses: Mapping[str, float], close: float) -> str | None:
+        if len({_model(self[name]) for name in losses}) < 2:
+            return None
+        first, second, *_ = sorted(losses, key=losses.__getitem__)
+        lead = losses[second] - losses[first]
+        doubt = ", which is too little to choose by" * (lead < close)
+        return f"On the same rows, {first} has {best}, by {lead:,.1f} from {second}{doubt}."
+
+
+def _model(fit: Fit) -> tuple[Any, ...]:
+    return tuple(fit.terms), fit._schema.offset, fit._schema.sampling_weights
+
+
+def _has_default_prior(fit: Any) -> bool:
+    return fit.method in ("map", "posterior") and fit._prior.is_default
+
+
+def _check_comparable(fits: Mapping[str, Fit]) -> None:
+    if not fits:
+        raise DataError("There is nothing to compare. Pass fits, as in compare(a=fit, b=other).")
+    for fit in fits.values():
+        if not isinstance(fit, Fit):
+            raise DataError(
+                f"compare() takes fits, such as model.mle(), each as an argument of its own, not "
+                f"a {type(fit).__name__}."
+            )
+    (first_name, first), *_ = fits.items()
+    seen: dict[str, tuple[str, Any]] = {}
+    for name, fit in fits.items():
+        if set(fit.classes) != set(first.classes):
+            raise DataError(
+                f"The fit {first_name!r} has the classes {listing(first.classes)} and {name!r} has "
+                f"{listing(fit.classes)}, so their odds ratios do not line up. Give both the same "
+                "outcome labels, or print each by itself."
+            )
+        for factor, level in baselines(fit._schema).items():
+            other, expected = seen.setdefault(factor, (name, level))
+            if level != expected:
+                raise DataError(
+                    f"The baseline of {factor} is {expected!r} in the fit {other!r} and {level!r} "
+                    f"in {name!r}, so one row would hold different comparisons. Give both the "
+                    "same baseline, with C(column, contr.treatment(base=...))."
+                )

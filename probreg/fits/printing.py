@@ -1,0 +1,65 @@
+"""The printed forms that a fit and a comparison share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from probreg.errors import names_its_keywords
+from probreg.report import formats
+from probreg.report.document import Document
+from probreg.report.latex import as_latex
+from probreg.report.summary import MOST_ROWS_PRINTED
+from probreg.results.description import View
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@names_its_keywords
+class Printable:
+    """Each form says which outcome is compared with which, the rows used, and the method."""
+
+    def summary(self, level: float = 0.95) -> formats.Summary:
+        """Text for 80 columns, which a notebook shows as HTML."""
+        return formats.Summary.of(self._document(level, MOST_ROWS_PRINTED))
+
+    def plot(self, level: float = 0.95, *, terms: Any = None, ax: Any = None) -> "Figure":
+        """A forest plot of the odds ratios, with an arrow for a limit that is off the axis.
+
+        `terms` chooses rows by name; by default, up to 40 are drawn. `ax` is one matplotlib
+        Axes, or one for each outcome other than the reference.
+        """
+        from probreg.report.forest import forest
+
+        return forest(self._views(level), terms, ax)
+
+    def to_markdown(self, level: float = 0.95) -> str:
+        """The summary, as a pipe table with its notes."""
+        return formats.as_markdown(self._document(level))
+
+    def to_latex(self, level: float = 0.95) -> str:
+        """The summary, as a booktabs table with its caption and notes."""
+        return as_latex(self._document(level))
+
+    def to_html(self, level: float = 0.95) -> str:
+        """The summary, as a fragment of HTML."""
+        return formats.as_html(self._document(level))
+
+    def report(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """Write one HTML file with the table, the plots, diagnostics and a methods paragraph."""
+        from probreg.report.page import page
+
+        Path(path).write_text(page(self._document(level), self._views(level)), encoding="utf-8")
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _views(self, level: float) -> dict[str, View]:
+        """By the fits' names, all against one reference."""
+        raise NotImplementedError
+
+    def _document(self, level: float, most_rows: int | None = None) -> Document:
+        raise NotImplementedError

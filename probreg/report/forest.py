@@ -1,0 +1,213 @@
+"""The forest plot: odds ratios on a log axis, with a panel for each outcome."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from probreg.errors import DataError, check_choice
+from probreg.report import style, text, wording
+from probreg.report.summary import Interval, column_titles, ratio_lookup
+from probreg.report.terms import Kind, baselines, marked, ratio_rows
+from probreg.results.description import View
+
+_MOST_TERMS, _MOST_ROWS = 40, 400
+# In powers of ten: how far past the estimates the axis follows a limit, and how far from 1.
+_REACH, _FARTHEST = 2.5, 30
+
+Lookup = Mapping[tuple[Any, str], Interval]
+# A row is its label and its (outcome, term). A heading has no key.
+Row = tuple[str, tuple[Any, str] | None]
+
+
+def forest(views: Mapping[str, View], terms: Any = None, ax: Any = None) -> Figure:
+    """Every view is against the same reference. One Axes takes the outcomes one below another."""
+    first = next(iter(views.values()))
+    reference, *outcomes = first.schema.classes
+    available = ratio_rows(view.schema for view in views.values())
+    chosen = _chosen(available, terms, len(outcomes))
+    labels = {term: style.plain_label(marked(term, kind), lines=3) for term, kind in chosen.items()}
+    panels: list[list[Row]] = [[(labels[t], (o, t)) for t in chosen] for o in outcomes]
+    titles = [wording.versus(outcome, reference) for outcome in outcomes]
+    if len(outcomes) == 1:
+        titles = [f"{first.schema.outcome_name}: {titles[0]}"]
+    elif isinstance(ax, Axes):
+        headings = [(style.plain_label(title, lines=2), None) for title in titles]
+        panels = [[r for h, rows in zip(headings, panels, strict=True) for r in (h, *rows)]]
+        titles = [first.schema.outcome_name]
+
+    columns = 2 if len(panels) == 4 else min(len(panels), 3 if len(panels) < 7 else 4)
+    size = _size(list(labels.values()), len(views), len(panels), columns)
+    figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
+    lookups = [ratio_lookup(view) for view in views.values()]
+    span = _span([v for lookup in lookups for (_, t), v in lookup.items() if t in chosen])
+    for position, (each, rows, title) in enumerate(zip(axes, panels, titles, strict=True)):
+        _log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
+        _draw_rows(each, rows, lookups, span)
+        each.set_title(style.plain_label(title, 50 if columns == 1 else 26, 3), fontsize=10)
+        if ax is not None or position >= len(axes) - columns:
+            each.set_xlabel(_axis_label(list(views.values()), short=columns > 1), fontsize=9)
+        if ax is None and position % columns:
+            each.tick_params(labelleft=False)
+    if len(views) > 1:
+        _legend(figure, axes[0] if ax is not None else None, views)
+    if notes := _footnotes(views, chosen, len(available) if terms is None else len(chosen)):
+        if ax is None:
+            note = style.plain_label(notes, int(size[0] * 15), lines=4)
+            figure.supxlabel(note, fontsize=8, color=style.GREY, x=0.01, ha="left")
+        else:
+            note = style.plain_label(notes, 60)
+            axes[0].set_xlabel(f"{axes[0].get_xlabel()}\n{note}", fontsize=8)
+    return figure
+
+
+def _chosen(available: dict[str, Kind], terms: Any, outcomes: int) -> dict[str, Kind]:
+    if not available:
+        raise DataError(
+            "There is no odds ratio to plot: the model has only an intercept, splines or "
+            "polynomials. plot_probabilities() draws a curve."
+        )
+    if terms is None:
+        return dict(list(available.items())[: min(_MOST_TERMS, max(3, _MOST_ROWS // outcomes))])
+    names = list(terms) if np.iterable(terms) and not isinstance(terms, str) else [terms]
+    for name in names or [terms]:
+        check_choice("odds ratio for the term", name, available)
+    return {name: available[name] for name in names}
+
+
+def _size(labels: Sequence[str], fits: int, panels: int, columns: int) -> tuple[float, float]:
+    lines = [label.split("\n") for label in labels]
+    label_width = 0.075 * max(len(line) for label in lines for line in label)
+    row_height = max(0.14 + 0.085 * fits, 0.15 * max(map(len, lines)) + 0.05)
+    width = label_width + 0.4 + (4.6 if columns == 1 else 2.3 * columns)
+    return width, math.ceil(panels / columns) * (row_height * len(labels) + 0.75) + 0.9
+
+
+def _span(intervals: Sequence[Interval]) -> tuple[float, float]:
+    """The axis holds 1 and the estimates. A limit far beyond them becomes an arrow."""
+    with np.errstate(divide="ignore"):
+        logs = np.log10([(1.0, 1.0, 1.0), *intervals])
+    logs[~np.isfinite(logs)] = np.nan
+    # Where the estimate is infinite, its finite limit stands in for it.
+    anchors = np.append(logs[:, 0], logs[np.isnan(logs[:, 0])])
+    low = max(np.nanmin(logs), np.nanmin(anchors) - _REACH, -_FARTHEST)
+    high = min(np.nanmax(logs), np.nanmax(anchors) + _REACH, _FARTHEST)
+    width = (high - low) or 1.0
+    points = [point for point, _, _ in intervals]
+    below, above = (0.25 if end in points else 0.06 for end in (0, math.inf))
+    return 10 ** (low - below * width), 10 ** (high + above * width)
+
+
+def _log_axis(ax: Axes, span: tuple[float, float], most_ticks: int) -> None:
+    ax.set_xscale("log")
+    ax.set_xlim(span)
+    ax.xaxis.set_major_locator(ticker.FixedLocator(_ticks(span, most_ticks)))
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x:.10g}" if 1e-3 <= x < 1e5 else text.number(x, 1))
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+    ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--", zorder=1)
+
+
+def _ticks(span: tuple[float, float], most: int) -> list[float]:
+    low, high = span
+    powers = range(-2 * _FARTHEST, 2 * _FARTHEST + 1)
+    choices = [[m * 10.0**p for p in powers for m in steps] for steps in ((1, 2, 5), (1, 3))]
+    choices += [[10.0**p for p in powers if p % stride == 0] for stride in (1, 2, 3, 5, 10, 30)]
+    if high / low < 6:
+        evenly = ticker.MaxNLocator(most - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
+        choices.insert(0, list(evenly))
+    inside = ([tick for tick in ticks if low <= tick <= high] for ticks in choices)
+    return next(ticks for ticks in inside if len(ticks) <= most)
+
+
+def _look(fit: int) -> dict[str, Any]:
+    return {
+        "color": style.PALETTE[fit % len(style.PALETTE)],
+        "marker": style.MARKERS[fit % len(style.MARKERS)],
+        "markersize": 4,
+    }
+
+
+def _draw_rows(
+    ax: Axes, rows: Sequence[Row], lookups: Sequence[Lookup], span: tuple[float, float]
+) -> None:
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.set_yticks(range(len(rows)), [label for label, _ in rows])
+    ax.tick_params(labelsize=9)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    for position, ((_, key), label) in enumerate(zip(rows, ax.get_yticklabels(), strict=True)):
+        if key is None:
+            label.set_fontweight("bold")
+            continue
+        if position % 2 == 0:
+            ax.axhspan(position - 0.5, position + 0.5, color=style.FAINT, linewidth=0, zorder=0)
+        for fit, lookup in enumerate(lookups):
+            if key in lookup:
+                shift = (fit - (len(lookups) - 1) / 2) * 0.78 / len(lookups)
+                _draw_interval(ax, position + shift, lookup[key], span, _look(fit))
+
+
+def _draw_interval(
+    ax: Axes, y: float, interval: Interval, span: tuple[float, float], look: dict[str, Any]
+) -> None:
+    (point, lower, upper), (low, high), colour = interval, span, look["color"]
+    words = {"color": colour, "fontsize": 7, "va": "center", "textcoords": "offset points"}
+    if math.isnan(point):
+        ax.annotate("no estimate", (low, y), (3, 0), **words)
+        return
+    inset = (high / low) ** 0.012
+    ends = np.clip([lower, upper], low * inset, high / inset)
+    ax.plot(ends, [y, y], color=colour, linewidth=1.4, solid_capstyle="butt")
+    if low <= point <= high:
+        ax.plot(point, y, linestyle="none", **look)
+    if lower < low or point < low:
+        ax.plot(low * inset, y, marker="<", markersize=5, color=colour, clip_on=False)
+    if upper > high or point > high:
+        ax.plot(high / inset, y, marker=">", markersize=5, color=colour, clip_on=False)
+    if not low <= point <= high:
+        edge, side, offset = (low, "left", 9) if point < low else (high, "right", -9)
+        label = "∞" if math.isinf(point) else text.number(point, 2)
+        backing = {"facecolor": "white", "edgecolor": colour, "linewidth": 0.5, "pad": 1}
+        ax.annotate(label, (edge, y), (offset, 0), ha=side, bbox=backing, **words)
+
+
+def _axis_label(views: Sequence[View], short: bool) -> str:
+    if not any(view.description.interval for view in views):
+        return "Odds ratio (log scale)"
+    level = text.percent(views[0].level)
+    if short:
+        return f"Odds ratio ({level} interval)"
+    kind = f" {views[0].description.interval}" if len(views) == 1 else ""
+    return f"Odds ratio with {level}{kind} interval (log scale)"
+
+
+def _legend(figure: Figure, ax: Axes | None, views: Mapping[str, View]) -> None:
+    labels = [style.plain_label(title, 24, 2) for title in column_titles(views).values()]
+    handles = [Line2D([], [], linewidth=1.4, **_look(fit)) for fit in range(len(views))]
+    if ax is None:
+        across = min(len(views), 4 if max(map(len, labels)) < 14 else 2)
+        where: Any = "outside upper center"
+        figure.legend(handles, labels, loc=where, ncols=across, frameon=False, fontsize=9)
+    else:
+        ax.legend(handles, labels, fontsize=8)
+
+
+def _footnotes(views: Mapping[str, View], chosen: Mapping[str, Kind], total: int) -> str:
+    levels = {
+        f"{factor} = {level}": None
+        for view in views.values()
+        for factor, level in baselines(view.schema).items()
+        if any(f"{factor}[" in term for term in chosen)
+    }
+    notes = [
+        f"The first {len(chosen)} of {total:,} terms." * (len(chosen) < total),
+        "† A ratio of odds ratios." * ("interaction" in chosen.values()),
+        "‡ Odds, not an odds ratio." * ("odds" in chosen.values()),
+        f"Baselines: {'; '.join(levels)}." * bool(levels),
+    ]
+    return " ".join(note for note in notes if note)

@@ -1,0 +1,173 @@
+"""The document of one fit, and that of several fits side by side."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from probreg.report import text, wording
+from probreg.report.document import Document
+from probreg.report.terms import Kind, kinds, marked, ratio_rows, term_notes
+from probreg.results.description import View
+
+# A screen gets this many rows. Markdown, LaTeX and HTML files get them all.
+MOST_ROWS_PRINTED = 150
+Interval = tuple[float, float, float]
+
+
+def ratio_lookup(view: View) -> dict[tuple[Any, str], Interval]:
+    """(ratio, lower, upper) by outcome and term, where the term has an odds ratio."""
+    shown = ratio_rows([view.schema])
+    table = view.odds_ratios[["outcome", "term", "odds_ratio", "lower", "upper"]]
+    rows = table.itertuples(index=False, name=None)
+    return {(outcome, term): (r, low, up) for outcome, term, r, low, up in rows if term in shown}
+
+
+def summary_document(view: View, most_rows: int | None = None) -> Document:
+    schema, description = view.schema, view.description
+    reference = schema.classes[0]
+    about = wording.about_model(schema, reference)
+    if description.prior:
+        about["Prior"] = description.prior
+    about["Method"] = description.how
+    if description.facts:
+        about["Fit"] = wording.facts(view)
+
+    table, ratios = view.coefficients, ratio_lookup(view)
+    columns: dict[str, tuple[str, Callable[[float], str]]] = {"estimate": ("Log-odds", text.number)}
+    if description.interval:
+        columns["std_error"] = ("SD" if view.method == "posterior" else "Std. error", text.number)
+    tests = {"p_value": ("p", text.p_value), "prob_positive": ("P(>0)", _probability)}
+    records = {(row["outcome"], row["term"]): row for row in table.to_dict("records")}
+    tests = {name: column for name, column in tests.items() if name in table}
+
+    def cells(outcome: Any, term: str) -> list[str]:
+        record, ratio = records[outcome, term], ratios.get((outcome, term))
+        return [
+            *(show(record[name]) for name, (_, show) in columns.items()),
+            text.ratios([ratio])[0] if ratio else "",
+            *(show(record[name]) for name, (_, show) in tests.items()),
+        ]
+
+    rows, left_out = _rows(schema.classes, reference, kinds(schema), cells, most_rows)
+    limits = f" ({text.percent(view.level)})" if description.interval else ""
+    caption = f"Coefficients, and odds ratios with {wording.intervals(view)}"
+    if view.method == "posterior":
+        caption = f"Mean coefficients, and median odds ratios with {wording.intervals(view)}"
+    return Document(
+        title=f"{wording.model_name(schema)}: {description.title}",
+        about=list(about.items()),
+        caption=caption,
+        header=[
+            "Term",
+            *(label for label, _ in columns.values()),
+            f"Odds ratio{limits}",
+            *(label for label, _ in tests.values()),
+        ],
+        rows=rows,
+        notes=[*_left_out(left_out, "coefficients()"), *term_notes([schema]), *description.notes],
+    )
+
+
+def _probability(value: float) -> str:
+    return ">0.999" if value > 0.999 else text.p_value(value)
+
+
+def comparison_document(
+    views: Mapping[str, View],
+    findings: Sequence[str],
+    scores: Mapping[str, Mapping[str, str]],
+    most_rows: int | None = None,
+) -> Document:
+    """Every view is against the first one's reference. `scores` is by criterion and then fit."""
+    first = next(iter(views.values()))
+    schemas = [view.schema for view in views.values()]
+    lookups = [ratio_lookup(view) for view in views.values()]
+
+    def cells(outcome: Any, term: str) -> list[str]:
+        found = [lookup.get((outcome, term)) for lookup in lookups]
+        shown = iter(text.ratios([each for each in found if each]))
+        return [next(shown) if each else "" for each in found]
+
+    classes = first.schema.classes
+    rows, left_out = _rows(classes, classes[0], ratio_rows(schemas), cells, most_rows)
+    if scores:
+        rows.append("Model fit")
+        rows += [[label, *(by.get(name, "") for name in views)] for label, by in scores.items()]
+    has_intervals = any(view.description.interval for view in views.values())
+    return Document(
+        title=f"{wording.model_name(first.schema)} of {_outcome_names(views)}",
+        about=_about_fits(views, classes[0]),
+        caption="Odds ratios" + f" with {text.percent(first.level)} intervals" * has_intervals,
+        header=["Term", *column_titles(views).values()],
+        rows=rows,
+        notes=[
+            *_left_out(left_out, ".table"),
+            *term_notes(schemas),
+            *findings,
+            *_notes_by_fit(views),
+        ],
+    )
+
+
+def column_titles(views: Mapping[str, View]) -> dict[str, str]:
+    """The name that the user gave each fit, or its method as a paper would write it."""
+    written = {"mle": "MLE", "map": "MAP", "posterior": "Posterior", "firth": "Firth"}
+    return {n: written.get(n, n) if n == view.method else n for n, view in views.items()}
+
+
+def _outcome_names(views: Mapping[str, View]) -> str:
+    return " and ".join(dict.fromkeys(view.schema.outcome_name for view in views.values()))
+
+
+def _about_fits(views: Mapping[str, View], reference: Any) -> list[tuple[str, str]]:
+    """What the fits share is said once. The rest goes on each fit's own line."""
+    own = {name: wording.about_model(view.schema, reference) for name, view in views.items()}
+    shared = {
+        label: line
+        for label, line in next(iter(own.values())).items()
+        if all(lines.get(label) == line for lines in own.values())
+    }
+    priors = {view.description.prior for view in views.values()} - {None}
+    about = list(shared.items())
+    for name, title in column_titles(views).items():
+        view = views[name]
+        description = view.description
+        method = {"map": "Posterior mode", "posterior": "Posterior median"}.get(view.method)
+        parts = [f"{method or description.title}, with {wording.intervals(view)}"]
+        parts += [f"{label}: {line}" for label, line in own[name].items() if label not in shared]
+        if description.prior and len(priors) > 1:
+            parts.append(f"Prior: {description.prior.removesuffix('.')}")
+        if view.method == "posterior":
+            parts.append(wording.facts(view))
+        about.append((title, ". ".join(parts) + "."))
+    return about + [("Prior", prior) for prior in priors if prior and len(priors) == 1]
+
+
+def _notes_by_fit(views: Mapping[str, View]) -> list[str]:
+    owners: dict[str, list[str]] = {}
+    for name, title in column_titles(views).items():
+        for note in views[name].description.notes:
+            owners.setdefault(note, []).append(title)
+    return [f"{', '.join(titles)}: {note}" for note, titles in owners.items()]
+
+
+def _rows(
+    classes: Sequence[Any],
+    reference: Any,
+    terms: Mapping[str, Kind],
+    cells: Callable[[Any, str], list[str]],
+    most_rows: int | None,
+) -> tuple[list[Sequence[str] | str], int]:
+    """A heading and the terms for each outcome, and how many terms there was no room for."""
+    outcomes = [label for label in classes if label != reference]
+    shown = list(terms.items())[: most_rows and max(2, most_rows // len(outcomes))]
+    rows: list[Sequence[str] | str] = []
+    for outcome in outcomes:
+        if len(outcomes) > 1:
+            rows.append(wording.versus(outcome, reference))
+        rows += [[marked(term, kind), *cells(outcome, term)] for term, kind in shown]
+    return rows, len(terms) - len(shown)
+
+
+def _left_out(count: int, source: str) -> list[str]:
+    terms = "1 more term is" if count == 1 else f"{count:,} more terms are"
+    return [f"{terms} not shown. {source} and to_html() have them all."] if count else []

@@ -1,0 +1,122 @@
+"""How a model and its fits are described, in headings and in a methods paragraph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from probreg.data.schema import Argument, Schema
+from probreg.errors import listing
+from probreg.report.terms import baselines
+from probreg.report.text import percent
+from probreg.results.description import View
+
+
+def model_name(schema: Schema) -> str:
+    return "Logistic regression" if len(schema.classes) == 2 else "Softmax regression"
+
+
+def versus(outcome: Any, reference: Any) -> str:
+    return f"{outcome} vs {reference}"
+
+
+def about_model(schema: Schema, reference: Any) -> dict[str, str]:
+    """Labelled lines on the formula, the outcome and the rows."""
+    levels = baselines(schema).items()
+    lines = {
+        "Formula": schema.formula,
+        "Outcome": _outcome(schema, reference),
+        "Rows": _rows(schema),
+        "Weights": _weights(schema),
+        "Offset": schema.offset and _source(schema.offset),
+        "Baselines": "; ".join(f"{factor} = {level}" for factor, level in levels),
+    }
+    return {label: text for label, text in lines.items() if text}
+
+
+def _outcome(schema: Schema, reference: Any) -> str:
+    counts = dict(zip(schema.classes, schema.class_weights, strict=True))
+
+    def counted(label: Any, role: str = "") -> str:
+        size = f"n = {counts[label]:,.0f}" if schema.sampling_weights is None else None
+        share = f"{counts[label] / sum(counts.values()):.1%}"
+        return f"{label} ({role}{size or share})"
+
+    others = [label for label in schema.classes if label != reference]
+    if len(others) == 1:
+        compared = counted(others[0], "the event, ")
+    else:
+        compared = listing(others, show=counted) + ", each"
+    return f"{schema.outcome_name}: {compared} against {counted(reference, 'the reference, ')}"
+
+
+def _rows(schema: Schema) -> str:
+    counted = f" ({schema.nobs:,} observations)" if schema.weights else ""
+    dropped = f"{schema.n_dropped:,} dropped for a missing value"
+    return f"{schema.n_rows:,} used{counted}, {dropped if schema.n_dropped else 'none dropped'}"
+
+
+def _weights(schema: Schema) -> str | None:
+    if schema.sampling_weights:
+        return f"sampling weights, from {_source(schema.sampling_weights)}"
+    return schema.weights and f"counts of rows, from {_source(schema.weights)}"
+
+
+def _source(argument: Argument) -> str:
+    return "an array" if argument.column is None else f"the column {argument.column}"
+
+
+def intervals(view: View) -> str:
+    kind = view.description.interval
+    return "no intervals" if kind is None else f"{percent(view.level)} {kind} intervals"
+
+
+def facts(view: View) -> str:
+    return "; ".join(f"{label}: {value}" for label, value in view.description.facts)
+
+
+def methods_paragraph(views: Sequence[View], reference: Any) -> str:
+    """Each different model, followed by how it was fitted."""
+    by_model: dict[str, list[View]] = {}
+    for view in views:
+        by_model.setdefault(_model_sentences(view.schema, reference), []).append(view)
+    sentences = []
+    for model, fits in by_model.items():
+        priors = dict.fromkeys(fit.description.prior for fit in fits if fit.description.prior)
+        sentences += [model, *dict.fromkeys(fit.description.how for fit in fits)]
+        for prior in priors:
+            users = dict.fromkeys(f.description.title for f in fits if f.description.prior == prior)
+            named = " and ".join(each if each.isupper() else each.lower() for each in users)
+            sentences.append(f"For the {named}, the prior on the log-odds scale was {prior}")
+    has_intervals = any(view.description.interval for view in views)
+    with_intervals = f" with {percent(views[0].level)} intervals" * has_intervals
+    sentences.append(f"Results are given as odds ratios{with_intervals}.")
+    if any(view.method == "posterior" for view in views):
+        sentences.append("A posterior is summarised by its median and equal-tail interval.")
+    return " ".join([*sentences, f"The analysis used probreg {_version()}."])
+
+
+def _model_sentences(schema: Schema, reference: Any) -> str:
+    others = [label for label in schema.classes if label != reference]
+    if len(others) == 1:
+        model = f"logistic regression of {schema.outcome_name} ({others[0]} against {reference})"
+    else:
+        model = (
+            f"multinomial logistic (softmax) regression of {schema.outcome_name} "
+            f"({len(schema.classes)} classes, with {reference} as the reference)"
+        )
+    terms = listing((term.name for term in schema.encoder.terms), 30, str) or "a constant"
+    size = schema.n_rows if schema.sampling_weights else schema.nobs
+    text = f"We fitted a {model} on {terms}, using {size:,} observations."
+    if schema.n_dropped:
+        rows = "1 row was" if schema.n_dropped == 1 else f"{schema.n_dropped:,} rows were"
+        text += f" {rows} excluded for a missing value."
+    if schema.sampling_weights:
+        text += " Observations were weighted by their sampling weights."
+    if schema.offset:
+        text += f" The log-odds included an offset, from {_source(schema.offset)}."
+    return text
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("probreg")

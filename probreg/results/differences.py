@@ -1,0 +1,129 @@
+"""Where fits of one model to the same rows part, and why, in a sentence or two."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.data.schema import Schema
+from probreg.errors import listing
+from probreg.priors.spec import DEFAULT_SD
+from probreg.results.description import View
+
+# In standard errors: a smaller gap changes no conclusion.
+_NOTABLE = 0.25
+# A tail quantile's Monte Carlo error is 2.7 sd / sqrt(draws), and this allows three of them.
+_MONTE_CARLO_ALLOWANCE = 8
+_FEWEST_ROWS_PER_COEFFICIENT = 5
+
+
+def differences(views: Sequence[View]) -> list[str]:
+    """For the first maximum-likelihood fit, MAP and posterior among these."""
+    found = {view.method: view for view in reversed(views)}
+    mle, mode, posterior = (found.get(method) for method in ("mle", "map", "posterior"))
+    regularised = mode or posterior
+    sentences = []
+    if mle and regularised:
+        sentences += [_infinite(mle), _moved(mle, regularised)]
+    if mode and posterior and mode.description.prior == posterior.description.prior:
+        sentences.append(_skewed(mode, posterior))
+    if any(sentences):
+        return [sentence for sentence in sentences if sentence]
+    return _agreement(views)
+
+
+def weak_prior_advice(schema: Schema) -> str | None:
+    """For a fit under the default prior."""
+    slopes, rarest = len(schema.terms) - schema.encoder.intercept, min(schema.class_weights)
+    if slopes < 2 or rarest >= _FEWEST_ROWS_PER_COEFFICIENT * slopes:
+        return None
+    return (
+        f"The rarest class has {rarest:,.0f} row{'s' * (rarest != 1)} for {slopes:,} slopes, under "
+        "five each. The default prior is weak and barely shrinks such a model: consider "
+        f"prior=pr.ScaledNormal(sd={DEFAULT_SD / math.sqrt(slopes):.2g}), which is "
+        f"{DEFAULT_SD}/sqrt({slopes})."
+    )
+
+
+def _ratios(view: View) -> Mapping[str, Array]:
+    """On the log scale, for the slopes."""
+    table = view.coefficients
+    slopes = np.arange(len(table)) % len(view.schema.terms) >= view.schema.encoder.intercept
+    columns = {name: table[name].to_numpy()[slopes] for name in table}
+    with np.errstate(divide="ignore"):
+        point = np.log(view.odds_ratios["odds_ratio"].to_numpy())
+    return columns | {"point": np.where(np.isfinite(point), point, columns["estimate"])}
+
+
+def _name(view: View, row: Any) -> str:
+    outcome, term = (view.odds_ratios[column].iloc[row] for column in ("outcome", "term"))
+    return term if len(view.schema.classes) == 2 else f"{term} (outcome {outcome})"
+
+
+def _largest(view: View, sizes: Array, notable: Array) -> tuple[int, str]:
+    """The row that differs most, and words for it."""
+    row = int(np.where(notable, sizes, -np.inf).argmax())
+    others = int(notable.sum()) - 1
+    return row, _name(view, row) + f" and {others:,} other{'s' * (others > 1)}" * (others > 0)
+
+
+def _infinite(mle: View) -> str | None:
+    (rows,) = np.nonzero(np.isinf(_ratios(mle)["estimate"]))
+    if not len(rows):
+        return None
+    return (
+        f"The MLE is infinite for {listing(rows, 3, lambda row: _name(mle, row))}, because the "
+        "data are separated. Only the prior keeps the Bayesian estimates finite, so their size "
+        "there depends on it."
+    )
+
+
+def _moved(mle: View, regularised: View) -> str | None:
+    free, held = _ratios(mle), _ratios(regularised)
+    with np.errstate(invalid="ignore"):
+        shifts = np.abs(held["point"] - free["point"]) / free["std_error"]
+    notable = shifts > _NOTABLE + _noise(held)
+    if not notable.any():
+        return None
+    row, names = _largest(mle, shifts, notable)
+    cause = "The prior moves" if regularised.method == "map" else "The prior, with any skew, moves"
+    return (
+        f"{cause} {names} away from the MLE: {'the first ' * bool(notable.sum() > 1)}by "
+        f"{shifts[row]:.1f} standard errors, "
+        f"{'up' if held['point'][row] > free['point'][row] else 'down'}ward."
+    )
+
+
+def _skewed(mode: View, posterior: View) -> str | None:
+    laplace, drawn = _ratios(mode), _ratios(posterior)
+    gaps = np.array([drawn[end] - laplace[end] for end in ("lower", "upper")]) / drawn["std_error"]
+    sizes = np.abs(gaps).max(axis=0)
+    notable = sizes > _NOTABLE + _noise(drawn)
+    if not notable.any() or not (drawn["r_hat"] < 1.05).all():
+        return None
+    row, names = _largest(mode, sizes, notable)
+    return (
+        f"The posterior is skewed for {names}, which the MAP's symmetric approximation misses "
+        f"(by up to {sizes[row]:.1f} posterior SDs at a limit). Prefer the posterior's interval."
+    )
+
+
+def _noise(columns: Mapping[str, Array]) -> Any:
+    return _MONTE_CARLO_ALLOWANCE / np.sqrt(columns.get("ess_tail", np.inf))
+
+
+def _agreement(views: Sequence[View]) -> list[str]:
+    """Said only if it is true of every fit, every estimate and every limit."""
+    columns = [_ratios(view) for view in views if view.description.interval]
+    if len(columns) < max(2, len(views)) or not len(columns[0]["point"]):
+        return []
+    values = np.array([[each[name] for name in ("point", "lower", "upper")] for each in columns])
+    if not np.isfinite(values).all():
+        return []
+    gaps = np.ptp(values, axis=0) / columns[0]["std_error"]
+    if not (gaps <= 2 * _NOTABLE).all():
+        return []
+    largest = math.ceil(100 * gaps[0].max()) / 100
+    return [f"The fits agree: no two estimates differ by more than {largest:.2f} standard errors."]
