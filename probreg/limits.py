@@ -13,6 +13,8 @@ MAX_COEFFICIENTS = 10_000_000
 MAX_MAGNITUDE = 1e100
 # A transform with no weighted form learns from the rows, repeated by their counts.
 MAX_REPEATED_ROWS = 50_000_000
+# statsmodels' softmax takes no weights, so validate() repeats the rows by their counts.
+MAX_ROWS_REPEATED_TO_VALIDATE = 1_000_000
 
 
 def memory_budget() -> float:

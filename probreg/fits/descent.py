@@ -1,0 +1,251 @@
+"""The textbook fit: gradient descent on the mean cross-entropy."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.errors import (
+    CollinearityWarning,
+    ConvergenceWarning,
+    DataError,
+    SeparationWarning,
+    check_count,
+    names_its_keywords,
+    warn,
+)
+from probreg.fits.base import Fit
+from probreg.fits.mle_notes import aliasing_note
+from probreg.fits.training import Training
+from probreg.inference import descent
+from probreg.inference.descent import CrossEntropy, Epoch
+from probreg.inference.descent_check import Ending, Referee, without_aliased
+from probreg.likelihood.basis import Basis
+from probreg.likelihood.likelihood import Likelihood
+from probreg.limits import MAX_DENSE_COEFFICIENTS
+from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.spec import Prior
+from probreg.results.description import Description
+from probreg.results.estimates import PointEstimates
+from probreg.results.tables import label_index
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_EPOCHS_OF_MINI_BATCHES = 100
+_PROBLEMS = {
+    "diverged": "Gradient descent diverged: after {epochs} the loss is above where it began, or "
+    "out of range, and the estimates mean nothing. {smaller}",
+    "oscillating": "Gradient descent stopped short of the optimum after {epochs}, with the loss "
+    "rising and falling, so it gives no intervals. {smaller}",
+    "stopped short": "Gradient descent stopped short of the optimum after {epochs}, so it gives "
+    "no intervals. Run more epochs of the full batch, or use mle() or map().",
+    "separated": "Gradient descent cannot converge, and stopped after {epochs}: the classes are "
+    "separated, so no finite maximum-likelihood estimate exists and the weights grow without "
+    "limit. mle() names the terms. Pass a prior for an optimum that exists.",
+    "unchecked": "The gradient vanished after {epochs}, but with over {limit:,} coefficients, "
+    "separation and aliased terms cannot be ruled out. Pass a prior for an optimum that exists.",
+}
+
+
+class NoOptimumWarning(ConvergenceWarning, SeparationWarning):
+    """A descent fell short because the classes are separated."""
+
+
+@names_its_keywords
+@dataclass(frozen=True, eq=False, repr=False)
+class DescentFit(Fit):
+    """Where gradient descent ended. It has intervals only if that is the optimum.
+
+    `_basis` marks the aliased terms, which tables leave out. Short of the optimum, predictions
+    are those of the weights as they stand, so `_estimates` then marks none.
+    """
+
+    _estimates: PointEstimates
+    _basis: Basis
+    _losses: Array
+    _weights: Array
+    _status: str
+    _steps: str
+    _prior: GaussianPrior | None
+
+    method = "gradient_descent"
+
+    @property
+    def losses(self) -> Array:
+        """The mean cross-entropy at the start of each epoch, without any prior's penalty."""
+        return self._losses.copy()
+
+    @property
+    def converged(self) -> bool:
+        """Whether the descent ended at the optimum."""
+        return self._status == "converged"
+
+    @property
+    def weights(self) -> pd.DataFrame:
+        """The loop's own vectors, in the data's units: the event's, or a row for each class."""
+        classes = label_index(self._schema.classes[-len(self._weights) :])
+        return pd.DataFrame(self._weights, classes, self.terms, copy=True)
+
+    def plot_losses(self, ax: "Axes | None" = None) -> "Figure":
+        """The loss against the epoch."""
+        from probreg.report.losses import plot_losses
+
+        return plot_losses(self._losses, self._status, ax)
+
+    @property
+    def _reported(self) -> PointEstimates:
+        theta = without_aliased(self._estimates.theta, self._basis)
+        return replace(self._estimates, basis=self._basis, theta=theta)
+
+    def _columns(
+        self, level: float, interval: str | None, rebase: Array | None
+    ) -> dict[str, Array]:
+        return Fit(self._reported, self.loglik, None)._columns(level, interval, rebase)
+
+    def _problem(self) -> str:
+        count = len(self._losses)
+        return _PROBLEMS.get(self._status, "").format(
+            epochs=f"{count:,} epoch{'s' * (count > 1)}",
+            smaller="Use a smaller learning_rate, or leave it out for a safe one.",
+            limit=MAX_DENSE_COEFFICIENTS,
+        )
+
+    def _describe(self) -> Description:
+        notes = [self._problem(), aliasing_note(self._reported)]
+        interval = None
+        if self._estimates.covariance is not None:
+            interval = "Wald" if self._prior is None else "Laplace"
+        if self._schema.sampling_weights:
+            notes.append("With sampling weights, intervals need sandwich errors: use mle().")
+        if self._prior is not None:
+            notes.append(self._prior.caution)
+        ending = f", with {interval} intervals at the optimum" if interval else ""
+        return Description(
+            title="Gradient descent",
+            interval=interval,
+            how=f"Estimates are from gradient descent on the mean cross-entropy{ending}.",
+            prior=None if self._prior is None else self._prior.description,
+            facts=(
+                ("Steps", self._steps),
+                ("Epochs", f"{len(self._losses):,} ({self._status})"),
+                ("Loss", f"{self._losses[0]:.5g} to {-self.loglik / self.nobs:z.5g}"),
+            ),
+            notes=tuple(note for note in notes if note),
+        )
+
+
+def fit_descent(
+    training: Training,
+    learning_rate: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    standardize: bool = True,
+    prior: Prior = None,
+    seed: int | None = None,
+) -> DescentFit:
+    _check_settings(learning_rate, epochs, batch_size, standardize, seed)
+    stated = None if prior is None else training.log_posterior(prior).stated
+    design, working = training.design(), training.likelihood()
+    if batch_size is not None and batch_size >= design.schema.n_rows:
+        batch_size = None
+    automatic = learning_rate is None and epochs is None and batch_size is None
+    whitened = automatic and standardize and working.size <= MAX_DENSE_COEFFICIENTS
+    own = working
+    if not whitened:
+        own = Likelihood.of(design, _basis(design, standardize)).on(training.device)
+    loss = CrossEntropy(own, stated)
+    if batch_size is not None:
+        epochs = epochs or _EPOCHS_OF_MINI_BATCHES
+        run, steps = _in_batches(loss, design, learning_rate, epochs, batch_size, seed)
+    elif automatic:
+        whitener = loss.whitener() if whitened else None
+        run = descent.accelerated(loss, 1 / loss.curvature_bound(whitener), whitener)
+        steps = "full batch, safe rate, Nesterov momentum"
+    else:
+        rate = float(learning_rate or 1 / loss.curvature_bound())
+        run, steps = descent.full_batch(loss, rate), f"full batch, rate {rate:.3g}"
+    columns = "whitened" if whitened else "standardized" if standardize else "raw"
+    ending = Referee(loss, working, stated).follow(run, epochs, noisy=batch_size is not None)
+    fit = _fit_at(ending, training, working.basis, f"{steps}, {columns} columns", stated)
+    if note := aliasing_note(fit._reported):
+        warn(note, CollinearityWarning)
+    if problem := fit._problem():
+        warn(problem, NoOptimumWarning if ending.status == "separated" else ConvergenceWarning)
+    return fit
+
+
+def _fit_at(
+    ending: Ending, training: Training, basis: Basis, steps: str, prior: GaussianPrior | None
+) -> DescentFit:
+    schema = training.schema
+    basis = basis if prior is None else basis.regularised()
+    if ending.status == "converged":
+        covariance = None if schema.sampling_weights else ending.covariance
+        estimates = PointEstimates(schema, basis, without_aliased(ending.theta, basis), covariance)
+    else:
+        estimates = PointEstimates(schema, basis.regularised(), ending.theta, None)
+    loglik = -ending.loss * sum(schema.class_weights)
+    return DescentFit(
+        estimates, loglik, training, basis, ending.losses, ending.weights, ending.status, steps,
+        prior,
+    )  # fmt: skip
+
+
+def _in_batches(
+    loss: CrossEntropy, design: Design, rate: float | None, epochs: int, size: int, seed: int | None
+) -> tuple[Iterator[Epoch], str]:
+    """The descent, and words for its steps."""
+    if not design.observations.is_local:
+        raise DataError(
+            "Mini-batches shuffle all the rows, which a Dask frame does not hold in one place. "
+            "Leave batch_size out, or pass frame.compute()."
+        )
+    basis, classes = loss.likelihood.basis, len(design.schema.classes)
+    (rows,) = design.observations.collect(lambda each: descent.one_block(each, basis, classes))
+    if rate is not None:
+        run = descent.mini_batch(loss, rows, size, itertools.repeat(float(rate)), seed)
+        return run, f"batches of {size:,}, rate {rate:.3g}"
+    # At a fixed rate, the batches' noise would never die down.
+    rate = descent.safe_batch_rate(loss, rows, size)
+    run = descent.mini_batch(loss, rows, size, np.linspace(rate, 0, epochs, endpoint=False), seed)
+    return run, f"batches of {size:,}, rate falling from {rate:.3g} to 0"
+
+
+def _basis(design: Design, standardize: bool) -> Basis:
+    """The columns that the descent steps on: as they are, or with mean 0 and sd 1."""
+    intercept = design.schema.encoder.intercept
+    count = len(design.schema.terms) - intercept
+    if not standardize:
+        return Basis(intercept, np.zeros(count), np.ones(count))
+    moments = design.moments
+    centred = np.full(count, intercept)
+    if design.observations.is_local and design.observations.collect(_is_sparse)[0]:
+        # Centring a column that has zeros would fill it in.
+        centred &= (moments.low > 0) | (moments.high < 0)
+    scale = np.where(centred, moments.sd, np.sqrt(moments.variance + moments.mean**2))
+    return Basis(intercept, moments.mean * centred, np.where(scale > 0, scale, 1))
+
+
+def _is_sparse(rows: Any) -> bool:
+    return sparse.issparse(rows.x)
+
+
+def _check_settings(rate: Any, epochs: Any, batch_size: Any, standardize: Any, seed: Any) -> None:
+    is_number = isinstance(rate, Real) and not isinstance(rate, bool)
+    if rate is not None and not (is_number and 0 < rate < np.inf):
+        raise DataError(f"learning_rate must be a positive number, such as 0.1, not {rate!r}.")
+    if not isinstance(standardize, bool | np.bool_):
+        raise DataError(f"standardize must be True or False, not {standardize!r}.")
+    counts = (("epochs", epochs, 1), ("batch_size", batch_size, 1), ("seed", seed, 0))
+    for name, value, least in counts:
+        if value is not None:
+            check_count(name, value, least)

@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from cases import simulated
+from matplotlib import pyplot as plt
+from sklearn.datasets import load_iris
+
+import probreg as pr
+
+FORMULA = "y ~ age + dose"
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return simulated(classes=3).assign(y=lambda rows: np.array(["a", "b", "c"])[rows.y])
+
+
+@pytest.fixture(scope="module")
+def fit(frame):
+    return pr.Model(FORMULA, frame, weights="count").one_vs_rest()
+
+
+@pytest.fixture(scope="module")
+def expected(frame):
+    x, family = sm.add_constant(frame[["age", "dose"]]), sm.families.Binomial()
+    return {
+        label: sm.GLM(frame.y == label, x, family, freq_weights=frame["count"]).fit(tol=1e-12)
+        for label in "abc"
+    }
+
+
+def test_each_class_has_its_own_logistic_regression(fit, expected):
+    table = fit.coefficients()
+    assert list(fit) == table.outcome.unique().tolist() == ["a", "b", "c"]
+    for label, result in expected.items():
+        rows = table[table.outcome == label]
+        np.testing.assert_allclose(rows.estimate, result.params, rtol=1e-6)
+        np.testing.assert_allclose(rows.std_error, result.bse, rtol=1e-5)
+        assert fit[label].loglik == pytest.approx(result.llf)
+        assert fit[label].evaluate().log_loss == pytest.approx(-result.llf / fit.nobs)
+    ratios = fit.odds_ratios(per={"age": 10}).query("term == 'age'").odds_ratio
+    np.testing.assert_allclose(ratios, [np.exp(10 * r.params["age"]) for r in expected.values()])
+    with pytest.raises(pr.DataError, match="'a', 'b', 'c'"):
+        fit["z"]
+
+
+def test_raw_probabilities_miss_one_and_normalised_ones_are_scored(fit, expected, frame):
+    raw = pd.DataFrame({label: result.fittedvalues for label, result in expected.items()})
+    np.testing.assert_allclose(fit.predict_proba(normalize=False), raw, atol=1e-8)
+    assert (raw.sum(axis=1) - 1).abs().max() > 0.01
+    p = raw.div(raw.sum(axis=1), axis=0)
+    np.testing.assert_allclose(fit.predict_proba(frame), p, atol=1e-8)
+    assert fit.predict().tolist() == p.idxmax(axis=1).tolist()
+    loglik = frame["count"] @ np.log((p * pd.get_dummies(frame.y)).sum(axis=1))
+    assert fit.loglik == pytest.approx(loglik)
+    for scores in (fit.evaluate(), fit.evaluate(frame)):
+        assert scores.log_loss == pytest.approx(-loglik / frame["count"].sum())
+
+
+def test_missing_and_extreme_rows_keep_their_place(fit):
+    new = pd.DataFrame({"age": [np.nan, 1e7, -1e7], "dose": 1.0}, index=list("xyz"))
+    p = fit.predict_proba(new)
+    assert p.loc["x"].isna().all() and pd.isna(fit.predict(new)["x"])
+    np.testing.assert_allclose(p.loc[["y", "z"]].sum(axis=1), 1)
+    assert fit.predict_proba(new[:1]).isna().all(axis=None)
+
+
+def test_with_two_classes_it_is_logistic_regression():
+    frame = simulated()
+    model = pr.Model(FORMULA, frame)
+    raw = model.one_vs_rest().predict_proba(normalize=False)
+    pd.testing.assert_frame_equal(raw, model.mle().predict_proba())
+    assert model.one_vs_rest().coefficients().outcome.dtype == np.int64
+    with pytest.raises(pr.DataError, match="offset"):
+        pr.Model(FORMULA, frame, offset="shift").one_vs_rest()
+
+
+def test_a_separated_class_is_named():
+    iris = load_iris()
+    with pytest.warns(pr.SeparationWarning, match="'setosa' from 'not setosa'"):
+        fit = pr.Model.from_arrays(iris.data[:, 2], iris.target_names[iris.target]).one_vs_rest()
+    assert set(fit.predict_proba(normalize=False)["setosa"]) == {0, 1}
+    assert np.isfinite(fit.loglik)
+
+
+def test_the_summary_and_the_plot_name_the_direction(fit):
+    figure = fit.plot()
+    titles = [axes.get_title() for axes in figure.axes]
+    plt.close(figure)
+    assert titles == ["a vs the rest", "b vs the rest", "c vs the rest"]
+    assert all(title in str(fit) for title in titles) and "Softmax" not in str(fit)
