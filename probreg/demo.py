@@ -17,7 +17,13 @@ _PARTIES = [
     "Weak Republican",
     "Strong Republican",
 ]
-_PREDICTORS = "conservatism + age_decades + college_degree + income_over_50k + daily_tv_news"
+_LABELS = {
+    "conservatism": "Conservatism (1-7)",
+    "age_decades": "Age (10 years)",
+    "college_degree": "College degree",
+    "income_over_50k": "Income $50,000+",
+    "daily_tv_news": "Daily TV news",
+}
 _INTRODUCTION = (
     "944 respondents to the 1996 American National Election Study. Each model is fitted three "
     "ways: by maximum likelihood (MLE), at the posterior's mode (MAP), and by sampling the whole "
@@ -49,10 +55,11 @@ def run_demo(plot: str | os.PathLike[str] | None = None) -> None:
 
     The plot for party identification goes beside it, with "-party" added to the name.
     """
-    data = anes96()
+    data = anes96().rename(columns=_LABELS)
+    predictors = " + ".join(f"`{label}`" for label in _LABELS.values())
     print(paragraph(_INTRODUCTION), flush=True)
     for outcome, suffix in (("vote", ""), ("party", "-party")):
-        comparison = Model(f"{outcome} ~ {_PREDICTORS}", data).compare(seed=1)
+        comparison = Model(f"{outcome} ~ {predictors}", data).compare(seed=1)
         print(f"\n{'=' * 80}\n{comparison}", flush=True)
         if plot is not None:
             from probreg.report.style import save_figure

@@ -24,6 +24,8 @@ from probreg.results.effects import effects
 from probreg.results.estimates import Estimates
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from probreg.fits.scores import Scores
 
 
@@ -136,6 +138,21 @@ class Fit(Printable):
         from probreg.fits.scores import score_fit
 
         return score_fit(self, data, y, weights, offset)
+
+    def plot_probabilities(
+        self, variable: str, by: str | None = None, level: float = 0.95, *, ax: Any = None
+    ) -> "Figure":
+        """The probability over a variable's range or levels, with its interval.
+
+        Other numbers are held at their means and other factors at their commonest levels, as the
+        plot says. `by` draws each level of a second variable, or a number at three values.
+        """
+        from probreg.report.curves import probability_plot
+        from probreg.results.curves import probability_curves
+
+        design = self._rows("plot_probabilities()").design()
+        estimates = self._with_intervals() if self._describe().interval else self._estimates
+        return probability_plot(probability_curves(estimates, design, variable, by, level), ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle and no training rows, that `probreg.load` reads."""

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probreg.errors import DataError, listing, names_its_keywords, unknown_name
+from probreg.data.levels import class_position
+from probreg.errors import DataError, check_choice, listing, names_its_keywords, unknown_name
 from probreg.fits.base import Fit
 from probreg.fits.printing import Printable
 from probreg.report.document import Document
-from probreg.report.summary import comparison_document
+from probreg.report.summary import column_title, comparison_document
 from probreg.report.terms import baselines
+from probreg.report.wording import versus
 from probreg.results.description import View
 from probreg.results.differences import differences, weak_prior_advice
 
@@ -70,6 +72,29 @@ class Comparison(Printable):
 
     def __repr__(self) -> str:
         return str(self)
+
+    def plot_coefficient(self, term: str, outcome: Any = None, *, ax: Any = None) -> "Figure":
+        """One coefficient's likelihood, prior and posterior together, from the fits at hand.
+
+        With three or more classes, `outcome` says which class to set against the reference.
+        """
+        from probreg.fits.coefficient_shapes import coefficient_shapes
+        from probreg.report.curves import coefficient_plot
+
+        check_choice(
+            "term", term, dict.fromkeys(t for fit in self._fits.values() for t in fit.terms)
+        )
+        reference, *others = classes = self._first.classes
+        if outcome is None and len(others) == 1:
+            outcome = others[0]
+        elif outcome is None or (outcome := classes[class_position(outcome, classes)]) == reference:
+            raise DataError(
+                f"Pass outcome=, one of {listing(others, 30)}, to set against {reference!r}."
+            )
+        fits = {column_title(name, fit.method): fit for name, fit in self._fits.items()}
+        if not (shapes := coefficient_shapes(fits, term, outcome, reference)):
+            raise DataError(f"No fit has an interval for {term!r}. Add map() or posterior().")
+        return coefficient_plot(shapes, f"{term}: {versus(outcome, reference)}", ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all the fits to one file, which `probreg.load` reads."""
@@ -147,8 +172,9 @@ def _model(fit: Fit) -> tuple[Any, ...]:
     return tuple(fit.terms), fit._schema.offset, fit._schema.sampling_weights
 
 
-def _has_default_prior(fit: Any) -> bool:
-    return fit.method in ("map", "posterior") and fit._prior.is_default
+def _has_default_prior(fit: Fit) -> bool:
+    prior = getattr(fit, "_prior", None)
+    return prior is not None and prior.is_default
 
 
 def _check_comparable(fits: Mapping[str, Fit]) -> None:

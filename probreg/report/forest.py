@@ -19,6 +19,7 @@ from probreg.results.description import View
 _MOST_TERMS, _MOST_ROWS = 40, 400
 # In powers of ten: how far past the estimates the axis follows a limit, and how far from 1.
 _REACH, _FARTHEST = 2.5, 30
+_TICK_STEPS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
 
 Lookup = Mapping[tuple[Any, str], Interval]
 # A row is its label and its (outcome, term). A heading has no key.
@@ -33,15 +34,17 @@ def forest(views: Mapping[str, View], terms: Any = None, ax: Any = None) -> Figu
     chosen = _chosen(available, terms, len(outcomes))
     labels = {term: style.plain_label(marked(term, kind), lines=3) for term, kind in chosen.items()}
     panels: list[list[Row]] = [[(labels[t], (o, t)) for t in chosen] for o in outcomes]
-    titles = [wording.versus(outcome, reference) for outcome in outcomes]
+    titles = [f"{_title(outcome, 26)}\n{_title(f'vs {reference}', 26)}" for outcome in outcomes]
     if len(outcomes) == 1:
-        titles = [f"{first.schema.outcome_name}: {titles[0]}"]
+        titles = [
+            _title(f"{first.schema.outcome_name}: {wording.versus(outcomes[0], reference)}", 50)
+        ]
     elif isinstance(ax, Axes):
-        headings = [(style.plain_label(title, lines=2), None) for title in titles]
+        headings = [(_title(wording.versus(outcome, reference), 40), None) for outcome in outcomes]
         panels = [[r for h, rows in zip(headings, panels, strict=True) for r in (h, *rows)]]
-        titles = [first.schema.outcome_name]
+        titles = [_title(first.schema.outcome_name, 50)]
 
-    columns = 2 if len(panels) == 4 else min(len(panels), 3 if len(panels) < 7 else 4)
+    columns = style.panel_columns(len(panels))
     size = _size(list(labels.values()), len(views), len(panels), columns)
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
     lookups = [ratio_lookup(view) for view in views.values()]
@@ -49,21 +52,20 @@ def forest(views: Mapping[str, View], terms: Any = None, ax: Any = None) -> Figu
     for position, (each, rows, title) in enumerate(zip(axes, panels, titles, strict=True)):
         _log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
         _draw_rows(each, rows, lookups, span)
-        each.set_title(style.plain_label(title, 50 if columns == 1 else 26, 3), fontsize=10)
+        each.set_title(title, fontsize=10)
         if ax is not None or position >= len(axes) - columns:
             each.set_xlabel(_axis_label(list(views.values()), short=columns > 1), fontsize=9)
         if ax is None and position % columns:
             each.tick_params(labelleft=False)
     if len(views) > 1:
-        _legend(figure, axes[0] if ax is not None else None, views)
-    if notes := _footnotes(views, chosen, len(available) if terms is None else len(chosen)):
-        if ax is None:
-            note = style.plain_label(notes, int(size[0] * 15), lines=4)
-            figure.supxlabel(note, fontsize=8, color=style.GREY, x=0.01, ha="left")
-        else:
-            note = style.plain_label(notes, 60)
-            axes[0].set_xlabel(f"{axes[0].get_xlabel()}\n{note}", fontsize=8)
+        _legend(axes[0], views, "outside upper center" if ax is None else None)
+    notes = _footnotes(views, chosen, len(available) if terms is None else len(chosen))
+    style.footnote(axes[0], notes, across_figure=ax is None)
     return figure
+
+
+def _title(label: Any, width: int) -> str:
+    return style.plain_label(label, width, lines=2)
 
 
 def _chosen(available: dict[str, Kind], terms: Any, outcomes: int) -> dict[str, Kind]:
@@ -107,7 +109,9 @@ def _log_axis(ax: Axes, span: tuple[float, float], most_ticks: int) -> None:
     ax.set_xscale("log")
     ax.set_xlim(span)
     ax.xaxis.set_major_locator(ticker.FixedLocator(_ticks(span, most_ticks)))
-    ax.xaxis.set_major_formatter(lambda x, _: f"{x:.10g}" if 1e-3 <= x < 1e5 else text.number(x, 1))
+    ax.xaxis.set_major_formatter(
+        lambda x, _: f"{x:.10g}" if 1e-3 <= x < 1e5 else text.number(x, 2).replace(".0e", "e")
+    )
     ax.xaxis.set_minor_locator(ticker.NullLocator())
     ax.axvline(1, color=style.GREY, linewidth=0.8, linestyle="--", zorder=1)
 
@@ -115,21 +119,13 @@ def _log_axis(ax: Axes, span: tuple[float, float], most_ticks: int) -> None:
 def _ticks(span: tuple[float, float], most: int) -> list[float]:
     low, high = span
     powers = range(-2 * _FARTHEST, 2 * _FARTHEST + 1)
-    choices = [[m * 10.0**p for p in powers for m in steps] for steps in ((1, 2, 5), (1, 3))]
+    choices = [[m * 10.0**p for p in powers for m in steps] for steps in _TICK_STEPS]
     choices += [[10.0**p for p in powers if p % stride == 0] for stride in (1, 2, 3, 5, 10, 30)]
-    if high / low < 6:
+    if high / low < 3:
         evenly = ticker.MaxNLocator(most - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
         choices.insert(0, list(evenly))
     inside = ([tick for tick in ticks if low <= tick <= high] for ticks in choices)
     return next(ticks for ticks in inside if len(ticks) <= most)
-
-
-def _look(fit: int) -> dict[str, Any]:
-    return {
-        "color": style.PALETTE[fit % len(style.PALETTE)],
-        "marker": style.MARKERS[fit % len(style.MARKERS)],
-        "markersize": 4,
-    }
 
 
 def _draw_rows(
@@ -149,7 +145,7 @@ def _draw_rows(
         for fit, lookup in enumerate(lookups):
             if key in lookup:
                 shift = (fit - (len(lookups) - 1) / 2) * 0.78 / len(lookups)
-                _draw_interval(ax, position + shift, lookup[key], span, _look(fit))
+                _draw_interval(ax, position + shift, lookup[key], span, style.point_style(fit))
 
 
 def _draw_interval(
@@ -186,15 +182,11 @@ def _axis_label(views: Sequence[View], short: bool) -> str:
     return f"Odds ratio with {level}{kind} interval (log scale)"
 
 
-def _legend(figure: Figure, ax: Axes | None, views: Mapping[str, View]) -> None:
+def _legend(ax: Axes, views: Mapping[str, View], outside: str | None) -> None:
     labels = [style.plain_label(title, 24, 2) for title in column_titles(views).values()]
-    handles = [Line2D([], [], linewidth=1.4, **_look(fit)) for fit in range(len(views))]
-    if ax is None:
-        across = min(len(views), 4 if max(map(len, labels)) < 14 else 2)
-        where: Any = "outside upper center"
-        figure.legend(handles, labels, loc=where, ncols=across, frameon=False, fontsize=9)
-    else:
-        ax.legend(handles, labels, fontsize=8)
+    handles = [Line2D([], [], linewidth=1.4, **style.point_style(fit)) for fit in range(len(views))]
+    across = min(len(views), 4 if max(map(len, labels)) < 14 else 2)
+    style.legend(ax, handles, labels, outside, across)
 
 
 def _footnotes(views: Mapping[str, View], chosen: Mapping[str, Kind], total: int) -> str:

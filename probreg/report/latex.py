@@ -90,7 +90,7 @@ def _column_groups(document: Document) -> list[list[int]]:
 
 
 def _pages(document: Document, columns: Sequence[int]) -> list[list[Row]]:
-    """Runs of rows. Each outcome stays on one page if it can, and the last leaves room for notes."""
+    """Runs of rows. An outcome stays on one page if it can, and the last has room for notes."""
     per_line = max(_PAGE - _width(document, columns), _NARROWEST_LABEL) / _CHARACTER
     groups: list[list[Row]] = [[]]
     for row in document.rows:

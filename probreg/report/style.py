@@ -1,6 +1,7 @@
 """What every plot shares. Importing this loads matplotlib, so do it only to draw."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -16,7 +17,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#5
 MARKERS = ("o", "s", "D", "^", "v", "P", "X")
 DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 GREY = "#595959"
-FAINT = "#EDEDED"
+FAINT = "#F0F0F0"
+DOTS_PER_INCH = 200
 
 
 class ShownOnce(Figure):
@@ -31,6 +33,12 @@ class ShownOnce(Figure):
 def line_style(position: int) -> dict[str, Any]:
     """The colour and dashes of a plot's first, second... line."""
     return {"color": PALETTE[position % len(PALETTE)], "linestyle": DASHES[position % len(DASHES)]}
+
+
+def point_style(position: int) -> dict[str, Any]:
+    """The colour and marker of a plot's first, second... set of points."""
+    colour, marker = PALETTE[position % len(PALETTE)], MARKERS[position % len(MARKERS)]
+    return {"color": colour, "marker": marker, "markersize": 4}
 
 
 def plain_label(text: Any, width: int = 32, lines: int = 4) -> str:
@@ -64,9 +72,42 @@ def figure_and_axes(
     return figure, axes
 
 
+def legend(
+    ax: Axes,
+    handles: Sequence[Any],
+    labels: Sequence[str],
+    outside: Any,
+    across: int = 1,
+    title: str | None = None,
+) -> None:
+    """At `outside` on a figure of our own. With None, inside the caller's axes."""
+    if outside is None:
+        ax.legend(handles, labels, title=title, fontsize=8)
+    else:
+        ax.figure.legend(
+            handles, labels, loc=outside, ncols=across, title=title, frameon=False, fontsize=9
+        )
+
+
+def footnote(ax: Axes, note: str, across_figure: bool) -> None:
+    """Small print under a figure of our own, or under the caller's axes."""
+    if not note:
+        return
+    if across_figure:
+        width = int(14 * ax.figure.bbox.width / ax.figure.dpi)
+        label = plain_label(note, width)
+        ax.figure.supxlabel(label, fontsize=8, color=GREY, x=0.01, ha="left")
+    else:
+        ax.set_xlabel(f"{ax.get_xlabel()}\n{plain_label(note, 60)}", fontsize=8)
+
+
+def panel_columns(panels: int) -> int:
+    return 2 if panels == 4 else min(panels, 3 if panels < 7 or panels == 9 else 4)
+
+
 def save_figure(figure: Figure, file: Any, file_format: str | None = None) -> None:
     """Write a figure that nobody will show, sharp enough to print, and close it."""
     try:
-        figure.savefig(file, format=file_format, dpi=200)
+        figure.savefig(file, format=file_format, dpi=DOTS_PER_INCH)
     finally:
         plt.close(figure)

@@ -10,6 +10,13 @@ from probreg.results.description import View
 
 # A screen gets this many rows. Markdown, LaTeX and HTML files get them all.
 MOST_ROWS_PRINTED = 150
+_WRITTEN = {
+    "mle": "MLE",
+    "map": "MAP",
+    "posterior": "Posterior",
+    "firth": "Firth",
+    "gradient_descent": "Gradient descent",
+}
 Interval = tuple[float, float, float]
 
 
@@ -23,8 +30,7 @@ def ratio_lookup(view: View) -> dict[tuple[Any, str], Interval]:
 
 def summary_document(view: View, most_rows: int | None = None) -> Document:
     schema, description = view.schema, view.description
-    reference = schema.classes[0]
-    about = wording.about_model(schema, reference)
+    about = wording.about_model(schema)
     if description.prior:
         about["Prior"] = description.prior
     about["Method"] = description.how
@@ -47,7 +53,7 @@ def summary_document(view: View, most_rows: int | None = None) -> Document:
             *(show(record[name]) for name, (_, show) in tests.items()),
         ]
 
-    rows, left_out = _rows(schema.classes, reference, kinds(schema), cells, most_rows)
+    rows, left_out = _rows(schema.classes, kinds(schema), cells, most_rows)
     limits = f" ({text.percent(view.level)})" if description.interval else ""
     caption = f"Coefficients, and odds ratios with {wording.intervals(view)}"
     if view.method == "posterior":
@@ -87,15 +93,14 @@ def comparison_document(
         shown = iter(text.ratios([each for each in found if each]))
         return [next(shown) if each else "" for each in found]
 
-    classes = first.schema.classes
-    rows, left_out = _rows(classes, classes[0], ratio_rows(schemas), cells, most_rows)
+    rows, left_out = _rows(first.schema.classes, ratio_rows(schemas), cells, most_rows)
     if scores:
         rows.append("Model fit")
         rows += [[label, *(by.get(name, "") for name in views)] for label, by in scores.items()]
     has_intervals = any(view.description.interval for view in views.values())
     return Document(
         title=f"{wording.model_name(first.schema)} of {_outcome_names(views)}",
-        about=_about_fits(views, classes[0]),
+        about=_about_fits(views),
         caption="Odds ratios" + f" with {text.percent(first.level)} intervals" * has_intervals,
         header=["Term", *column_titles(views).values()],
         rows=rows,
@@ -108,19 +113,22 @@ def comparison_document(
     )
 
 
+def column_title(name: str, method: str) -> str:
+    """The name that the user gave a fit, or its method as a paper would write it."""
+    return _WRITTEN.get(name, name) if name == method else name
+
+
 def column_titles(views: Mapping[str, View]) -> dict[str, str]:
-    """The name that the user gave each fit, or its method as a paper would write it."""
-    written = {"mle": "MLE", "map": "MAP", "posterior": "Posterior", "firth": "Firth"}
-    return {n: written.get(n, n) if n == view.method else n for n, view in views.items()}
+    return {name: column_title(name, view.method) for name, view in views.items()}
 
 
 def _outcome_names(views: Mapping[str, View]) -> str:
     return " and ".join(dict.fromkeys(view.schema.outcome_name for view in views.values()))
 
 
-def _about_fits(views: Mapping[str, View], reference: Any) -> list[tuple[str, str]]:
+def _about_fits(views: Mapping[str, View]) -> list[tuple[str, str]]:
     """What the fits share is said once. The rest goes on each fit's own line."""
-    own = {name: wording.about_model(view.schema, reference) for name, view in views.items()}
+    own = {name: wording.about_model(view.schema) for name, view in views.items()}
     shared = {
         label: line
         for label, line in next(iter(own.values())).items()
@@ -138,6 +146,8 @@ def _about_fits(views: Mapping[str, View], reference: Any) -> list[tuple[str, st
             parts.append(f"Prior: {description.prior.removesuffix('.')}")
         if view.method == "posterior":
             parts.append(wording.facts(view))
+        elif errors := dict(description.facts).get("Standard errors"):
+            parts.append(f"Standard errors: {errors}")
         about.append((title, ". ".join(parts) + "."))
     return about + [("Prior", prior) for prior in priors if prior and len(priors) == 1]
 
@@ -152,13 +162,12 @@ def _notes_by_fit(views: Mapping[str, View]) -> list[str]:
 
 def _rows(
     classes: Sequence[Any],
-    reference: Any,
     terms: Mapping[str, Kind],
     cells: Callable[[Any, str], list[str]],
     most_rows: int | None,
 ) -> tuple[list[Sequence[str] | str], int]:
     """A heading and the terms for each outcome, and how many terms there was no room for."""
-    outcomes = [label for label in classes if label != reference]
+    reference, *outcomes = classes
     shown = list(terms.items())[: most_rows and max(2, most_rows // len(outcomes))]
     rows: list[Sequence[str] | str] = []
     for outcome in outcomes:

@@ -96,7 +96,7 @@ def table(
 ) -> str:
     """Cells of text under a ruled header, whose cells may hold line breaks.
 
-    The first `left` columns are labels: aligned left, and wrapped to fit. The others are aligned
+    The first `left` columns are labels: aligned left, and on more lines if long. The others go
     right, and continue in a second table if they do not fit. A row that is one string is a heading.
     """
     rows = [row if isinstance(row, str) else [one_line(cell) for cell in row] for row in rows]
@@ -142,6 +142,13 @@ def _row(cells: Sequence[str], widths: Sequence[int], left: int) -> str:
         space = " " * (widths[position] - cell_len(text))
         return text + space if position < left else space + text
 
+    if left == 1 and cell_len(cells[0]) > widths[0]:
+        # A name is easier to read whole, so its numbers give way to it.
+        total = sum(widths) + _GAP * (len(widths) - 1)
+        numbers = _row(["", *cells[1:]], widths, left)
+        if numbers.startswith(" " * (cell_len(cells[0]) + _GAP)):
+            return cells[0] + numbers[cell_len(cells[0]) :]
+        return "\n".join([*_wrapped(cells[0], total), numbers]).rstrip()
     pieces = map(_wrapped, cells, widths)
     return "\n".join(
         (" " * _GAP).join(itertools.starmap(padded, enumerate(line))).rstrip()

@@ -18,12 +18,12 @@ def versus(outcome: Any, reference: Any) -> str:
     return f"{outcome} vs {reference}"
 
 
-def about_model(schema: Schema, reference: Any) -> dict[str, str]:
+def about_model(schema: Schema) -> dict[str, str]:
     """Labelled lines on the formula, the outcome and the rows."""
     levels = baselines(schema).items()
     lines = {
         "Formula": schema.formula,
-        "Outcome": _outcome(schema, reference),
+        "Outcome": _outcome(schema),
         "Rows": _rows(schema),
         "Weights": _weights(schema),
         "Offset": schema.offset and _source(schema.offset),
@@ -32,15 +32,15 @@ def about_model(schema: Schema, reference: Any) -> dict[str, str]:
     return {label: text for label, text in lines.items() if text}
 
 
-def _outcome(schema: Schema, reference: Any) -> str:
+def _outcome(schema: Schema) -> str:
     counts = dict(zip(schema.classes, schema.class_weights, strict=True))
 
     def counted(label: Any, role: str = "") -> str:
-        size = f"n = {counts[label]:,.0f}" if schema.sampling_weights is None else None
+        size = f"n={counts[label]:,.0f}" if schema.sampling_weights is None else None
         share = f"{counts[label] / sum(counts.values()):.1%}"
         return f"{label} ({role}{size or share})"
 
-    others = [label for label in schema.classes if label != reference]
+    reference, *others = schema.classes
     if len(others) == 1:
         compared = counted(others[0], "the event, ")
     else:
@@ -73,11 +73,11 @@ def facts(view: View) -> str:
     return "; ".join(f"{label}: {value}" for label, value in view.description.facts)
 
 
-def methods_paragraph(views: Sequence[View], reference: Any) -> str:
+def methods_paragraph(views: Sequence[View]) -> str:
     """Each different model, followed by how it was fitted."""
     by_model: dict[str, list[View]] = {}
     for view in views:
-        by_model.setdefault(_model_sentences(view.schema, reference), []).append(view)
+        by_model.setdefault(_model_sentences(view.schema), []).append(view)
     sentences = []
     for model, fits in by_model.items():
         priors = dict.fromkeys(fit.description.prior for fit in fits if fit.description.prior)
@@ -94,8 +94,8 @@ def methods_paragraph(views: Sequence[View], reference: Any) -> str:
     return " ".join([*sentences, f"The analysis used probreg {_version()}."])
 
 
-def _model_sentences(schema: Schema, reference: Any) -> str:
-    others = [label for label in schema.classes if label != reference]
+def _model_sentences(schema: Schema) -> str:
+    reference, *others = schema.classes
     if len(others) == 1:
         model = f"logistic regression of {schema.outcome_name} ({others[0]} against {reference})"
     else:

@@ -1,0 +1,102 @@
+"""What the likelihood, the prior and the posterior each say about one coefficient."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import interpolate, sparse, special, stats
+from scipy.sparse.linalg import spsolve
+
+from probreg.array_types import Array
+from probreg.fits.base import Fit
+from probreg.fits.mle import MLEFit
+from probreg.priors.gaussian import GaussianPrior
+from probreg.report.curves import Shape
+from probreg.results.estimates import Draws, PointEstimates
+
+# The profile likelihood is found where its signed root has these sizes, and interpolated.
+_ROOTS = np.array([0.03, 0.15, 0.5, 1.0, 1.5, 2.0, 2.7, 3.5])
+
+
+def coefficient_shapes(
+    fits: Mapping[str, Fit], term: str, outcome: Any, reference: Any
+) -> list[Shape]:
+    """For the fits that have the term, labelled by these names. A shared prior is given once."""
+    shapes: list[Shape | None] = []
+    priors: dict[tuple[str, ...], Shape] = {}
+    for name, fit in fits.items():
+        if term not in fit.terms:
+            continue
+        weights = np.zeros((len(fit.classes), len(fit.terms)))
+        weights[[fit.classes.index(c) for c in (outcome, reference)], fit.terms.index(term)] = 1, -1
+        contrast = weights[1:].ravel()
+        shapes.append(_shape(name, fit, contrast))
+        if (prior := getattr(fit, "_prior", None)) is not None:
+            mean, sd = prior_marginal(prior, contrast)
+            label = f"Prior of {name}"
+            priors.setdefault((f"{mean:z.6g}", f"{sd:.6g}"), _normal(label, mean, sd, True))
+    shared = [
+        each._replace(label="Prior") if len(priors) == 1 else each for each in priors.values()
+    ]
+    return [*filter(None, shapes), *shared]
+
+
+def prior_marginal(prior: GaussianPrior, contrast: Array) -> tuple[float, float]:
+    """The mean and sd of a contrast. The sd is the length of the least w with root.T w = contrast."""
+    root = prior.root
+    system = sparse.block_array([[sparse.eye_array(root.shape[0]), root], [root.T, None]])
+    solution = spsolve(system.tocsc(), np.concatenate([np.zeros(root.shape[0]), contrast]))
+    return float(contrast @ prior.mean.ravel()), float(np.linalg.norm(solution[: root.shape[0]]))
+
+
+def _normal(label: str, mean: float, sd: float, is_prior: bool = False) -> Shape:
+    span = (mean - 3.5 * sd, mean + 3.5 * sd)
+    return Shape(label, lambda x: np.exp(-0.5 * ((x - mean) / sd) ** 2), span, is_prior)
+
+
+def _shape(name: str, fit: Fit, contrast: Array) -> Shape | None:
+    """None where the fit has no interval for the coefficient."""
+    if isinstance(fit._estimates, Draws):
+        return _of_draws(name, fit._estimates.beta.reshape(-1, len(contrast)) @ contrast)
+    if fit._describe().interval is None:
+        return None
+    estimates = fit._with_intervals()
+    assert isinstance(estimates, PointEstimates)
+    column = int(np.flatnonzero(contrast)[0] % len(fit.terms))
+    if not estimates.basis.identified[column]:
+        return None
+    on_theta = contrast @ estimates.contrasts()
+    finite = estimates.separation is None or estimates.separation.signs(on_theta[None])[0] == 0
+    peak = float(on_theta @ estimates.theta.ravel())
+    if isinstance(fit, MLEFit) and fit._training is not None and fit._sandwich is None:
+        limits = functools.partial(fit._profile, on_theta[None])
+        return _of_profile(f"Profile likelihood ({name})", limits, peak if finite else np.nan)
+    sd = float(estimates.std_error(on_theta.reshape(estimates.theta.shape)))
+    return _normal(f"{name}, Normal approximation", peak, sd) if finite and sd > 0 else None
+
+
+def _of_draws(label: str, draws: Array) -> Shape:
+    low, high = np.quantile(draws, [0.0005, 0.9995])
+    if low == high:
+        return Shape(label, np.zeros_like, (low, high), False)
+    density = stats.gaussian_kde(draws)
+    peak = density(np.linspace(low, high, 200)).max()
+    return Shape(label, lambda x: density(x) / peak, (low, high), False)
+
+
+def _of_profile(label: str, limits: Callable[[float], Any], peak: float) -> Shape:
+    """On a side to which separation leads, the likelihood stays at its supremum."""
+    lower, upper = np.array([limits(special.erf(root / 2**0.5)) for root in _ROOTS])[..., 0].T
+    x = np.concatenate([lower[::-1], [peak], upper])
+    known = np.isfinite(x)
+    if not known.any():
+        return Shape(label, np.ones_like, (0.0, 0.0), False)
+    x, roots = x[known], np.concatenate([-_ROOTS[::-1], [0], _ROOTS])[known]
+    signed_root = interpolate.PchipInterpolator(x, roots)
+    return Shape(
+        label,
+        lambda at: np.exp(-0.5 * signed_root(np.clip(at, x[0], x[-1])) ** 2),
+        (x[0], x[-1]),
+        False,
+    )

@@ -1,0 +1,134 @@
+"""Plots of curves: probabilities along a variable, and all that bears on one coefficient."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from probreg.array_types import Array
+from probreg.errors import listing
+from probreg.report import style, text
+from probreg.results.curves import Curves
+
+
+class Shape(NamedTuple):
+    """`height` peaks at 1, and `span` is the range that is worth showing."""
+
+    label: str
+    height: Callable[[Array], Array]
+    span: tuple[float, float]
+    is_prior: bool
+
+
+def coefficient_plot(shapes: Sequence[Shape], title: str, ax: Any = None) -> Figure:
+    figure, (axes,) = style.figure_and_axes(ax, (6.4, 4.4))
+    # A weak prior is far wider than the rest, so only its centre has a say in the range.
+    ends = [np.mean(each.span) if each.is_prior else each.span for each in shapes]
+    low, high = np.hstack(ends).min(), np.hstack(ends).max()
+    margin = 0.06 * (high - low) or 1.0
+    low, high = low - margin, high + margin
+    lines = []
+    for position, shape in enumerate(shapes):
+        x = np.union1d(np.linspace(low, high, 200), np.linspace(*shape.span, 200))
+        x = x[(x >= low) & (x <= high)]
+        lines += axes.plot(x, shape.height(x), linewidth=1.8, **style.line_style(position))
+    if low < 0 < high:
+        axes.axvline(0, color=style.GREY, linewidth=0.6, zorder=0)
+    axes.set(xlim=(low, high), ylim=(0, 1.05))
+    axes.set(xlabel="Coefficient, on the log-odds scale", ylabel="Height, relative to its peak")
+    axes.set_title(style.plain_label(title, 60), fontsize=11)
+    labels = [style.plain_label(shape.label, 36) for shape in shapes]
+    style.legend(axes, lines, labels, "outside lower center" if ax is None else None, across=2)
+    return figure
+
+
+def probability_plot(curves: Curves, ax: Any = None) -> Figure:
+    """Groups are lines. Many classes are lines too, unless they need a panel each."""
+    schema, values = curves.schema, curves.probabilities
+    classes = range(int(len(schema.classes) == 2), len(schema.classes))
+    names = [f"{schema.outcome_name} = {label}" for label in schema.classes]
+    groups = [_value(group) for group in curves.groups]
+    panels: dict[str, dict[str, Array]]
+    if curves.by is None and (len(classes) <= 3 or isinstance(ax, Axes)):
+        panels = {"": {str(schema.classes[k]): values[:, 0, :, k] for k in classes}}
+        legend_title = schema.outcome_name
+    elif len(classes) > 1 and isinstance(ax, Axes):
+        pairs = [(k, g) for k in classes for g in range(len(groups))]
+        panels = {"": {f"{schema.classes[k]}, {groups[g]}": values[:, g, :, k] for k, g in pairs}}
+        legend_title = f"{schema.outcome_name}, {curves.by}"
+    else:
+        panels = {
+            str(schema.classes[k]): {group: values[:, g, :, k] for g, group in enumerate(groups)}
+            for k in classes
+        }
+        legend_title = curves.by or ""
+
+    columns = style.panel_columns(len(panels))
+    size = (
+        (6.6, 4.4) if columns == 1 else (2.4 * columns + 1.2, 2.4 * -(-len(panels) // columns) + 1)
+    )
+    figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
+    top = min(1.0, 1.05 * np.nan_to_num(values[..., classes]).max()) or 1.0
+    for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
+        draw = _draw_lines if curves.is_continuous else _draw_points
+        handles = draw(each, curves.values, list(series.values()))
+        each.set_ylim(-0.01 * top, 1.01 * top)
+        each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
+        if len(panels) > 1:
+            each.set_title(style.plain_label(title, 26, 3), fontsize=10)
+        if ax is not None or position % columns == 0:
+            label = f"Probability of {names[1]}" if len(classes) == 1 else "Probability"
+            each.set_ylabel(style.plain_label(label, 44))
+    if len(series) > 1:
+        labels = [style.plain_label(label, 20, 3) for label in series]
+        where = "outside right upper" if ax is None else None
+        style.legend(axes[0], handles, labels, where, title=style.plain_label(legend_title, 20))
+    style.footnote(axes[0], _conditions(curves), across_figure=ax is None)
+    return figure
+
+
+def _draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[Any]:
+    lines = []
+    for position, (estimate, lower, upper) in enumerate(series):
+        look = style.line_style(position)
+        ax.fill_between(x, lower, upper, color=look["color"], alpha=0.16, linewidth=0)
+        lines += ax.plot(x, estimate, **look)
+    ax.margins(x=0)
+    return lines
+
+
+def _draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> list[Any]:
+    points = []
+    for position, (estimate, lower, upper) in enumerate(series):
+        x = np.arange(len(levels)) + (position - (len(series) - 1) / 2) * 0.5 / len(series)
+        look = style.point_style(position)
+        ax.vlines(x, lower, upper, color=look["color"], linewidth=1.4)
+        points += ax.plot(x, estimate, linestyle="none", **look)
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    named = range(0, len(levels), math.ceil(len(levels) / (5 * inches)))
+    labels = [style.plain_label(_value(levels[i]), 24, 2) for i in named]
+    crowded = len(labels) * max(map(len, labels)) > 11 * inches
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(named, labels, fontsize=9, **(slant if crowded else {}))
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+    return points
+
+
+def _value(value: Any) -> str:
+    return f"{value:z.10g}" if isinstance(value, float) else str(value)
+
+
+def _conditions(curves: Curves) -> str:
+    held = [f"{name} = {_value(value)}" for name, value in curves.held.items()]
+    sentences = []
+    if not np.isnan(curves.probabilities[1:]).all():
+        kind = "Bands" if curves.is_continuous else "Bars"
+        sentences.append(f"{kind} are {text.percent(curves.level)} intervals.")
+    if held:
+        sentences.append(f"Held at the mean or the commonest value: {listing(held, 8, str)}.")
+    if curves.offset is not None:
+        sentences.append(f"The offset is at its mean, {text.number(curves.offset)}.")
+    return " ".join(sentences)
