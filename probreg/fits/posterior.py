@@ -4,16 +4,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from probreg.array_types import Array
-from probreg.errors import names_its_keywords
+from probreg.errors import check_choice, names_its_keywords, warn
 from probreg.fits.base import Fit
+from probreg.fits.predictive_check import PredictiveCheck
 from probreg.fits.training import Training
+from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.record import Run
 from probreg.limits import check_dense
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
+from probreg.results import predictive
+from probreg.results.arviz_groups import add_groups
 from probreg.results.description import Description
 from probreg.results.estimates import Draws
+from probreg.results.idata import make_idata
+from probreg.results.loo import LeaveOneOut, cross_validate
+from probreg.results.sensitivity import prior_sensitivity
 
 
 @names_its_keywords
@@ -30,10 +39,70 @@ class PosteriorFit(Fit):
     @cached_property
     def idata(self) -> Any:
         """ArviZ data. `idata.posterior["beta"]` is (chain, draw, outcome, term), in data units."""
-        from probreg.results.idata import make_idata
+        return self._new_idata()
 
+    def loo(self) -> Any:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as ELPDData.
+
+        It leaves out one observation at a time, also where rows carry counts. A higher `elpd`
+        predicts better. `arviz_stats.compare({"a": a.loo(), "b": b.loo()})` ranks fits of the
+        same rows. Past 20 million observations in counted rows, it has no pointwise values.
+        """
+        if problem := self._loo.problem:
+            warn(problem)
+        return self._loo.to_arviz()
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """Columns: outcome, term, prior, likelihood, diagnosis.
+
+        `prior` and `likelihood` measure how far a coefficient's posterior moves when each is
+        made slightly stronger or weaker (ArviZ's power-scaling). From 0.05 up, it matters.
+        """
+        target = LogPosterior.of(self._rows("prior_sensitivity()").likelihood(), self._prior)
+        return prior_sensitivity(self._estimates, target)
+
+    def predictive_check(
+        self,
+        kind: str = "posterior",
+        by: str | None = None,
+        seed: int | None = None,
+        level: float = 0.95,
+    ) -> PredictiveCheck:
+        """Each class's observed share against its shares in simulated outcomes of the same rows.
+
+        `kind` is "posterior" or "prior". `by` names a column of groups, in the formula or not.
+        """
+        check_choice("kind", kind, ["posterior", "prior"])
+        design, rng = self._rows("predictive_check()").design(), predictive.generator(seed)
+        draws = self._estimates
+        if kind == "prior":
+            draws = predictive.prior_draws(self._prior, draws, rng)
+        table = predictive.share_table(draws, design, by, level, rng)
+        return PredictiveCheck(table, kind, by, level, len(draws.theta), self._schema)
+
+    def to_arviz(self, seed: int | None = None) -> Any:
+        """`idata` with the groups that ArviZ's own checks and plots need.
+
+        It adds log_likelihood, log_prior (up to a constant), prior, prior_predictive,
+        posterior_predictive and observed_data. The outcome is `y`, a position in `classes`, for
+        each observation: a row with a count of 3 appears three times.
+        """
+        design, idata = self._rows("to_arviz()").design(), self._new_idata()
+        add_groups(idata, self._estimates, self._prior, design, predictive.generator(seed))
+        return idata
+
+    @cached_property
+    def _loo(self) -> LeaveOneOut:
+        return cross_validate(self._estimates, len(self._run.theta), self._rows("loo()").design())
+
+    @cached_property
+    def _elpd(self) -> tuple[float, float]:
+        """LOO's estimate and its standard error. It gives no warning: see `_loo.problem`."""
+        return self._loo.elpd, self._loo.se
+
+    def _new_idata(self) -> Any:
         beta = self._estimates.beta.reshape(self._run.theta.shape)
-        return make_idata(self._schema, beta.copy(), self._run.stats)
+        return make_idata(self._schema, beta, self._run.stats)
 
     def _columns(
         self, level: float, interval: str | None, rebase: Array | None

@@ -39,7 +39,8 @@ def plot_calibration(curves: Mapping[Any, pd.DataFrame], ax: Axes | None) -> Fig
             **line_style(position),
         )
     # Rare outcomes would otherwise crowd into one corner.
-    top = min(1, 1.1 * max(c[["predicted", "observed"]].max(axis=None) for c in curves.values()))
+    shares = pd.concat(curves.values())[["predicted", "observed"]].to_numpy()
+    top = min(1, 1.1 * shares.max())
     limits = (-0.02 * top, 1.02 * top) if top > 0 else (-0.02, 1.02)
     axes.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed share")
     _title_and_legend(axes, "Calibration", list(curves))
@@ -92,8 +93,8 @@ def plot_confusion(confusion: pd.DataFrame, ax: Axes | None) -> Figure:
             axes.text(j, i, count(cell), ha="center", va="center", color=colour, fontsize=size)
     shown = slice(None, None, -(-len(names) // 50))
     ticks = np.arange(len(names))[shown]
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
-    axes.set_xticks(ticks, names[shown], **slant)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(ticks, names[shown], **(slant if is_slanted else {}))
     axes.set_yticks(ticks, names[shown])
     axes.set(xlabel="Predicted", ylabel="Observed", title="Confusion matrix")
     axes.spines[:].set_visible(False)

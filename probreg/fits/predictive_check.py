@@ -1,0 +1,53 @@
+"""Observed class shares beside those that the model simulates."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from probreg.data.schema import Schema
+from probreg.errors import names_its_keywords
+from probreg.report import checks
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@names_its_keywords
+@dataclass(frozen=True, eq=False, repr=False)
+class PredictiveCheck:
+    """`table` has the columns group (with `by`), outcome, nobs, observed, replicated, lower,
+    upper and p_value.
+
+    `replicated` is the mean share over the simulated data sets, and the limits hold `level` of
+    them. `p_value` is twice the smaller tail at the observed share.
+    """
+
+    table: pd.DataFrame
+    kind: str
+    by: str | None
+    level: float
+    replicates: int
+    _schema: Schema
+
+    def plot(self, *, ax: Any = None) -> "Figure":
+        """With `by` and more than two classes, there is a panel, and so an `ax`, for each class."""
+        from probreg.report import check_plots
+
+        return check_plots.plot_predictive(self._shown(), self.kind, self.by, self.level, ax)
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+    def _shown(self) -> pd.DataFrame:
+        """With two classes, the reference's rows only mirror the event's."""
+        return self.table.iloc[1::2] if len(self._schema.classes) == 2 else self.table
+
+    def _page(self) -> checks.Page:
+        left_out = self._schema.nobs - self.table["nobs"].sum() // len(self._schema.classes)
+        return checks.predictive_page(
+            self._shown(), self.kind, self.by, self.level, self.replicates, int(left_out)
+        )

@@ -1,0 +1,66 @@
+"""Pareto-smoothed importance sampling for leave-one-out (Vehtari et al. 2024, JMLR 25:72).
+
+These are ArviZ's numbers, for many rows at once. ArviZ takes rows one by one, keeps a weight for
+each row and draw, and raises an error on a row that every draw gives the same probability.
+"""
+
+import numpy as np
+from scipy import special
+
+from probreg.array_types import Array
+
+_SHORTEST_TAIL = 5
+
+
+def leave_one_out(log_lik: Array, efficiency: float) -> Array:
+    """(3, rows): the log predictive density without the row and with it, and Pareto k.
+
+    `log_lik` is (rows, draws). `efficiency` is the effective share of the draws.
+    """
+    draws = log_lik.shape[1]
+    length = int(3 * (draws / efficiency) ** 0.5 if draws * efficiency > 225 else draws / 5)
+    length = min(length, draws - 1)
+    ordered = np.sort(log_lik, axis=1)
+    least, most = ordered[:, 0], ordered[:, -1]
+    with_row = most + np.log(np.exp(ordered - most[:, None]).mean(axis=1))
+    # The importance ratios are 1 / likelihood, scaled so that the largest is 1.
+    log_ratios = least[:, None] - ordered
+    body, log_tail = np.exp(log_ratios[:, length:]), log_ratios[:, :length][:, ::-1]
+    smoothed, k = _smooth(log_tail, body[:, 0])
+    # Outside the tail, ratio times likelihood is the same for every draw.
+    weighted = np.logaddexp(np.log(draws - length), special.logsumexp(smoothed - log_tail, axis=1))
+    total = body.sum(axis=1) + np.exp(smoothed).sum(axis=1)
+    return np.stack([least + weighted - np.log(total), with_row, k])
+
+
+def _smooth(log_tail: Array, cutoff: Array) -> tuple[Array, Array]:
+    """Replace ascending log ratios by quantiles of the generalised Pareto that fits them.
+
+    Where none fits they stay, and k is NaN if they are nearly flat and otherwise infinite.
+    """
+    length = log_tail.shape[1]
+    if length < _SHORTEST_TAIL:
+        return log_tail, np.full(len(cutoff), np.inf)
+    with np.errstate(all="ignore"):
+        k, scale = _fit_pareto(np.exp(log_tail) - cutoff[:, None])
+        exponential = -np.log1p(-np.arange(0.5, length) / length)
+        excess = (scale / k)[:, None] * np.expm1(k[:, None] * exponential)
+        smoothed = np.minimum(np.log(cutoff[:, None] + excess), 0)
+    fits = np.isfinite(smoothed).all(axis=1)
+    unfitted = np.where(cutoff > 0.5, np.nan, np.inf)
+    return np.where(fits[:, None], smoothed, log_tail), np.where(fits, k, unfitted)
+
+
+def _fit_pareto(excess: Array) -> tuple[Array, Array]:
+    """Shape and scale for each ascending row, by Zhang and Stephens (2009)."""
+    length = excess.shape[1]
+    points = 30 + int(length**0.5)
+    quartile = excess[:, [int(length / 4 + 0.5) - 1]]
+    quartile[quartile <= excess[:, :1]] = np.nan
+    grid = (1 - np.sqrt(points / np.arange(0.5, points))) / (3 * quartile) + 1 / excess[:, -1:]
+    shapes = np.log1p(-grid[:, :, None] * excess[:, None]).mean(axis=2)
+    profile = length * (np.log(-grid / shapes) - shapes - 1)
+    rate = (special.softmax(profile, axis=1) * grid).sum(axis=1)
+    shape = np.log1p(-rate[:, None] * excess).mean(axis=1)
+    # A weak prior, worth ten draws, pulls the shape towards 0.5.
+    return (length * shape + 5) / (length + 10), -shape / rate
