@@ -6,6 +6,7 @@ from probreg.data.design import Design
 from probreg.errors import DataError
 from probreg.inference.mode import LogPosterior
 from probreg.likelihood.basis import Basis
+from probreg.likelihood.device import Device
 from probreg.likelihood.likelihood import Likelihood
 from probreg.priors.resolve import resolve_prior
 from probreg.priors.spec import Prior
@@ -15,7 +16,12 @@ class Training:
     """A design, and its likelihood once a fit needs it. A loaded fit brings its own `basis`."""
 
     def __init__(self, design: Design, device: Any = "cpu", basis: Basis | None = None) -> None:
-        self.schema, self.device = design.schema, device
+        self.schema, self.device = design.schema, Device.of(device)
+        if self.device is not None and design.dask_frame is not None:
+            raise DataError(
+                "A Dask frame is fitted on its workers' CPUs. Leave device= out, or pass the "
+                "frame's .compute()."
+            )
         self._design, self._basis = design, basis
         self._likelihood: Likelihood | None = None
 
@@ -27,7 +33,7 @@ class Training:
     def likelihood(self) -> Likelihood:
         design = self.design()
         if self._likelihood is None:
-            self._likelihood = Likelihood.of(design, self._basis)
+            self._likelihood = Likelihood.of(design, self._basis).on(self.device)
             self._basis = self._likelihood.basis
         return self._likelihood
 

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
+from probreg.inference.matrix_free import find_mode
 from probreg.inference.objective import Penalised, WorkingPrior
 from probreg.inference.optimiser import Optimum, maximise
 from probreg.likelihood.likelihood import Likelihood
+from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
+
+_MOST_COEFFICIENTS_FOR_NEWTON = 1_000
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,34 @@ class LogPosterior:
     def mode(self) -> Optimum:
         optimum = maximise(Penalised(self.likelihood, self.prior), self.likelihood.start())
         if not optimum.converged:
-            raise ConvergenceError(
-                "The optimiser did not reach the posterior's mode. Check the predictors for "
-                "extreme values, such as codes for missing, or use a narrower prior."
-            )
+            raise _not_reached()
         return optimum
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the mode is better found without the information matrix."""
+        likelihood = self.likelihood
+        if likelihood.pilot_rows is not None or likelihood.is_remote:
+            return likelihood.size > MAX_DENSE_COEFFICIENTS
+        return likelihood.size > _MOST_COEFFICIENTS_FOR_NEWTON
+
+    def matrix_free_mode(self) -> Array:
+        theta = find_mode(self.likelihood, self.prior)
+        if theta is not None:
+            return theta
+        if self.likelihood.size > MAX_DENSE_COEFFICIENTS:
+            raise _not_reached()
+        return self.mode().theta
+
+    def covariance(self, theta: Array) -> Array:
+        """Of the Laplace approximation at a mode."""
+        value, _, information = Penalised(self.likelihood, self.prior).evaluate(theta, True)
+        assert information is not None
+        return Optimum(theta, value, information, converged=True).covariance()
+
+
+def _not_reached() -> ConvergenceError:
+    return ConvergenceError(
+        "The optimiser did not reach the posterior's mode. Check the predictors for extreme "
+        "values, such as codes for missing, or use a narrower prior."
+    )

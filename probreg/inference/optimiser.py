@@ -16,6 +16,7 @@ _LAST_REACH = 2e-6
 _NEAR, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1.0
 _MOST_NEWTON_STEPS = 200
 _MOST_GRADIENT_PASSES = 30
+_MOST_RESTARTS = 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Point:
         return self.curvature is self.information
 
 
-class _Arrived(Exception):
+class Arrived(Exception):
     """Ends a SciPy search by our own test of distance."""
 
 
@@ -76,12 +77,12 @@ def _trust_region(objective: Objective, start: Array, near: float) -> _Point:
             latest = _Point(objective, theta)
             best = latest if latest.value >= best.value else best
             if best.decrement < near:
-                raise _Arrived
+                raise Arrived
         return latest
 
     if best.decrement >= near:
         radius = 10 + np.sqrt(len(start))
-        with contextlib.suppress(_Arrived), np.errstate(over="ignore", invalid="ignore"):
+        with contextlib.suppress(Arrived), np.errstate(over="ignore", invalid="ignore"):
             optimize.minimize(
                 lambda theta: -at(theta).value,
                 start,
@@ -137,7 +138,25 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
     origin = rough.theta + rough.step
     if objective.is_remote:
         return origin
-    unwhiten = linalg.solve_triangular(rough.root, np.eye(len(start)))
+    return _quasi_newton(objective, origin, rough.root, 10 * _NEAR)
+
+
+def approach_roughly_curved(objective: Objective, start: Array) -> Array:
+    """Nearly the optimum, where the information is approximate and Newton steps would crawl."""
+    for _ in range(_MOST_RESTARTS):
+        point = _Point(objective, start)
+        near = 1e-14 * (1 + abs(point.value))
+        if point.decrement < 100 * near:
+            break
+        start = _quasi_newton(objective, start, point.root, near)
+        if np.array_equal(start, point.theta):
+            break
+    return start
+
+
+def _quasi_newton(objective: Objective, origin: Array, root: Array, near: float) -> Array:
+    """L-BFGS in the units that `root` whitens, until the squared gradient is below `near`."""
+    unwhiten = linalg.solve_triangular(root, np.eye(len(origin)))
     first = objective.evaluate(origin, information=False)
     # L-BFGS takes a first step of length 1. In these units that is the Newton step.
     unit = max(float(np.linalg.norm(first.gradient @ unwhiten)), 1e-8)
@@ -148,14 +167,14 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
         theta = origin + unwhiten @ (unit * u)
         here: Evaluation = objective.evaluate(theta, information=False) if u.any() else first
         gradient = here.gradient @ unwhiten
-        arrived = gradient @ gradient < 10 * _NEAR
+        arrived = gradient @ gradient < near and here.value > -np.inf
         if arrived or here.value > best[0]:
             best = (here.value, theta + arrived * unwhiten @ gradient)
         if arrived:
-            raise _Arrived
-        return (first.value - here.value) / unit**2, -gradient / unit
+            raise Arrived
+        return min((first.value - here.value) / unit**2, 1e6), -gradient / unit
 
     options = {"maxfun": _MOST_GRADIENT_PASSES, "maxcor": 30, "ftol": 0, "gtol": 0, "maxls": 8}
-    with contextlib.suppress(_Arrived):
-        optimize.minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    with contextlib.suppress(Arrived):
+        optimize.minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)
     return best[1]

@@ -36,7 +36,10 @@ class Block(NamedTuple):
         return logits if self.offset is None else logits + self.offset
 
     def distribution(self, theta: Tensor) -> Bernoulli | Categorical:
-        return family(len(self.y))(self.logits(theta), self.y, self.y.__array_namespace__())
+        return self.distribution_at(self.logits(theta))
+
+    def distribution_at(self, logits: Tensor) -> Bernoulli | Categorical:
+        return family(len(self.y))(logits, self.y, self.y.__array_namespace__())
 
     def total(self, by_row: Tensor) -> Tensor:
         return by_row.sum(axis=-1) if self.weights is None else by_row @ self.weights

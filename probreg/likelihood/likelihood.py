@@ -12,6 +12,7 @@ from probreg.likelihood import block as kernels
 from probreg.likelihood import rank
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import make_blocks
+from probreg.likelihood.device import Device
 from probreg.likelihood.rows import MemoryRows, PartitionedRows, Rows
 from probreg.likelihood.thinning import collapse_repeats, concatenate, subsample
 from probreg.limits import MAX_DENSE_COEFFICIENTS
@@ -71,6 +72,14 @@ class Likelihood:
         if pilot and basis.mix is not None:
             pilot = in_memory(sample, basis)
         return cls(schema, basis, rows, n_rows, pilot)
+
+    def on(self, device: Device | None) -> "Likelihood":
+        if device is None:
+            return self
+        from probreg.likelihood.device_rows import DeviceRows
+
+        assert isinstance(self.rows, MemoryRows)
+        return replace(self, rows=DeviceRows(self.rows, device.get()))
 
     @property
     def size(self) -> int:

@@ -46,6 +46,9 @@ class Dense(NamedTuple):
     def dense(self) -> Tensor:
         return self.zt
 
+    def squared(self) -> "Dense":
+        return Dense(self.zt**2)
+
     def take(self, rows: Any) -> "Dense":
         return Dense(self.zt[:, rows])
 
@@ -77,18 +80,22 @@ class Sparse(NamedTuple):
         return Sparse(stacked).gram(None), np.stack([self.gram(each) for each in weights])
 
     def _scaled(self, by_row: Array) -> Matrix:
-        z = self.z
-        values = z.data * np.repeat(by_row, np.diff(z.indptr))
-        return sparse.csr_array((values, z.indices, z.indptr), shape=z.shape)
+        return self._holding(self.z.data * np.repeat(by_row, np.diff(self.z.indptr)))
+
+    def _holding(self, values: Array) -> Matrix:
+        return sparse.csr_array((values, self.z.indices, self.z.indptr), shape=self.z.shape)
 
     def dense(self) -> Array:
         return self.z.T.toarray()
+
+    def squared(self) -> "Sparse":
+        return Sparse(self._holding(self.z.data**2))
 
     def take(self, rows: Any) -> "Sparse":
         return Sparse(self.z[rows])
 
     def astype(self, dtype: Any) -> "Sparse":
-        return Sparse(self.z.astype(dtype))
+        return Sparse(self._holding(self.z.data.astype(dtype)))
 
 
 class View(NamedTuple):
@@ -131,6 +138,9 @@ class View(NamedTuple):
         centred = self._centred()
         centred /= self._scales()[:, None]
         return centred
+
+    def squared(self) -> Dense:
+        return Dense(self.dense()).squared()
 
     def take(self, rows: Any) -> "View":
         return self._replace(x=self.x[rows])

@@ -11,6 +11,7 @@ from probreg.array_types import Array
 from probreg.data.sample import Sample
 from probreg.data.schema import Schema
 from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
+from probreg.limits import check_dense
 from probreg.results.estimates import Draws, Estimates, tails
 from probreg.results.probabilities import mean_probabilities, precision_for, probability_intervals
 from probreg.results.tables import label_index
@@ -53,6 +54,7 @@ def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Ind
 
 def interval_frame(estimates: Estimates, level: float, sample: Sample) -> pd.DataFrame:
     tails(level)
+    check_dense(estimates.schema.size, "intervals")
     classes = estimates.schema.classes
     depth = len(estimates.theta) if isinstance(estimates, Draws) else estimates.theta.size
     length = max(

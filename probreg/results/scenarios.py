@@ -121,6 +121,9 @@ class Change(NamedTuple):
         change = self.mapping.T @ self.delta.dense()
         return change if self.base is None else change + self.base.dense()
 
+    def take(self, rows: Any) -> "Change":
+        return Change(self.delta.take(rows), self.mapping, self.base and self.base.take(rows))
+
     def astype(self, dtype: Any) -> "Change":
         return Change(self.delta.astype(dtype), self.mapping.astype(dtype), self.base)
 

@@ -1,0 +1,132 @@
+"""Properties of the two likelihoods and of the stores of rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cases import simulated
+from numpy.testing import assert_allclose
+from scipy import sparse, special
+
+from probreg.data.design import Design, Options
+from probreg.data.source import LocalSource
+from probreg.likelihood.basis import Basis
+from probreg.likelihood.bernoulli import Bernoulli
+from probreg.likelihood.block import make_blocks
+from probreg.likelihood.categorical import Categorical
+from probreg.likelihood.likelihood import Likelihood
+from probreg.likelihood.matrices import Dense
+from probreg.likelihood.rows import MemoryRows, PartitionedRows
+
+FORMULA = "y ~ age + dose + region * smoker"
+
+
+def design_of(classes, rows=200, formula=FORMULA):
+    options = Options(weights="count", offset="shift" if classes == 2 else None)
+    return Design.from_formula(formula, simulated(rows, classes), options, {})
+
+
+def somewhere(likelihood, *batch):
+    return np.random.default_rng(1).normal(0, 0.5, (*batch, likelihood.size))
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_value_is_the_textbook_sum(classes):
+    design = design_of(classes)
+    likelihood, (rows,) = Likelihood.of(design), design.observations.parts
+    theta = somewhere(likelihood)
+    beta = likelihood.basis.to_data_units(likelihood.shaped(theta))
+    logits = beta[:, 0] + rows.x @ beta[:, 1:].T + (rows.offset[:, None] if classes == 2 else 0)
+    log_p = special.log_softmax(np.column_stack([np.zeros(200), logits]), axis=1)
+    assert_allclose(likelihood.value(theta), rows.weights @ log_p[np.arange(200), rows.labels])
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_gradient_and_information_match_finite_differences(classes):
+    likelihood = Likelihood.of(design_of(classes))
+    theta, steps = somewhere(likelihood), 1e-5 * np.eye(likelihood.size)
+    value, gradient, information = likelihood.evaluate(theta, information=True)
+    assert_allclose(value, likelihood.value(theta))
+    rise = likelihood.value(theta + steps) - likelihood.value(theta - steps)
+    assert_allclose(gradient, rise / 2e-5, atol=1e-6)
+    fall = likelihood.gradient(theta - steps) - likelihood.gradient(theta + steps)
+    assert_allclose(information, fall / 2e-5, atol=1e-6)
+
+
+def test_two_class_softmax_is_logistic():
+    rng = np.random.default_rng(0)
+    logits, labels = rng.normal(0, 4, (1, 50)), rng.integers(0, 2, 50)
+    z, weights = Dense(rng.normal(size=(3, 50))), rng.uniform(1, 2, 50)
+    first, second = (each(logits, each.encode(labels, 2)) for each in (Bernoulli, Categorical))
+    for name in ("log_prob", "residual", "probability"):
+        assert_allclose(getattr(first, name)(), getattr(second, name)(), atol=1e-14)
+    assert_allclose(first.information(z, weights), second.information(z, weights))
+
+
+@pytest.mark.parametrize("family", [Bernoulli, Categorical])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_logit_of_2000_stays_finite(family, dtype):
+    logits = np.array([[2000, 2000, -2000, -2000]], dtype=dtype)
+    rows = family(logits, family.encode(np.array([1, 0, 1, 0]), 2))
+    assert_allclose(rows.log_prob(), [0, -2000, -2000, 0])
+    assert_allclose(rows.residual(), [[0, -1, 1, 0]], atol=1e-30)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_partitioned_store_gives_the_same_sums(classes):
+    design = design_of(classes)
+    whole, (rows,) = Likelihood.of(design), design.observations.parts
+    pieces = [rows.take(part) for part in (slice(0, 1), slice(1, 90), slice(90, None))]
+    parts = LocalSource([MemoryRows(make_blocks(each, whole.basis, classes)) for each in pieces])
+    split, theta = replace(whole, rows=PartitionedRows(parts)), somewhere(whole)
+    for ours, theirs in zip(split.evaluate(theta, True), whole.evaluate(theta, True), strict=True):
+        assert_allclose(ours, theirs, atol=1e-10)
+    assert_allclose(split.reach(theta, theta), whole.reach(theta, theta))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("store", ["copy", "view", "column-major view", "sparse"])
+def test_every_storage_of_the_matrix_acts_as_the_matrix(intercept, store):
+    rng = np.random.default_rng(0)
+    x = rng.normal(5, 2, (40, 3)) * (rng.random((40, 3)) < [1, 0.5, 0.2])
+    stored = {"sparse": sparse.csr_array(x), "column-major view": np.asfortranarray(x)}.get(
+        store, x
+    )
+    basis = Basis.of(stored, intercept)
+    z = basis.columns(stored, copy=store == "copy")
+    expected = np.column_stack([np.ones((40, int(intercept))), x]) @ basis.transform
+    theta, by_row = rng.normal(size=(5, 2, basis.width)), rng.random((2, 40))
+    assert_allclose(z.logits(theta), theta @ expected.T)
+    assert_allclose(z.pull(by_row), by_row @ expected)
+    assert_allclose(z.gram(by_row[0]), expected.T * by_row[0] @ expected)
+    stacked = np.vstack([expected.T * each for each in by_row])
+    outer, own = z.class_grams(by_row, by_row)
+    assert_allclose(outer, stacked @ stacked.T)
+    assert_allclose(own[1], expected.T * by_row[1] @ expected)
+    assert_allclose(basis.to_working(basis.to_data_units(theta)), theta)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_repeated_rows_collapse_to_counts(classes):
+    design = Design.from_formula("y ~ region * smoker", simulated(3000, classes), Options(), {})
+    collapsed, (rows,) = Likelihood.of(design), design.observations.parts
+    assert collapsed.n_rows == 6 * classes
+    every_row = replace(collapsed, rows=MemoryRows(make_blocks(rows, collapsed.basis, classes)))
+    theta = somewhere(collapsed, 3)
+    assert_allclose(collapsed.value(theta), every_row.value(theta))
+
+
+@pytest.mark.parametrize(
+    ("terms", "aliased"),
+    [
+        ("year + I(year**2) + I(year**3)", []),
+        ("age + I(2 * age + 1) + dose", ["I(2 * age + 1)"]),
+        ("year + I(year**2) + I(year**3) + I((year - 7)**2)", ["I((year - 7) ** 2)"]),
+        ("age + I(0.1 * smoker + 0.2 * smoker + 0.3 * (1 - smoker))", None),
+    ],
+)
+def test_aliased_columns_are_told_from_nearly_collinear_ones(terms, aliased):
+    frame = simulated(300).assign(year=np.arange(300) % 21 + 2000)
+    design = Design.from_formula(f"y ~ {terms}", frame, Options(), {})
+    found = [design.schema.terms[j] for j in Likelihood.of(design).basis.aliased]
+    assert found == (list(design.schema.terms[-1:]) if aliased is None else aliased)
