@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from probreg.array_types import Array
 from probreg.data.sample import Sample
@@ -60,13 +59,18 @@ def predicted(estimates: Estimates, sample: Sample) -> Predicted:
 
 def _log_probabilities(estimates: Estimates, sample: Sample) -> Array:
     rows = estimates.schema.observations(sample)
-    z, observed = estimates.basis.columns(rows.x, copy=True), (rows.labels, np.arange(len(sample)))
+    z = estimates.basis.columns(rows.x, copy=True)
+
+    def of_label(logits: Array) -> Array:
+        own = logits[..., rows.labels, np.arange(len(sample))]
+        return own - np.logaddexp.reduce(logits, axis=-2)
+
     if not isinstance(estimates, Draws):
-        return special.log_softmax(limit_logits(estimates, z, rows.offset), axis=0)[observed]
+        return of_label(limit_logits(estimates, z, rows.offset))
     total = np.full(len(sample), -np.inf)
     for _, theta in batches(estimates, len(sample), np.float64):
-        log_p = special.log_softmax(all_logits(z, theta, rows.offset), axis=1)[:, *observed]
-        total = np.logaddexp(total, special.logsumexp(log_p, axis=0))
+        log_p = of_label(all_logits(z, theta, rows.offset))
+        total = np.logaddexp(total, np.logaddexp.reduce(log_p, axis=0))
     return total - np.log(len(estimates.theta))
 
 

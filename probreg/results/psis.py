@@ -28,7 +28,8 @@ def leave_one_out(log_lik: Array, efficiency: float) -> Array:
     body, log_tail = np.exp(log_ratios[:, length:]), log_ratios[:, :length][:, ::-1]
     smoothed, k = _smooth(log_tail, body[:, 0])
     # Outside the tail, ratio times likelihood is the same for every draw.
-    weighted = np.logaddexp(np.log(draws - length), special.logsumexp(smoothed - log_tail, axis=1))
+    # SciPy's logsumexp would finish ArviZ's lazy import of JAX, which is not safe in threads.
+    weighted = np.logaddexp.reduce(smoothed - log_tail, axis=1, initial=np.log(draws - length))
     total = body.sum(axis=1) + np.exp(smoothed).sum(axis=1)
     return np.stack([least + weighted - np.log(total), with_row, k])
 
