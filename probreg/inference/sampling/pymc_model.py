@@ -27,7 +27,10 @@ class Origin(NamedTuple):
 
 
 def to_pymc(target: LogPosterior, design: Design) -> pm.Model:
-    """A model of whitened coefficients, with `beta` in the data's units."""
+    """A model of whitened coefficients, with `beta` in the data's units.
+
+    `y` observes each row once. Where rows carry counts, the Potential `repeats` adds the rest.
+    """
     check_in_memory(design, "to_pymc()")
     check_dense(design.schema.size, "to_pymc()")
     return build_model(Whitened.at_mode(target, target.mode()), design)
@@ -45,21 +48,16 @@ def build_model(posterior: Whitened, design: Design) -> pm.Model:
     schema, basis = design.schema, posterior.target.likelihood.basis
     rows = concatenate(design.observations.collect(lambda rows: rows))
     coords = {"outcome": list(schema.classes[1:]), "term": list(schema.terms)}
-    centre, axes = (
-        basis.to_data_units(posterior.target.likelihood.shaped(each)).reshape(each.shape)
-        for each in (posterior.centre, posterior.axes)
-    )
-    # PyTensor caches by constants, so pm.Data lets one compilation serve other data sets.
+    shaped, dims = posterior.target.likelihood.shaped, ("outcome", "term")
+    # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
     with pm.Model(coords=coords) as model:
         model.add_coord("row", length=len(rows.labels))
-        u = pm.Normal(
-            FREE_VARIABLE,
-            pm.Data("prior_mean", posterior.prior_mean),
-            pm.Data("prior_sd", posterior.prior_precision**-0.5),
-            shape=schema.size,
-        )
-        flat = pm.Data("centre", centre) + u @ pm.Data("axes", axes)
-        beta = pm.Deterministic("beta", flat.reshape(schema.shape), dims=("outcome", "term"))
+        prior_mean = pm.Data("prior_mean", posterior.prior_mean)
+        prior_sd = pm.Data("prior_sd", posterior.prior_precision**-0.5)
+        u = pm.Normal(FREE_VARIABLE, prior_mean, prior_sd, shape=prior_mean.shape)
+        centre = pm.Data("centre", basis.to_data_units(shaped(posterior.centre)), dims=dims)
+        axes = pm.Data("axes", basis.to_data_units(shaped(posterior.axes)).reshape(schema.size, -1))
+        beta = pm.Deterministic("beta", centre + (u @ axes).reshape(centre.shape), dims=dims)
         _observe(_logits(beta, rows, basis.intercept), rows, len(schema.classes))
     model.probreg_origin = Origin(posterior, contents(model))
     return model
