@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs analyses bench bench-dask bench-gpu
 
 demo: $(VENV)/.has-core
 	@$(BIN)/probreg demo
@@ -14,6 +14,21 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
+
+analyses: $(VENV)/.has-analyses
+	for script in analyses/*.py; do $(BIN)/python $$script || exit 1; done
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m analyses.bench
+
+bench-dask: $(VENV)/.has-dask
+	$(BIN)/python -m analyses.bench.cluster
+
+bench-gpu: $(VENV)/.has-bench $(VENV)/.has-gpu
+	$(BIN)/python -m analyses.bench.gpu
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

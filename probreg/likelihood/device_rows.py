@@ -138,7 +138,7 @@ def _check_room(needed: float, device: Any) -> None:
     free = stats.get("bytes_limit", memory_budget()) - stats.get("bytes_in_use", 0)
     if needed > free:
         raise _too_large(
-            f"The rows need {needed / 1e9:,.1f} GB on {device}, which has {free / 1e9:,.1f} GB free."
+            f"The rows need {needed / 1e9:,.1f} GB, and {device} has {free / 1e9:,.1f} GB free."
         )
 
 
