@@ -15,10 +15,16 @@ _BOOLEANS = {"true": True, "false": False}
 _SPACES = " \u00a0\u202f'’"
 
 
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋（）−", "0123456789.,-+()-")
+# Accounts write a negative number as (5) or 5-. So do lists and age bands, for labels.
+_ACCOUNTING = r"\(.*\)|.*-"
+_MOST_CODES = 10
+
+
 def _number_pattern(decimal: str, thousands: str) -> str:
     whole = rf"([0-9]{{1,15}}|[1-9][0-9]{{0,2}}([{thousands}{_SPACES}][0-9]{{3}})+)"
     digits = rf"({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)"
-    return rf"[-+−]?({digits}([eE][-+]?[0-9]+)?|[iI]nf)"
+    return rf"(?:[-+]?({digits}([eE][-+]?[0-9]+)?|[iI]nf)|\({digits}\)|{digits}-)"
 
 
 _PATTERNS: dict[Decimal, str] = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -39,7 +45,9 @@ def typed_columns(
         text = cells[name]
         if not fits[name]:
             return _labels(text, used, bare_na, needed(name))
-        text = text.mask(text.isin(_MISSING_NUMBER))
+        text = _narrow(text.mask(text.isin(_MISSING_NUMBER)))
+        if _may_be_codes(text):
+            return _codes(text, needed(name))
         decimal = fits[name][0] if len(fits[name]) == 1 else _decimal_mark(text, shown, delimiter)
         if decimal is None and needed(name):
             raise _ambiguous(text)
@@ -51,12 +59,38 @@ def typed_columns(
 def decimal_marks(text: pd.Series) -> list[Decimal]:
     """The decimal marks under which every cell is a number. Whole numbers fit both."""
     text = text[text.notna() & ~text.isin(_MISSING_NUMBER)]
-    return [
-        mark
-        for mark, pattern in _PATTERNS.items()
-        # The first rows rule out most columns cheaply.
-        if text[:50].str.fullmatch(pattern).all() and text.str.fullmatch(pattern).all()
-    ]
+    marks = list(_PATTERNS)
+    # The first rows rule out most columns cheaply.
+    for part in (text[:50], text):
+        cells = _narrow(part) if marks else part
+        marks = [mark for mark in marks if cells.str.fullmatch(_PATTERNS[mark]).all()]
+    return marks
+
+
+def _narrow(text: pd.Series) -> pd.Series:
+    """With ASCII digits and signs in place of full-width and typographic ones."""
+    is_wide = text.str.contains("[−（-９]", na=False).any()
+    return text.str.translate(_FULL_WIDTH) if is_wide else text
+
+
+def _may_be_codes(text: pd.Series) -> bool:
+    """Whether cells such as (5) and 5- lie among too few whole numbers to be a measurement."""
+    if not text.str.fullmatch(_ACCOUNTING, na=False).any():
+        return False
+    return text.nunique() <= _MOST_CODES and not text.str.contains("[.,]", na=False).any()
+
+
+def _codes(text: pd.Series, needed: bool) -> pd.Series:
+    marked = text[text.str.fullmatch(_ACCOUNTING, na=False)]
+    cell = f"Line {marked.index[0]} has {marked.iloc[0]!r} in column {text.name!r}"
+    number = "-" + marked.iloc[0].strip("()-")
+    if needed and len(marked) < text.count():
+        raise DataError(
+            f"{cell}, which may be {number} or a label. Write {number}, or put a letter in labels."
+        )
+    if needed:
+        warn(f"{cell}, which is read as a label like the rest. For a number, write {number}.")
+    return text
 
 
 def _missing_marks(text: pd.Series) -> set[str]:
@@ -88,12 +122,11 @@ def _ambiguous(text: pd.Series) -> DataError:
 
 def _numbers(text: pd.Series, decimal: Decimal) -> pd.Series:
     text = text.str.replace(f"[{_SPACES}{',' if decimal == '.' else '.'}]", "", regex=True)
-    numbers = text.str.replace(",", ".").str.replace("−", "-").astype("float64")
-    return (
-        numbers.astype("int64")
-        if text.str.fullmatch(r"[-+−]?[0-9]{1,15}", na=False).all()
-        else numbers
-    )
+    if (negative := text.str.fullmatch(_ACCOUNTING, na=False)).any():
+        text = text.mask(negative, "-" + text.str.strip("()-"))
+    numbers = text.str.replace(",", ".").astype("float64")
+    is_whole = text.str.fullmatch(r"[-+]?[0-9]{1,15}", na=False).all()
+    return numbers.astype("int64") if is_whole else numbers
 
 
 def _labels(text: pd.Series, used: set[str], bare_na: bool, needed: bool) -> pd.Series:

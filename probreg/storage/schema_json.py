@@ -33,7 +33,7 @@ _STATE_KEYS = {
     "bs": ("knots", "lower_bound", "upper_bound"),
     "poly": ("alpha", "norms2"),
 }
-_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
 def schema_to_json(schema: Schema) -> Json:
@@ -59,7 +59,7 @@ def schema_from_json(stored: Json) -> Schema:
         return _read_schema(stored)
     except DataError:
         raise
-    except _DAMAGE as error:
+    except DAMAGE as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise DataError(f"The saved model is damaged: {cause}. Save the fit again.") from error
 

@@ -1,0 +1,181 @@
+"""The `probreg` command. Heavy imports wait inside the commands, so that --help is quick."""
+
+import argparse
+import io
+import itertools
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import probreg
+from probreg.errors import DataError, ProbregError, ProbregWarning, check_count
+
+if TYPE_CHECKING:
+    from probreg.fits.comparison import Comparison
+
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_ALL_OTHER_COLUMNS = re.compile(r"(?<![\w)\]])\.(?!\w)")
+_SPREADSHEET_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        _reconfigure(stream, errors="backslashreplace")
+    arguments = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", ProbregWarning)
+            warnings.showwarning = _show_warning
+            arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except (ProbregError, OSError) as error:
+        print(f"probreg: error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="probreg", description=probreg.__doc__)
+    parser.add_argument("--version", action="version", version=f"probreg {probreg.__version__}")
+    commands = parser.add_subparsers(required=True, dest="command", metavar="{demo,compare}")
+
+    about = "Fit an example three ways, and compare the answers."
+    demo = commands.add_parser("demo", help=about, description=about)
+    demo.add_argument("--plot", metavar="FILE", type=Path, help="save the forest plot")
+    demo.set_defaults(run=_demo)
+
+    about = "Odds ratios by maximum likelihood, MAP and the posterior, side by side."
+    example = 'example: probreg compare births.csv "low ~ age + smoke + C(race)" --seed 1'
+    compare = commands.add_parser("compare", help=about, description=about, epilog=example)
+    add = compare.add_argument
+    add("file", metavar="FILE", type=Path, help="a CSV, TSV, Excel or Parquet file")
+    add("formula", metavar="FORMULA", help="outcome ~ predictors, in quotation marks")
+    add("--reference", metavar="LABEL", help="the baseline outcome (default: the first, sorted)")
+    add("--weights", metavar="COLUMN", help="a column that counts how often each row occurs")
+    add("--seed", metavar="N", type=int, help="makes the posterior repeatable")
+    add("--prior-sd", metavar="SD", type=float, help="the prior's sd on contrasts (default: 2.5)")
+    formats = ("table", "csv", "markdown", "latex")
+    add("--format", choices=formats, default="table", help="of the output (default: table)")
+    add("--report", metavar="HTML", type=Path, help="also write a report, with its plots")
+    add("--save", metavar="FIT", type=Path, help="also save the fits, for probreg.load")
+    add("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: UTF-8)")
+    compare.set_defaults(run=_compare)
+    return parser
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    _check_outputs({"--plot": arguments.plot})
+    from probreg.demo import run_demo
+
+    run_demo(plot=arguments.plot)
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    _check_outputs({"--report": arguments.report, "--save": arguments.save}, arguments.file)
+    if arguments.seed is not None:
+        check_count("--seed", arguments.seed, 0)
+    prior = None if arguments.prior_sd is None else probreg.ScaledNormal(arguments.prior_sd)
+    model = _model(arguments)
+    if arguments.save:
+        from probreg.storage.schema_json import schema_to_json
+
+        # A formula that cannot be saved is refused before the sampling.
+        schema_to_json(model._training.schema)
+    comparison = model.compare(prior, seed=arguments.seed)
+    # The files go first, since the reader of the output may leave early.
+    if arguments.save:
+        comparison.save(arguments.save)
+    if arguments.report:
+        comparison.report(arguments.report)
+    if arguments.format != "table":
+        _reconfigure(sys.stdout, encoding="utf-8", errors="backslashreplace")
+    print(_formatted(comparison, arguments.format).rstrip("\n"))
+
+
+def _model(arguments: argparse.Namespace) -> "probreg.Model":
+    from probreg.data.files import read_table
+
+    def needed(name: str) -> bool:
+        named = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", arguments.formula)
+        dotted = _ALL_OTHER_COLUMNS.search(re.sub("`[^`]*`", "", arguments.formula))
+        return bool(named or dotted) or name == arguments.weights
+
+    def against(reference: Any) -> "probreg.Model":
+        # The formula sees this function's local names, so it has no others.
+        return probreg.Model(
+            arguments.formula, _table, reference=reference, weights=arguments.weights
+        )
+
+    _table = read_table(arguments.file, arguments.encoding, needed)
+    if arguments.reference is None:
+        return against(None)
+    with warnings.catch_warnings(action="ignore"):
+        classes = against(None).classes
+    return against(_label_written_as(arguments.reference.strip(), classes))
+
+
+def _label_written_as(text: str, labels: Sequence[Any]) -> Any:
+    """An argument is text, and the label may be a number, True or False."""
+    for label in labels:
+        if not isinstance(label, str) and str(label).lower() in (text.lower(), f"{text}.0"):
+            return label
+    return text
+
+
+def _check_outputs(outputs: dict[str, Path | None], source: Path | None = None) -> None:
+    """Finds a path that cannot or must not be written, before any work is done."""
+    paths = {option: path for option, path in outputs.items() if path is not None}
+    for option, path in paths.items():
+        if source is not None and _is_same_file(path, source):
+            raise DataError(f"{option} {path} would overwrite the data. Choose another name.")
+        if path.is_dir():
+            raise DataError(f"{option} {path} is a folder. Add a name for the file.")
+        try:
+            with path.open("ab") if path.exists() else tempfile.TemporaryFile(dir=path.parent):
+                pass
+        except OSError as error:
+            raise DataError(f"{option} {path} cannot be written: {error.strerror}.") from error
+    for (option, path), (other, other_path) in itertools.combinations(paths.items(), 2):
+        if _is_same_file(path, other_path):
+            raise DataError(f"{option} and {other} both name {path}. Give each its own file.")
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()
+
+
+def _formatted(comparison: "Comparison", form: str) -> str:
+    if form == "csv":
+        return comparison.table.map(_as_spreadsheet_text).to_csv(index=False, lineterminator="\n")
+    if form == "markdown":
+        return comparison.to_markdown()
+    return comparison.to_latex() if form == "latex" else str(comparison)
+
+
+def _as_spreadsheet_text(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and _SPREADSHEET_FORMULA.match(cell) else cell
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"probreg: warning: {message}", file=sys.stderr)
+
+
+def _reconfigure(stream: Any, **settings: Any) -> None:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(**settings)

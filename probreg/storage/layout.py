@@ -1,0 +1,169 @@
+"""What a saved file holds for each kind of fit.
+
+The kinds and keys here are the file format, and every later release must read them. When a class
+changes, keep the key and map it to the new attribute. A new key needs a new format version.
+"""
+
+import functools
+from typing import Any
+
+from probreg.array_types import Array
+from probreg.fits.comparison import Comparison
+from probreg.fits.descent import DescentFit
+from probreg.fits.firth import FirthFit
+from probreg.fits.map import MAPFit
+from probreg.fits.mle import MLEFit
+from probreg.fits.one_vs_rest import OneVsRest
+from probreg.fits.posterior import PosteriorFit
+from probreg.inference.sampling.record import Run
+from probreg.inference.separation import Separation
+from probreg.inference.separation_cone import Cone
+from probreg.likelihood.basis import Basis
+from probreg.priors.gaussian import GaussianPrior
+from probreg.results.estimates import Draws, Estimates, PointEstimates
+from probreg.storage.codecs import (
+    ARRAY,
+    COUNT,
+    CSR,
+    FLAG,
+    NUMBER,
+    SCHEMA,
+    TEXT,
+    Codec,
+    Store,
+    named,
+    optional,
+    record,
+    tuple_of,
+)
+
+_MOST_WORK_TO_PRUNE = 1e8
+
+
+def _check_shape(name: str, array: Array | None, shape: tuple[int, ...]) -> None:
+    if array is not None and array.shape != shape:
+        raise ValueError(f"{name} has the shape {array.shape} in place of {shape}")
+
+
+def _checked(estimates: Estimates) -> Estimates:
+    """Arrays of the wrong shape could broadcast into wrong numbers."""
+    schema, basis = estimates.schema, estimates.basis
+    terms, slopes = len(schema.terms), len(schema.terms) - schema.encoder.intercept
+    _check_shape("centre", basis.centre, (slopes,))
+    _check_shape("scale", basis.scale, (slopes,))
+    _check_shape("mix", basis.mix, (terms, terms))
+    draws = estimates.theta.shape[:1] if isinstance(estimates, Draws) else ()
+    _check_shape("theta", estimates.theta, (*draws, *schema.shape))
+    if isinstance(estimates, PointEstimates):
+        _check_shape("covariance", estimates.covariance, (schema.size, schema.size))
+    return estimates
+
+
+_BASIS = record(
+    Basis,
+    intercept=FLAG,
+    centre=ARRAY,
+    scale=ARRAY,
+    mix=optional(ARRAY),
+    aliased=tuple_of(COUNT),
+    null=optional(ARRAY),
+)
+_WHOLE_CONE = record(Cone, constraints=ARRAY, interior=ARRAY)
+# A cone's constraints come from rows, so the file keeps only those that shape it.
+_CONE = Codec(
+    lambda cone, store: _WHOLE_CONE.write(cone.pruned(_MOST_WORK_TO_PRUNE), store), _WHOLE_CONE.read
+)
+_SEPARATION = record(Separation, directions=ARRAY, cone=_CONE)
+_POINT = record(
+    lambda **fields: _checked(PointEstimates(**fields)),
+    model=("schema", SCHEMA),
+    basis=_BASIS,
+    theta=ARRAY,
+    covariance=optional(ARRAY),
+    degrees_of_freedom=optional(NUMBER),
+    separation=optional(_SEPARATION),
+)
+_PRIOR = record(
+    GaussianPrior,
+    mean=ARRAY,
+    root=CSR,
+    description=TEXT,
+    depends_on_reference=FLAG,
+    is_default=FLAG,
+)
+_RUN = record(
+    Run,
+    theta=ARRAY,
+    sampler=TEXT,
+    description=TEXT,
+    r_hat=ARRAY,
+    ess_bulk=ARRAY,
+    ess_tail=ARRAY,
+    stats=named(ARRAY),
+    problems=tuple_of(TEXT),
+)
+# The draws themselves are stored once, in the run.
+_DRAWS = record(dict, model=("schema", SCHEMA), basis=_BASIS)
+
+
+def _posterior(_estimates: dict[str, Any], _run: Run, **fields: Any) -> PosteriorFit:
+    theta = _run.theta.reshape(-1, *_run.theta.shape[2:])
+    draws: Any = _checked(Draws(theta=theta, **_estimates))
+    return PosteriorFit(_estimates=draws, _run=_run, **fields)
+
+
+def _fit(build: Any, estimates: Codec = _POINT, **fields: tuple[str, Codec]) -> Codec:
+    without_rows = functools.partial(build, _training=None)
+    return record(without_rows, estimates=("_estimates", estimates), loglik=NUMBER, **fields)
+
+
+def _write(saved: Any, store: Store) -> dict[str, Any]:
+    kind = "comparison" if isinstance(saved, Comparison) else saved.method
+    findings = {
+        key: codec.write(vars(saved)[name], store)
+        for key, (name, codec) in FINDINGS.items()
+        if name in vars(saved)
+    }
+    return {"kind": kind, **_KINDS[kind].write(saved, store), "findings": findings}
+
+
+def _read(stored: dict[str, Any], store: Store) -> Any:
+    loaded = _KINDS[stored["kind"]].read(stored, store)
+    for key, value in stored["findings"].items():
+        name, codec = FINDINGS[key]
+        vars(loaded)[name] = codec.read(value, store)
+    return loaded
+
+
+CONTENT = Codec(_write, _read)
+
+_KINDS = {
+    "comparison": record(lambda _fits: Comparison(_fits), fits=("_fits", named(CONTENT))),
+    "one_vs_rest": record(
+        functools.partial(OneVsRest, _training=None),
+        model=("_schema", SCHEMA),
+        fits=("_fits", tuple_of(CONTENT)),
+        loglik=NUMBER,
+    ),
+    "mle": _fit(MLEFit, sandwich=("_sandwich", optional(TEXT)), refits=("_refits", named(ARRAY))),
+    "firth": _fit(FirthFit),
+    "map": _fit(MAPFit, prior=("_prior", _PRIOR)),
+    "posterior": _fit(_posterior, _DRAWS, prior=("_prior", _PRIOR), run=("_run", _RUN)),
+    "gradient_descent": _fit(
+        DescentFit,
+        basis=("_basis", _BASIS),
+        losses=("_losses", ARRAY),
+        weights=("_weights", ARRAY),
+        status=("_status", TEXT),
+        steps=("_steps", TEXT),
+        prior=("_prior", optional(_PRIOR)),
+    ),
+}
+
+# What a fit works out from its rows and then keeps, as (attribute, codec) under each key.
+FINDINGS = {
+    "data_fingerprint": ("_data_fingerprint", TEXT),
+    "rows_fingerprint": ("_rows_fingerprint", TEXT),
+    "laplace_problem": ("_laplace_problem", optional(TEXT)),
+    "elpd": ("_elpd", tuple_of(NUMBER)),
+}

@@ -1,0 +1,177 @@
+"""The command gives the library's answers, and one clear line when it cannot."""
+
+import io
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import simulated, two_by_two
+
+import probreg as pr
+from probreg.cli import main
+
+DATA = simulated(120, 3).round(2)
+FORMULA = "y ~ age + region"
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("data.csv", index=False)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, formula=FORMULA):
+        status = main(["compare", "data.csv", formula, "--seed", "1", *arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def no_sampling(monkeypatch):
+    """For tests of input and output, the comparison is of the MLE alone."""
+    monkeypatch.setattr(pr.Model, "compare", lambda self, *_, **__: pr.compare(self.mle()))
+
+
+def python(code, **options):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+
+
+def test_every_option_reaches_the_model_and_the_files(run):
+    options = "--reference 2 --weights count --prior-sd 0.7 --save fit --report out.html"
+    status, out, err = run(*options.split())
+    model = pr.Model(FORMULA, DATA, reference=2, weights="count")
+    expected = model.compare(pr.ScaledNormal(0.7), seed=1)
+    assert (status, out, err) == (0, f"{expected}\n", "")
+    assert str(pr.load("fit", DATA)) == str(expected)
+    assert "region[T.north]" in Path("out.html").read_text("utf-8")
+
+
+def test_csv_has_the_odds_ratio_of_a_table_and_a_boolean_reference(run, no_sampling):
+    two_by_two().astype({"y": bool}).to_csv("data.csv", index=False)
+    _, out, _ = run("--format", "csv", "--reference", "TRUE", formula="y ~ x")
+    table = pd.read_csv(io.StringIO(out))
+    assert list(table) == ["method", "outcome", "term", "odds_ratio", "lower", "upper"]
+    assert table.odds_ratio.item() == pytest.approx((10 / 30) / (20 / 20))
+
+
+@pytest.mark.parametrize("form", ["markdown", "latex"])
+def test_the_other_formats(run, no_sampling, form):
+    expected = getattr(pr.compare(pr.Model(FORMULA, DATA).mle()), f"to_{form}")()
+    assert run("--format", form)[1].strip() == expected.strip()
+
+
+def test_labels_stay_text_in_a_spreadsheet(run, no_sampling):
+    labels = DATA.y.map({0: "a", 1: "=1+1", 2: "@home"})
+    DATA.assign(y=labels).rename(columns={"age": "-age"}).to_csv("data.csv", index=False)
+    out = run("--format", "csv", "--reference", "a", formula="y ~ `-age`")[1]
+    table = pd.read_csv(io.StringIO(out))
+    assert (set(table.outcome), set(table.term)) == ({"'=1+1", "'@home"}, {"'-age"})
+
+
+def test_only_a_column_in_use_can_be_ambiguous(run, no_sampling):
+    expected = run()
+    ambiguous = DATA.assign(cost=["(1)", "2"] * 60)
+    ambiguous.to_csv("data.csv", index=False)
+    assert run() == expected
+    for formula in ("y ~ np.abs(cost)", "y ~ ."):
+        assert "'(1)' in column 'cost'" in run(formula=formula)[2]
+
+
+def test_a_warning_is_a_plain_sentence_on_standard_error(run, no_sampling):
+    two_by_two(unexposed=(0, 40)).to_csv("data.csv", index=False)
+    status, out, err = run("--format", "csv", formula="y ~ x")
+    assert status == 0
+    assert pd.read_csv(io.StringIO(out)).odds_ratio.item() == np.inf
+    assert err.startswith("probreg: warning: Separation") and err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "formula", "cause"),
+    [
+        ("", "y ~ agee", "Did you mean 'age'"),
+        ("", "y ~ (", "cannot be read"),
+        ("--reference 7", FORMULA, "no outcome label '7'"),
+        ("--weights dose", FORMULA, "whole counts"),
+        ("--prior-sd 0", FORMULA, "must be positive"),
+        ("--seed -1", FORMULA, "--seed must be"),
+        ("--encoding nil", FORMULA, "no encoding"),
+        ("--save absent/fit", FORMULA, "--save absent.fit cannot be written"),
+        ("--report .", FORMULA, "is a folder"),
+        ("--report ./data.csv", FORMULA, "overwrite the data"),
+        ("--save link.csv", FORMULA, "overwrite the data"),
+        ("--save a --report a", FORMULA, "both name a"),
+        ("--save a", "y ~ np.sinc(age)", "np.sinc"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_fit(run, monkeypatch, arguments, formula, cause):
+    monkeypatch.delattr(pr.Model, "compare")
+    os.link("data.csv", "link.csv")
+    status, out, err = run(*arguments.split(), formula=formula)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert pd.Series([err]).str.contains(f"^probreg: error: .*{cause}").item()
+    assert sorted(os.listdir()) == ["data.csv", "link.csv"]
+
+
+def test_an_interrupt_is_quiet(run, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pr.Model, "compare", interrupted)
+    assert run() == (130, "", "")
+
+
+def test_a_closed_pipe_is_quiet(run, no_sampling, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert run("--save", "fit") == (141, "", "")
+    assert list(pr.load("fit")) == ["mle"]
+
+
+@pytest.mark.parametrize(("form", "written"), [("table", rb"\u5317"), ("csv", "北".encode())])
+def test_an_ascii_console_takes_any_label(run, no_sampling, monkeypatch, form, written):
+    DATA.replace("north", "北").to_csv("data.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert run("--format", form)[0] == 0
+    assert written in sys.stdout.buffer.getvalue()
+
+
+def test_the_demo_gets_its_plot_and_a_bad_path_is_found_first(monkeypatch):
+    plots = []
+    monkeypatch.setattr("probreg.demo.run_demo", lambda plot: plots.append(plot))
+    statuses = [main(["demo", *more]) for more in ([], ["--plot", "a.png"], ["--plot", "b/a.png"])]
+    assert (statuses, plots) == ([0, 0, 1], [None, Path("a.png")])
+
+
+def test_help_loads_no_numerical_library():
+    done = python(
+        "import atexit, runpy, sys; sys.argv[1:] = ['compare', '--help'];"
+        "atexit.register(lambda: print('numpy' in sys.modules));"
+        "runpy.run_module('probreg', run_name='__main__')"
+    )
+    assert done.returncode == 0 and "--prior-sd" in done.stdout and done.stdout.endswith("False\n")
+
+
+def test_a_star_import_loads_no_sampler_or_plots():
+    done = python(
+        "import sys; from probreg import *;"
+        "print(sorted({'pymc', 'arviz', 'matplotlib', 'sklearn'} & set(sys.modules)))"
+    )
+    assert done.stdout == "[]\n", done.stderr
+
+
+def test_the_package_lists_its_names_and_its_version():
+    assert set(dir(pr)) == {*pr.__all__, "SplitHamiltonian", "__version__"}
+    assert all(getattr(pr, name).__name__ == name for name in dir(pr) if name != "__version__")
+    assert pr.__version__ == version("probreg")
+    with pytest.raises(AttributeError, match="Modle"):
+        _ = pr.Modle
