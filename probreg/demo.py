@@ -39,8 +39,8 @@ def anes96() -> pd.DataFrame:
     codes = survey.load_pandas().data.astype(int)
     return pd.DataFrame(
         {
-            "vote": pd.Categorical.from_codes(codes["vote"], ["Clinton", "Dole"]),
-            "party": pd.Categorical.from_codes(codes["PID"], _PARTIES),
+            "vote": pd.Categorical.from_codes(codes["vote"], pd.Index(["Clinton", "Dole"])),
+            "party": pd.Categorical.from_codes(codes["PID"], pd.Index(_PARTIES)),
             "conservatism": codes["selfLR"],
             "age_decades": codes["age"] / 10,
             "college_degree": (codes["educ"] >= 5).astype(int),

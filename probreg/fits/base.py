@@ -17,7 +17,7 @@ from probreg.errors import DataError, names_its_keywords
 from probreg.fits.printing import Printable
 from probreg.fits.training import Training
 from probreg.report.document import Document
-from probreg.report.summary import summary_document
+from probreg.report.summary import column_title, summary_document
 from probreg.results import predictions, tables
 from probreg.results.description import Description, View
 from probreg.results.effects import effects
@@ -216,6 +216,9 @@ class Fit(Printable):
         )
         coefficients = _coefficient_table(schema, columns)
         return View(self.method, schema, self._describe(), coefficients, ratios, level)
+
+    def _fit_to_check(self) -> tuple[str, "Fit"]:
+        return column_title(self.method, self.method), self
 
     def _views(self, level: float) -> dict[str, View]:
         return {self.method: self._view(level)}

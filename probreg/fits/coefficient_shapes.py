@@ -43,7 +43,7 @@ def coefficient_shapes(
 
 
 def prior_marginal(prior: GaussianPrior, contrast: Array) -> tuple[float, float]:
-    """The mean and sd of a contrast. The sd is the length of the least w with root.T w = contrast."""
+    """A contrast's mean, and its sd: the length of the least w with root.T w = contrast."""
     root = prior.root
     system = sparse.block_array([[sparse.eye_array(root.shape[0]), root], [root.T, None]])
     solution = spsolve(system.tocsc(), np.concatenate([np.zeros(root.shape[0]), contrast]))

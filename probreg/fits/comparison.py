@@ -18,7 +18,7 @@ from probreg.results.description import View
 from probreg.results.differences import differences, weak_prior_advice
 
 if TYPE_CHECKING:
-    pass
+    from matplotlib.figure import Figure
 
 
 class UnknownFit(DataError, KeyError):
@@ -55,8 +55,13 @@ class Comparison(Printable):
     @property
     def table(self) -> pd.DataFrame:
         """Columns: method (the fit's name), outcome, term, odds_ratio, lower, upper."""
-        reference = self._first.classes[0]
-        parts = {name: fit.odds_ratios(reference=reference) for name, fit in self._fits.items()}
+        classes = self._first.classes
+        parts = {
+            name: fit.odds_ratios(reference=classes[0]).sort_values(
+                "outcome", key=lambda outcomes: outcomes.map(classes.index), kind="stable"
+            )
+            for name, fit in self._fits.items()
+        }
         return pd.concat(parts, names=["method"]).reset_index("method").reset_index(drop=True)
 
     def __getitem__(self, name: str) -> Fit:
@@ -94,7 +99,8 @@ class Comparison(Printable):
         fits = {column_title(name, fit.method): fit for name, fit in self._fits.items()}
         if not (shapes := coefficient_shapes(fits, term, outcome, reference)):
             raise DataError(f"No fit has an interval for {term!r}. Add map() or posterior().")
-        return coefficient_plot(shapes, f"{term}: {versus(outcome, reference)}", ax)
+        title = f"{term} ({self._first._schema.outcome_name}: {versus(outcome, reference)})"
+        return coefficient_plot(shapes, title, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all the fits to one file, which `probreg.load` reads."""
@@ -105,6 +111,10 @@ class Comparison(Printable):
     @property
     def _first(self) -> Fit:
         return next(iter(self._fits.values()))
+
+    def _fit_to_check(self) -> tuple[str, Fit]:
+        name = list(self._fits)[-1]
+        return column_title(name, self[name].method), self[name]
 
     def _views(self, level: float) -> dict[str, View]:
         return {name: fit._view(level, self._first.classes) for name, fit in self._fits.items()}
@@ -148,7 +158,8 @@ class Comparison(Printable):
             return {}, []
         fits: Mapping[str, Any] = self._fits
         aic = {n: fit.aic for n, fit in fits.items() if getattr(fit, "_has_likelihood", False)}
-        loo = {name: fit._elpd for name, fit in fits.items() if fit.method == "posterior"}
+        posteriors = {name: fit for name, fit in fits.items() if fit.method == "posterior"}
+        loo = {name: fit._elpd for name, fit in posteriors.items() if _has_loo(fit)}
         scores = {
             "AIC": {name: f"{value:,.1f}" for name, value in aic.items()},
             "LOO elpd (SE)": {name: f"{elpd:,.1f} ({se:,.1f})" for name, (elpd, se) in loo.items()},
@@ -156,6 +167,7 @@ class Comparison(Printable):
         verdicts = [
             self._verdict("the lowest AIC", aic, close=2),
             self._verdict("the highest LOO elpd", {n: -e for n, (e, _) in loo.items()}, close=4),
+            *(_loo_caution(name, fit) for name, fit in posteriors.items()),
         ]
         return {k: v for k, v in scores.items() if v}, [each for each in verdicts if each]
 
@@ -170,6 +182,17 @@ class Comparison(Printable):
 
 def _model(fit: Fit) -> tuple[Any, ...]:
     return tuple(fit.terms), fit._schema.offset, fit._schema.sampling_weights
+
+
+def _has_loo(fit: Fit) -> bool:
+    return fit._training is not None or "_elpd" in vars(fit)
+
+
+def _loo_caution(name: str, fit: Any) -> str | None:
+    if not _has_loo(fit):
+        return f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
+    problem = fit._training and fit._loo.problem
+    return problem and f"{name}: {problem}"
 
 
 def _has_default_prior(fit: Fit) -> bool:

@@ -49,13 +49,23 @@ class Printable:
         """Write one HTML file with the table, the plots, diagnostics and a methods paragraph."""
         from probreg.report.page import page
 
-        Path(path).write_text(page(self._document(level), self._views(level)), encoding="utf-8")
+        document, views = self._document(level), self._views(level)
+        name, fit = self._fit_to_check()
+        checks = {}
+        if fit._training is not None:
+            scores = fit.evaluate()
+            checks = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
+        Path(path).write_text(page(document, views, name, checks), encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _fit_to_check(self) -> tuple[str, Any]:
+        """The fit whose calibration and ROC curve a report shows, and its name."""
+        raise NotImplementedError
 
     def _views(self, level: float) -> dict[str, View]:
         """By the fits' names, all against one reference."""

@@ -122,7 +122,7 @@ def _value(value: Any) -> str:
 
 
 def _conditions(curves: Curves) -> str:
-    held = [f"{name} = {_value(value)}" for name, value in curves.held.items()]
+    held = [f"{name}={_value(value)}" for name, value in curves.held.items()]
     sentences = []
     if not np.isnan(curves.probabilities[1:]).all():
         kind = "Bands" if curves.is_continuous else "Bars"

@@ -13,12 +13,13 @@ from matplotlib.lines import Line2D
 from probreg.errors import DataError, check_choice
 from probreg.report import style, text, wording
 from probreg.report.summary import Interval, column_titles, ratio_lookup
-from probreg.report.terms import Kind, baselines, marked, ratio_rows
+from probreg.report.terms import Kind, baselines, kinds, marked, ratio_rows
 from probreg.results.description import View
 
 _MOST_TERMS, _MOST_ROWS = 40, 400
-# In powers of ten: how far past the estimates the axis follows a limit, and how far from 1.
-_REACH, _FARTHEST = 2.5, 30
+# In powers of ten: how far the axis follows a limit past the estimates, an estimate past the
+# median one, and anything at all.
+_REACH, _OUTLIER, _FARTHEST = 2.5, 4, 30
 _TICK_STEPS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
 
 Lookup = Mapping[tuple[Any, str], Interval]
@@ -91,17 +92,22 @@ def _size(labels: Sequence[str], fits: int, panels: int, columns: int) -> tuple[
 
 
 def _span(intervals: Sequence[Interval]) -> tuple[float, float]:
-    """The axis holds 1 and the estimates. A limit far beyond them becomes an arrow."""
+    """The axis holds 1 and the estimates, but for any so far out as to squash the rest."""
     with np.errstate(divide="ignore"):
-        logs = np.log10([(1.0, 1.0, 1.0), *intervals])
-    logs[~np.isfinite(logs)] = np.nan
+        logs = np.log10(intervals)
     # Where the estimate is infinite, its finite limit stands in for it.
-    anchors = np.append(logs[:, 0], logs[np.isnan(logs[:, 0])])
-    low = max(np.nanmin(logs), np.nanmin(anchors) - _REACH, -_FARTHEST)
-    high = min(np.nanmax(logs), np.nanmax(anchors) + _REACH, _FARTHEST)
+    anchored = [(row[np.isfinite(row)][0], row) for row in logs if np.isfinite(row).any()]
+    bound = _OUTLIER + np.median([abs(anchor) for anchor, _ in anchored] or [0])
+    anchors = [0, *(anchor for anchor, _ in anchored if abs(anchor) <= bound)]
+    ends = [
+        0,
+        *(v for anchor, row in anchored if abs(anchor) <= bound for v in row[np.isfinite(row)]),
+    ]
+    low = max(min(ends), min(anchors) - _REACH, -_FARTHEST)
+    high = min(max(ends), max(anchors) + _REACH, _FARTHEST)
     width = (high - low) or 1.0
-    points = [point for point, _, _ in intervals]
-    below, above = (0.25 if end in points else 0.06 for end in (0, math.inf))
+    below = 0.25 if (logs[:, 0] < low).any() else 0.06
+    above = 0.25 if (logs[:, 0] > high).any() else 0.06
     return 10 ** (low - below * width), 10 ** (high + above * width)
 
 
@@ -196,7 +202,9 @@ def _footnotes(views: Mapping[str, View], chosen: Mapping[str, Kind], total: int
         for factor, level in baselines(view.schema).items()
         if any(f"{factor}[" in term for term in chosen)
     }
+    has_curves = any("curve" in kinds(view.schema).values() for view in views.values())
     notes = [
+        "Splines and polynomials have no odds ratio, and are left out." * has_curves,
         f"The first {len(chosen)} of {total:,} terms." * (len(chosen) < total),
         "† A ratio of odds ratios." * ("interaction" in chosen.values()),
         "‡ Odds, not an odds ratio." * ("odds" in chosen.values()),

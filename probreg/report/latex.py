@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from probreg.report.document import Document
 from probreg.report.text import one_line
 
-_LINES_ON_A_PAGE = 44
+_LINES_ON_A_PAGE = 50
 _FLOATS_IN_A_ROW = 10
 # Widths in points of \footnotesize text, and of the narrowest standard page.
 _CHARACTER, _DIGIT, _PADDING, _PAGE, _NARROWEST_LABEL = 4.5, 3.9, 12, 345, 70
@@ -20,7 +20,7 @@ _SIGNS = {
     # After a line break, a bare [ or * would be read as its argument.
     **{sign: "{" + sign + "}" for sign in "[]*"},
     "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
+    "~": r"$\sim$",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
@@ -77,7 +77,9 @@ def as_latex(document: Document) -> str:
 
 def _width(document: Document, columns: Sequence[int]) -> float:
     rows = [document.header, *(row for row in document.rows if not isinstance(row, str))]
-    return sum(_DIGIT * max(len(row[j]) for row in rows) + _PADDING for j in columns)
+    # An exponent is set as a power of ten, which takes more room.
+    lengths = (max(len(re.sub(r"e-?\d", "#" * 6, row[j])) for row in rows) for j in columns)
+    return sum(_DIGIT * length + _PADDING for length in lengths)
 
 
 def _column_groups(document: Document) -> list[list[int]]:
@@ -132,7 +134,7 @@ def _table(
             span = rf"\multicolumn{{{len(columns) + 1}}}"
             shape = r"p{\linewidth}" if len(row) * _CHARACTER > _PAGE else "l"
             return rf"\addlinespace {span}{{@{{}}{shape}@{{}}}}{{\textit{{{escape(row)}}}}} \\"
-        label = escape(row[0])
+        label = re.sub(r" (?=\\d?dag\{\}$)", "~", escape(row[0]))
         if wraps:
             label = r"\raggedright " + re.sub(r"\\_|:|\{\]\}", r"\g<0>\\allowbreak{}", label)
         show = escape if is_header else _numbers

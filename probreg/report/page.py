@@ -4,11 +4,13 @@ import base64
 import io
 from collections.abc import Mapping
 
+from matplotlib.figure import Figure
+
 from probreg.report import formats, wording
 from probreg.report.document import Document
 from probreg.report.forest import forest
 from probreg.report.formats import escape
-from probreg.report.style import DOTS_PER_INCH, save_figure
+from probreg.report.style import save_figure
 from probreg.report.summary import column_titles
 from probreg.report.terms import ratio_rows
 from probreg.results.description import View
@@ -21,11 +23,14 @@ h2 { font-size: 1.2em; margin-top: 2em; padding-bottom: 0.2em; border-bottom: 1p
 img { max-width: 100%; height: auto; }"""
 
 
-def page(document: Document, views: Mapping[str, View]) -> str:
+def page(
+    document: Document, views: Mapping[str, View], checked: str, checks: Mapping[str, Figure]
+) -> str:
+    """`checks` are plots of how well the fit named `checked` predicts its own rows."""
     sections = {
         "Results": formats.html_body(document),
         "Forest plot": _forest_image(views),
-        "Diagnostics": _diagnostics(views),
+        "Diagnostics": _diagnostics(views) + _check_images(checked, checks),
         "Methods": f"<p>{escape(wording.methods_paragraph(list(views.values())))}</p>",
     }
     lines = [
@@ -44,11 +49,22 @@ def page(document: Document, views: Mapping[str, View]) -> str:
 def _forest_image(views: Mapping[str, View]) -> str:
     if not ratio_rows(view.schema for view in views.values()):
         return ""
-    figure, image = forest(views), io.BytesIO()
+    return _image(forest(views), "A forest plot of the odds ratios in the table above", scale=115)
+
+
+def _check_images(checked: str, checks: Mapping[str, Figure]) -> str:
+    if not checks:
+        return ""
+    caution = f"{checked}: predictions for the fitted rows. Expect worse on new ones."
+    images = (_image(figure, name, scale=90) for name, figure in checks.items())
+    return "\n".join(["", *images, f"<p>{escape(caution)}</p>"])
+
+
+def _image(figure: Figure, alt: str, scale: int) -> str:
+    """Shown at `scale` pixels to the inch."""
+    image, width = io.BytesIO(), round(figure.get_figwidth() * scale)
     save_figure(figure, image, "png")
-    width = round(figure.get_figwidth() * DOTS_PER_INCH * 0.6)
     data = base64.b64encode(image.getvalue()).decode()
-    alt = "A forest plot of the odds ratios in the table above"
     return f'<img alt="{alt}" width="{width}" src="data:image/png;base64,{data}">'
 
 

@@ -18,7 +18,6 @@ MARKERS = ("o", "s", "D", "^", "v", "P", "X")
 DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 GREY = "#595959"
 FAINT = "#F0F0F0"
-DOTS_PER_INCH = 200
 
 
 class ShownOnce(Figure):
@@ -108,6 +107,6 @@ def panel_columns(panels: int) -> int:
 def save_figure(figure: Figure, file: Any, file_format: str | None = None) -> None:
     """Write a figure that nobody will show, sharp enough to print, and close it."""
     try:
-        figure.savefig(file, format=file_format, dpi=DOTS_PER_INCH)
+        figure.savefig(file, format=file_format, dpi=200)
     finally:
         plt.close(figure)

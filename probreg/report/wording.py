@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from probreg.data.schema import Argument, Schema
 from probreg.errors import listing
 from probreg.report.terms import baselines
@@ -89,9 +91,20 @@ def methods_paragraph(views: Sequence[View]) -> str:
     has_intervals = any(view.description.interval for view in views)
     with_intervals = f" with {percent(views[0].level)} intervals" * has_intervals
     sentences.append(f"Results are given as odds ratios{with_intervals}.")
-    if any(view.method == "posterior" for view in views):
-        sentences.append("A posterior is summarised by its median and equal-tail interval.")
+    sentences += dict.fromkeys(filter(None, map(_particulars, views)))
     return " ".join([*sentences, f"The analysis used probreg {_version()}."])
+
+
+def _particulars(view: View) -> str | None:
+    if view.method == "posterior":
+        checks = "; ".join(f"{a[0].lower()}{a[1:]}: {b}" for a, b in view.description.facts)
+        return f"The posterior is summarised by its median and equal-tail interval ({checks})."
+    infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
+    if infinite.empty:
+        return None
+    profiled = infinite[["lower", "upper"]].notna().any(axis=None)
+    limits = ", and their limits are from the profile likelihood" if profiled else ""
+    return f"Because of separation some maximum-likelihood estimates are infinite{limits}."
 
 
 def _model_sentences(schema: Schema) -> str:
@@ -103,7 +116,10 @@ def _model_sentences(schema: Schema) -> str:
             f"multinomial logistic (softmax) regression of {schema.outcome_name} "
             f"({len(schema.classes)} classes, with {reference} as the reference)"
         )
-    terms = listing((term.name for term in schema.encoder.terms), 30, str) or "a constant"
+    names = [term.name for term in schema.encoder.terms]
+    terms = listing(names, 30, str) or "a constant"
+    if 1 < len(names) <= 30:
+        terms = f"{listing(names[:-1], 30, str)} and {names[-1]}"
     size = schema.n_rows if schema.sampling_weights else schema.nobs
     text = f"We fitted a {model} on {terms}, using {size:,} observations."
     if schema.n_dropped:

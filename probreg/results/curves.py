@@ -69,8 +69,8 @@ def probability_curves(
         columns[by] = [group for group in groups for _ in values]
     offset = _mean_offset(design)
     table = interval_frame(estimates, level, _sample(design, columns, size, offset))
-    probabilities = table[["probability", "lower", "upper"]].to_numpy().T
-    probabilities = probabilities.reshape(3, len(groups), len(values), -1)
+    stacked = table[["probability", "lower", "upper"]].to_numpy().T
+    probabilities = stacked.reshape(3, len(groups), len(values), -1)
     is_continuous = levels is None
     return Curves(
         schema, variable, values, is_continuous, by, groups, held, offset, probabilities, level
@@ -118,7 +118,7 @@ def _typical(design: Design, name: str, found: Tally | Moments) -> Any:
             mean = np.round(found.mean, _decimals(found))
             return float(np.clip(mean, found.low, found.high)[0])
         if all(factor.levels is None for factor in factors_of(encoder, name)):
-            return min(levels, key=lambda level: abs(level - found.mean[0]))
+            return levels[int(found.mean[0] > sum(levels) / 2)]
         found = Tally.merge(
             design.fitted.collect(lambda rows: Tally.of(rows.column(name, encoder), rows.weights))
         )

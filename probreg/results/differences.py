@@ -51,7 +51,7 @@ def _ratios(view: View) -> Mapping[str, Array]:
     """On the log scale, for the slopes."""
     table = view.coefficients
     slopes = np.arange(len(table)) % len(view.schema.terms) >= view.schema.encoder.intercept
-    columns = {name: table[name].to_numpy()[slopes] for name in table}
+    columns = {str(name): table[name].to_numpy()[slopes] for name in table}
     with np.errstate(divide="ignore"):
         point = np.log(view.odds_ratios["odds_ratio"].to_numpy())
     return columns | {"point": np.where(np.isfinite(point), point, columns["estimate"])}

@@ -1,0 +1,94 @@
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+import probreg as pr
+
+TERMS = [
+    "$a_b$ 5% & #1",
+    "<script>alert(1)</script>",
+    "a|b\nc",
+    "[é] β≥2",
+    "*x* `y` \\z{}~^",
+    "_u_",
+]
+OUTCOMES = ["$5 to $10", "<b>high</b>", "_low"]
+
+
+class Parsed(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(300, len(TERMS))), columns=TERMS)
+    model = pr.Model.from_arrays(x, rng.choice(OUTCOMES, 300))
+    return pr.compare(model.mle(), **{"<i>100% & $": model.map()})
+
+
+def assert_labels_are_text(source):
+    parsed = Parsed(source)
+    assert not parsed.tags & {"script", "b", "i", "em", "code", "a"}
+    assert {term.replace("\n", " ") for term in TERMS} <= set(parsed.texts)
+    assert "<b>high</b> vs $5 to $10" in parsed.texts
+
+
+def test_labels_stay_text_in_html_and_markdown(comparison):
+    for result in (comparison, comparison["mle"]):
+        assert_labels_are_text(result.to_html())
+        assert_labels_are_text(result._repr_html_())
+        assert_labels_are_text(
+            MarkdownIt("commonmark").enable("table").render(result.to_markdown())
+        )
+
+
+def test_latex_escapes_labels_and_keeps_its_columns(comparison):
+    source = comparison.to_latex()
+    assert r"\$a\_b\$ 5\% \& \#1 &" in source
+    body = source[source.index(r"\midrule") : source.index(r"\bottomrule")].splitlines()[1:]
+    rows = [line for line in body if r"\multicolumn" not in line]
+    assert [len(re.findall(r"(?<!\\)&", line)) for line in rows] == [2] * 2 * len(TERMS)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_and_long_tables_stay_on_the_page(comparison, tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(600, 30))).add_prefix("a_rather_long_name_for_predictor_")
+    model = pr.Model.from_arrays(x, rng.integers(0, 4, 600))
+    tables = comparison.to_latex() + pr.compare(*[model.mle()] * 5).to_latex()
+    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}"
+    (tmp_path / "t.tex").write_text(document + r"\end{document}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-draftmode", "t.tex"]
+    log = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
+    assert b"Overfull" not in log
+    assert b"too large" not in log
+
+
+def test_the_report_is_one_file_with_every_part(comparison, tmp_path):
+    open_before = plt.get_fignums()
+    comparison.report(tmp_path / "report.html")
+    source = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert_labels_are_text(source)
+    parsed = Parsed(source)
+    assert {"Results", "Forest plot", "Diagnostics", "Methods"} <= set(parsed.texts)
+    assert [link[:22] for link in parsed.links] == ["data:image/png;base64,"] * 3
+    assert "using 300 observations" in source
+    assert plt.get_fignums() == open_before
