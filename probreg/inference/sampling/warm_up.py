@@ -19,7 +19,7 @@ from probreg.threads import spans
 _SLIGHT_GAP, _LARGEST_GAP_FOR_PROPOSALS = 0.5, 1.0
 _PROPOSAL_WARM_UP = 32
 _LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 4.0, 3
-_ACCEPTANCE = 0.87
+_ACCEPTANCE, _ACCEPTANCE_AFTER_REFIT = 0.87, 0.92
 _WINDOW, _REFIT_WINDOW, _MOST_REFITS = 25, 150, 6
 _MOST_STEPS = 128
 _FEWEST_CHAINS = 4
@@ -64,7 +64,7 @@ def _announce_passes(draws: int) -> None:
     warn(
         "This posterior is too far from Gaussian to score many draws in each pass over the Dask "
         f"frame. It needs at least {2 * (draws + 2 * _WINDOW):,} passes, and typically "
-        f"{3 * (draws + 2 * _REFIT_WINDOW):,}. To spend fewer, ask for fewer draws and more "
+        f"{4 * (draws + 2 * _REFIT_WINDOW):,}. To spend fewer, ask for fewer draws and more "
         "chains, merge rare levels, or load the rows into memory."
     )
 
@@ -100,19 +100,21 @@ class _Tuner:
             return transition
         for _ in range(_MOST_REFITS):
             stretch = self._refit(self._run(transition, _REFIT_WINDOW)[1])
-            transition = self._add_steps(max(2, transition.steps * 2 // 3))
+            # The axes now fit a long tail, and are too coarse for the steep side opposite it.
+            steps = max(3, transition.steps * 2 // 3)
+            transition = self._add_steps(steps, _ACCEPTANCE_AFTER_REFIT)
             if stretch < 1.5:
                 break
         return transition
 
-    def _add_steps(self, steps: int) -> Hamiltonian:
+    def _add_steps(self, steps: int, wanted: float = _ACCEPTANCE) -> Hamiltonian:
         while True:
             transition = Hamiltonian(self._posterior, steps)
             acceptance, _ = self._run(transition, _WINDOW)
-            if acceptance >= _ACCEPTANCE or steps == _MOST_STEPS:
+            if acceptance >= wanted or steps == _MOST_STEPS:
                 return transition
             # Refusals fall with the square of the step's length.
-            growth = min(2, math.sqrt((1 - acceptance) / (1 - _ACCEPTANCE)))
+            growth = min(2, math.sqrt((1 - acceptance) / (1 - wanted)))
             steps = min(math.ceil(steps * growth), _MOST_STEPS)
 
     def _refit(self, positions: Array) -> float:
