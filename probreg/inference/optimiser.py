@@ -14,6 +14,7 @@ from probreg.likelihood.likelihood import Evaluation
 _LAST_REACH = 2e-6
 # The squared distance to the optimum, in standard errors, at which a search hands over.
 _NEAR, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1.0
+_NEAR_ENOUGH_TO_JUDGE = 1e-3
 _MOST_NEWTON_STEPS = 200
 _MOST_GRADIENT_PASSES = 30
 _MOST_RESTARTS = 20
@@ -36,7 +37,7 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
     """With exists=False, give up as soon as the estimates seem to run off to infinity."""
     if len(start) and (pilot := objective.pilot()):
         start = _approach(objective, pilot, start)
-    return _finish(objective, _trust_region(objective, start, _NEAR), exists)
+    return _finish(objective, _trust_region(objective, start, _NEAR, exists), exists)
 
 
 class _Point:
@@ -66,7 +67,7 @@ class Arrived(Exception):
     """Ends a SciPy search by our own test of distance."""
 
 
-def _trust_region(objective: Objective, start: Array, near: float) -> _Point:
+def _trust_region(objective: Objective, start: Array, near: float, exists: bool = True) -> _Point:
     best = latest = _Point(objective, start)
 
     def at(theta: Array) -> _Point:
@@ -75,8 +76,10 @@ def _trust_region(objective: Objective, start: Array, near: float) -> _Point:
             return best
         if not np.array_equal(theta, latest.theta):
             latest = _Point(objective, theta)
+            # Near an optimum each step squares the distance. Under separation it divides it by e.
+            crawls = not exists and best.decrement / 5 < latest.decrement < _NEAR_ENOUGH_TO_JUDGE
             best = latest if latest.value >= best.value else best
-            if best.decrement < near:
+            if best.decrement < near or crawls:
                 raise Arrived
         return latest
 
@@ -123,7 +126,8 @@ def _finish(objective: Objective, point: _Point, exists: bool) -> Optimum:
         if not exists and not (point.is_regular and reach < allowed):
             break
         allowed, step = reach / 4, point.step
-        rounding = 1e-12 * (1 + abs(point.value))
+        # A short step cannot overshoot, and what it gains may be lost in rounding.
+        rounding = (1e-6 if reach < 1e-3 else 1e-12) * (1 + abs(point.value))
         while (moved := _Point(objective, point.theta + step)).value < point.value - rounding:
             step = step / 4
         point = moved
