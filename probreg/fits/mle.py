@@ -28,8 +28,9 @@ from probreg.inference.profile import held_loglik, profile_limits
 from probreg.results.description import Description
 from probreg.results.estimates import PointEstimates, tails
 
-# Each takes several refits, and printing must stay quick.
-_MOST_INFINITE_TERMS_PROFILED = 40
+# A profile limit takes refits of coefficients³ operations, and printing must be quick.
+_MOST_WORK_TO_PRINT = 1e9
+_MOST_WORK_TO_PRUNE = 1e8
 
 
 @names_its_keywords
@@ -91,7 +92,11 @@ class MLEFit(Fit):
         those predictors' values in them. To share no such values, save firth() or map().
         """
         self._view(0.95)
-        super().save(path)
+        estimates = self._estimates
+        if (separation := estimates.separation) is not None:
+            cone = separation.cone.pruned(_MOST_WORK_TO_PRUNE)
+            estimates = replace(estimates, separation=replace(separation, cone=cone))
+        Fit.save(replace(self, _estimates=estimates), path)
 
     @property
     def _rank(self) -> int:
@@ -171,7 +176,8 @@ class MLEFit(Fit):
     @property
     def _profiles_infinite_terms(self) -> bool:
         count = np.isinf(self._estimates.limits()).sum()
-        return self._sandwich is None and 0 < count <= _MOST_INFINITE_TERMS_PROFILED
+        affordable = max(5, _MOST_WORK_TO_PRINT / self._schema.size**3)
+        return self._sandwich is None and 0 < count <= affordable
 
     def _null_loglik(self) -> float:
         """Of the model with intercepts alone, and any offset."""

@@ -6,11 +6,12 @@ For many classes this is the mean-bias-reduced fit of Kosmidis and Firth (2011).
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from probreg.array_types import Array, Tensor
+from probreg.array_types import Array
 from probreg.inference.mle import Subspace, identified, not_reached
-from probreg.inference.objective import Penalised, WorkingPrior
+from probreg.inference.objective import Penalised, Restricted, WorkingPrior
+from probreg.inference.optimiser import approach_roughly_curved
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Evaluation, Likelihood
 from probreg.limits import check_dense
@@ -35,7 +36,12 @@ def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
         # On tall data a weak ridge comes close, in far cheaper passes.
         ridge = WorkingPrior(start, 0.3 * np.eye(len(start)))
         start = subspace.maximise(Penalised(likelihood, ridge), start).theta
-    optimum = subspace.maximise(Jeffreys(likelihood, subspace), start)
+    objective = Jeffreys(likelihood, subspace)
+    if identified(likelihood).any():
+        axes = sparse.eye_array(len(start)) if subspace.axes is None else subspace.axes
+        moves = Restricted(objective, start, axes)
+        start = moves.expand(approach_roughly_curved(moves, np.zeros(axes.shape[1])))
+    optimum = subspace.maximise(objective, start)
     if not optimum.converged:
         raise not_reached("the maximum of Firth's penalised likelihood")
     loglik, _, information = likelihood.evaluate(optimum.theta, information=True)
@@ -63,8 +69,9 @@ class Jeffreys:
             return Evaluation(-np.inf, np.zeros(len(theta)), np.eye(len(theta)))
         shape = self.likelihood.schema.shape
         covariance = self.subspace.covariance(plain).reshape(*shape, *shape)
-        shift, curvature = self.likelihood.rows.reduce(_penalty, theta.reshape(shape), covariance)
-        return Evaluation(loglik + np.log(root.diagonal()).sum(), score + shift.ravel(), curvature)
+        kernel = _with_curvature if information else _penalty_gradient
+        shift, *rest = self.likelihood.rows.reduce(kernel, theta.reshape(shape), covariance)
+        return Evaluation(loglik + np.log(root.diagonal()).sum(), score + shift.ravel(), *rest)
 
     def reach(self, theta: Array, step: Array) -> float:
         return self.likelihood.reach(theta, step)
@@ -73,26 +80,35 @@ class Jeffreys:
         return None
 
 
-def _penalty(block: Block, theta: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
-    """The penalty's gradient, and the information with the observations that it adds to rows."""
-    xp, rows = block.y.__array_namespace__(), block.distribution(theta)
-    p, outcomes = rows.probability(), len(block.y)
-    spread = _logit_covariances(block, covariance)
-    towards_mean = xp.einsum("jkn,kn->jn", spread, p)
-    of_reference = (towards_mean * p).sum(axis=0)
-    # The variance of each class's logit less the mean logit. Its mean is the row's leverage.
-    variances = xp.einsum("jjn->jn", spread) - 2 * towards_mean + of_reference
-    leverage = (p * variances).sum(axis=0) + (1 - p.sum(axis=0)) * of_reference
-    weights = 1 + xp.maximum(leverage, 0) * (outcomes + 1) / (2 * outcomes)
+def _penalty_gradient(block: Block, theta: Array, covariance: Array) -> tuple[Array]:
+    return (_penalty(block, block.distribution(theta).probability(), covariance)[0],)
+
+
+def _with_curvature(block: Block, theta: Array, covariance: Array) -> tuple[Array, Array]:
+    """The penalty acts like adding K / 2J observations to a row for each unit of its leverage."""
+    rows, outcomes = block.distribution(theta), len(block.y)
+    gradient, leverage = _penalty(block, rows.probability(), covariance)
+    weights = 1 + abs(leverage) * (outcomes + 1) / (2 * outcomes)
     weights = weights if block.weights is None else weights * block.weights
-    return block.pull(p * (variances - leverage) / 2), rows.information(block.z, weights)
+    return gradient, rows.information(block.z, weights)
 
 
-def _logit_covariances(block: Block, covariance: Tensor) -> Tensor:
+def _penalty(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:
+    """The penalty's gradient, and the leverage of one observation in each row."""
+    spread = _logit_covariances(block, covariance)
+    towards_mean = np.einsum("jkn,kn->jn", spread, p)
+    of_reference = (towards_mean * p).sum(axis=0)
+    # The variance of each class's logit less the mean logit. Its mean is the leverage.
+    variances = np.einsum("jjn->jn", spread) - 2 * towards_mean + of_reference
+    leverage = (p * variances).sum(axis=0) + (1 - p.sum(axis=0)) * of_reference
+    return block.pull(p * (variances - leverage) / 2), leverage
+
+
+def _logit_covariances(block: Block, covariance: Array) -> Array:
     """(J, J, rows), from the coefficients' covariance as (J, terms, J, terms)."""
-    xp, parts = block.y.__array_namespace__(), []
+    parts = []
     for span in spans(len(block.labels), _NUMBERS_AT_A_TIME // (len(block.y) * block.z.width)):
         z = block.z.take(span)
         values = z.dense()
-        parts.append(xp.stack([xp.einsum("tkn,tn->kn", z.logits(v), values) for v in covariance]))
-    return xp.concatenate(parts, axis=2)
+        parts.append(np.stack([np.einsum("tkn,tn->kn", z.logits(v), values) for v in covariance]))
+    return np.concatenate(parts, axis=2)

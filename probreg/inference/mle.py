@@ -10,7 +10,7 @@ from probreg.errors import ConvergenceError
 from probreg.inference.objective import Objective, Restricted
 from probreg.inference.optimiser import Optimum, maximise
 from probreg.inference.separation import Separation
-from probreg.inference.separation_search import find_separation, in_the_limit, pivots
+from probreg.inference.separation_search import completed, find_separation, in_the_limit, pivots
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import check_dense
 
@@ -35,8 +35,9 @@ def maximum_likelihood(likelihood: Likelihood) -> MaximumLikelihood:
     check_dense(likelihood.size, "maximum likelihood")
     top = supremum(likelihood, likelihood.start())
     covariance = top.subspace.covariance(top.optimum.information)
+    separation = top.separation and completed(top.separation, likelihood)
     rank = int(identified(likelihood).sum())
-    return MaximumLikelihood(top.optimum.theta, covariance, top.optimum.value, rank, top.separation)
+    return MaximumLikelihood(top.optimum.theta, covariance, top.optimum.value, rank, separation)
 
 
 def identified(likelihood: Likelihood) -> Array:
@@ -81,6 +82,11 @@ class Subspace:
             inverse = linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))
         return inverse if self.axes is None else self.axes @ inverse @ self.axes.T
 
+    def damped_inverse(self, information: Array) -> Array:
+        """As `covariance`, for an information that may be singular to rounding."""
+        ridge = 1e-12 * np.trace(information) + 1e-9
+        return self.covariance(information + ridge * np.eye(len(information)))
+
 
 @dataclass(frozen=True)
 class Supremum:
@@ -94,26 +100,25 @@ class Supremum:
 
 def supremum(likelihood: Likelihood, start: Array, held: Array | None = None) -> Supremum:
     """`held` has independent rows of weights on theta, whose values stay as at `start`."""
-    everywhere = Subspace.of(identified(likelihood), held)
-    optimum = everywhere.maximise(likelihood, start, exists=False)
-    if _is_certain(optimum):
-        return Supremum(likelihood, everywhere, optimum, None)
-    stalled = optimum.theta
-    # An extreme outlier stalls the optimiser too, and can hide separation until it is passed.
-    for patient in (False, True):
-        if patient:
-            stalled = everywhere.maximise(likelihood, stalled).theta
-        separation = find_separation(likelihood, stalled, held)
-        limit, subspace, start = likelihood, everywhere, stalled
-        if separation is not None:
-            limit = in_the_limit(likelihood, separation)
-            subspace, start = _finite_part(likelihood, separation, stalled, held)
-        elif not patient:
-            continue
+    limit, subspace = likelihood, Subspace.of(identified(likelihood), held)
+    separation, dimensions, patient = None, 0, False
+    while True:
         optimum = subspace.maximise(limit, start, exists=patient)
-        if optimum.converged if patient else _is_certain(optimum):
-            return Supremum(limit, subspace, optimum, separation)
-    raise not_reached("the maximum of the likelihood")
+        if _is_certain(optimum):
+            break
+        found = find_separation(limit, optimum.theta, held)
+        if found is not None and len(found.directions) > dimensions:
+            separation, dimensions, patient = found, len(found.directions), False
+            limit = in_the_limit(likelihood, found)
+            subspace, start = _finite_part(likelihood, found, optimum.theta, held)
+        elif not patient:
+            # An extreme outlier stalls the optimiser too, and can hide separation behind it.
+            start, patient = optimum.theta, True
+        elif optimum.converged:
+            break
+        else:
+            raise not_reached("the maximum of the likelihood")
+    return Supremum(limit, subspace, optimum, separation)
 
 
 def not_reached(what: str) -> ConvergenceError:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from probreg.array_types import Array
-from probreg.inference.mle import MaximumLikelihood, identified, not_reached, supremum
+from probreg.inference.mle import MaximumLikelihood, Supremum, identified, not_reached, supremum
 from probreg.inference.separation_search import in_the_limit
 from probreg.likelihood.block import with_score
 from probreg.likelihood.likelihood import Likelihood
@@ -41,18 +41,24 @@ def held_loglik(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> 
     """The supremum of the log-likelihood where independent contrasts are all zero."""
     if not len(held):
         return mle.loglik
-    held = np.where(identified(likelihood), held, 0)
-    start = likelihood.start()
-    start = start - np.linalg.lstsq(held, held @ start, rcond=0)[0]
-    if mle.separation is None:
-        # The full fit's quadratic gives the answer nearly, unless the contrasts matter a lot.
+    return _supremum_at_zero(likelihood, mle, held * identified(likelihood)).optimum.value
+
+
+def _supremum_at_zero(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> Supremum:
+    """The full fit is a start that saves most passes, unless the contrasts matter a lot."""
+    warm = mle.theta
+    if mle.separation is not None:
+        warm = (
+            warm + np.tensordot(mle.separation.cone.interior, mle.separation.directions, 1).ravel()
+        )
+    else:
         lean = mle.covariance @ held.T
-        nearly = mle.theta - lean @ np.linalg.lstsq(held @ lean, held @ mle.theta, rcond=None)[0]
-        nearly -= np.linalg.lstsq(held, held @ nearly, rcond=0)[0]
-        start = max(nearly, start, key=lambda theta: float(likelihood.value(theta)))
-        if likelihood.is_remote:
-            likelihood = replace(likelihood, pilot_rows=None)
-    return supremum(likelihood, start, held).optimum.value
+        warm = warm - lean @ np.linalg.lstsq(held @ lean, held @ warm, rcond=None)[0]
+    if likelihood.is_remote or mle.separation is not None:
+        likelihood = replace(likelihood, pilot_rows=None)
+    starts = np.array([warm, likelihood.start()])
+    starts -= np.linalg.lstsq(held, held @ starts.T, rcond=0)[0].T
+    return supremum(likelihood, starts[likelihood.value(starts).argmax()], held)
 
 
 def _upper_limits_together(
@@ -94,13 +100,17 @@ def _upper_limit(
     length = np.linalg.norm(contrast)
     unit = contrast / length
     # The directions that separate with the contrast held are the same at any value of it.
-    top = supremum(
-        likelihood, mle.theta if mle.separation is None else likelihood.start(), unit[None]
-    )
+    if mle.separation is None:
+        top = supremum(likelihood, mle.theta, unit[None])
+    else:
+        top = _supremum_at_zero(likelihood, mle, unit[None])
     optimum, stride = top.optimum, 1.0
     for _ in range(_MOST_REFITS):
         _, gradient, information = top.limit.evaluate(optimum.theta, information=True)
         assert information is not None
+        inverse, pull = top.subspace.damped_inverse(optimum.information), information @ unit
+        if not gradient @ inverse @ gradient < 1e-7:
+            break
         slope, excess = float(gradient @ unit), optimum.value - target
         if abs(excess) < -slope * stride:
             step = -excess / slope
@@ -108,8 +118,5 @@ def _upper_limit(
             step, stride = stride if excess > 0 or slope > 0 else -stride, 2 * stride
         if abs(excess) < 1e-7 and slope < 0:
             return float(length * (unit @ optimum.theta + step))
-        ridge = unit - top.subspace.covariance(optimum.information) @ (information @ unit)
-        optimum = top.subspace.maximise(top.limit, optimum.theta + step * ridge)
-        if not np.isfinite(optimum.value) or not optimum.converged:
-            break
+        optimum = top.subspace.maximise(top.limit, optimum.theta + step * (unit - inverse @ pull))
     raise not_reached("a limit of the profile likelihood")

@@ -60,7 +60,7 @@ def along(directions: Array, z: Columns) -> Iterator[tuple[slice, Array, Array]]
     by_class = np.pad(directions, [(0, 0), (1, 0), (0, 0)]).transpose(1, 2, 0)
     for start in range(0, max(rows, 1), length):
         span = slice(start, start + length)
-        values = np.asarray(z.take(span).dense()).T
+        values = z.take(span).dense().T
         yield span, values @ by_class, (np.abs(values) + 1e-2) @ np.abs(by_class)
 
 

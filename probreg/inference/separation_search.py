@@ -10,30 +10,31 @@ from functools import partial
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from probreg.array_types import Array, Tensor
+from probreg.array_types import Array
 from probreg.errors import ConvergenceError
 from probreg.inference.separation import Separation, along, leads_of, project, without_rounding
-from probreg.inference.separation_cone import Cone, distinct, unit_rows
+from probreg.inference.separation_cone import FAILED, Cone, distinct, unit_rows
 from probreg.likelihood.block import Block, family
 from probreg.likelihood.likelihood import Likelihood
 
-_TINY_LOG_ODDS = -10.0
+_TINY_LOG_ODDS = -6.0
 # exp() of this is exactly 0.
 _NEVER = -750.0
 _MOST_ROUNDS = 100
-_FAILED = (
-    "The test for separation failed on these data. Check the predictors for extreme values, "
-    "such as codes for missing, or use firth() or map()."
-)
+_MOST_WORK_TO_PRUNE = 3e6
+_MOST_DIMENSIONS_TO_TEST_EACH_ROW = 12
 
 
 def find_separation(
     likelihood: Likelihood, stalled: Array, held: Array | None = None
 ) -> Separation | None:
-    """`stalled` is where the optimiser made no more progress. No direction may move `held`."""
+    """`stalled` is where the optimiser made no more progress. No direction may move `held`.
+
+    The cone has only the tightest constraints until it is `completed`.
+    """
     free = np.tile(likelihood.basis.identified, likelihood.schema.shape[0])
     products = likelihood.rows.reduce(_products_of_likely_pairs, likelihood.shaped(stalled))
-    null = _null_space(np.asarray(products)[np.ix_(free, free)])
+    null = _null_space(products[np.ix_(free, free)])
     directions = np.zeros((len(null), likelihood.size))
     directions[:, free] = null
     if held is not None and len(directions):
@@ -46,6 +47,14 @@ def find_separation(
     return None
 
 
+def completed(separation: Separation, likelihood: Likelihood) -> Separation:
+    """With every constraint that may bound the cone."""
+    cone = separation.cone.pruned(_MOST_WORK_TO_PRUNE)
+    missing = likelihood.rows.map(_not_implied, separation.directions, cone)
+    cone = Cone(distinct(np.concatenate([cone.constraints, *missing])), cone.interior)
+    return replace(separation, cone=cone.pruned(_MOST_WORK_TO_PRUNE))
+
+
 def _search(likelihood: Likelihood, directions: Array, guess: Array) -> tuple[Cone | None, Array]:
     """The cone, if it fills the span of `directions`; else constraints that must be equalities.
 
@@ -55,18 +64,15 @@ def _search(likelihood: Likelihood, directions: Array, guess: Array) -> tuple[Co
     directions, known = likelihood.shaped(directions), np.empty((0, len(directions)))
     for _ in range(_MOST_ROUNDS):
         found = likelihood.rows.map(_tightest, directions, guess)
-        known = distinct(np.concatenate([known, *(constraints for constraints, _ in found)]))
+        known = distinct(np.concatenate([known, *found]))
         if not len(known):
             return None, np.eye(len(directions))
         if _holds(known, guess).all():
-            if not all(whole for _, whole in found):
-                missing = likelihood.rows.map(_not_implied, directions, Cone(known, guess))
-                known = distinct(np.concatenate([known, *missing]))
-            return Cone(known, guess).pruned(), known[:0]
+            return Cone(known, guess), known[:0]
         guess, strict = _most_strict(known)
         if not strict.all():
             return None, known[~strict]
-    raise ConvergenceError(_FAILED)
+    raise ConvergenceError(FAILED)
 
 
 def _narrowed(directions: Array, equalities: Array) -> Array:
@@ -96,29 +102,26 @@ class LimitBlock(Block):
         if block.offset is not None:
             offset[1:] = block.offset
         for span, logits, sizes in along(directions, block.z):
-            separated = leads_of(np.asarray(block.labels[span]), logits, sizes).any(axis=2)
+            separated = leads_of(block.labels[span], logits, sizes).any(axis=2)
             offset[:, span][separated] = -np.inf
         return cls(block.z, block.y, block.labels, block.weights, offset)
 
-    def logits(self, theta: Tensor) -> Tensor:
-        xp = self.y.__array_namespace__()
+    def logits(self, theta: Array) -> Array:
         logits = _with_reference(self.z.logits(theta)) + self.offset
-        logits = xp.where(xp.isinf(logits), logits.max(axis=-2, keepdims=True) + _NEVER, logits)
+        logits = np.where(np.isinf(logits), logits.max(axis=-2, keepdims=True) + _NEVER, logits)
         return logits[..., 1:, :] - logits[..., :1, :]
 
 
-def _with_reference(logits: Tensor) -> Tensor:
-    xp = logits.__array_namespace__()
-    return xp.concatenate([xp.zeros_like(logits[..., :1, :]), logits], axis=-2)
+def _with_reference(logits: Array) -> Array:
+    return np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
 
 
-def _products_of_likely_pairs(block: Block, theta: Tensor) -> Tensor:
+def _products_of_likely_pairs(block: Block, theta: Array) -> Array:
     """The information if each row's likely classes were equally so, and the rest impossible."""
-    xp = block.y.__array_namespace__()
     logits = _with_reference(block.logits(theta))
-    own = xp.take_along_axis(logits, block.labels[None], axis=0)
-    levelled = xp.where(logits - own < _TINY_LOG_ODDS, _NEVER, 0.0)
-    rows = family(len(block.y))(levelled[1:] - levelled[:1], block.y, xp)
+    own = block.labels == np.arange(len(logits))[:, None]
+    levelled = np.where(own | (logits - logits.max(axis=0) > _TINY_LOG_ODDS), 0.0, _NEVER)
+    rows = family(len(block.y))(levelled[1:] - levelled[:1], block.y)
     return rows.information(block.z, None)
 
 
@@ -143,16 +146,16 @@ def _constraints(block: Block, directions: Array) -> Array:
     """The block's distinct constraints, in the units of `directions`."""
     found = []
     for span, logits, sizes in along(directions, block.z):
-        leads = leads_of(np.asarray(block.labels[span]), logits, sizes)
+        leads = leads_of(block.labels[span], logits, sizes)
         found.append(distinct(unit_rows(leads[leads.any(axis=2)])))
     return distinct(np.concatenate(found))
 
 
-def _tightest(block: Block, directions: Array, interior: Array) -> tuple[Array, bool]:
-    """The constraints that `interior` comes nearest to breaking, and whether that is all."""
+def _tightest(block: Block, directions: Array, interior: Array) -> Array:
+    """The constraints that `interior` comes nearest to breaking."""
     constraints = _constraints(block, directions)
     most = 200 + 20 * len(directions)
-    return constraints[np.argsort(constraints @ interior)[:most]], len(constraints) <= most
+    return constraints[np.argsort(constraints @ interior)[:most]]
 
 
 def _holds(constraints: Array, direction: Array) -> Array:
@@ -169,10 +172,11 @@ def _most_strict(constraints: Array) -> tuple[Array, Array]:
         bounds=[(None, None)] * dimensions + [(0, 1)] * count,
     )
     if not solution.success:
-        raise ConvergenceError(_FAILED)
+        raise ConvergenceError(FAILED)
     return solution.x[:dimensions], solution.x[dimensions:] > 0.5
 
 
 def _not_implied(block: Block, directions: Array, cone: Cone) -> Array:
     constraints = _constraints(block, directions)
-    return constraints[~cone.implies(constraints)]
+    test = cone.implies if len(directions) <= _MOST_DIMENSIONS_TO_TEST_EACH_ROW else cone.enclosed
+    return constraints[~test(constraints)]
