@@ -87,6 +87,15 @@ def test_a_two_valued_variable_gets_the_observed_shares():
         np.testing.assert_allclose(points.get_ydata(), [10 / 40, 20 / 40])
 
 
+def test_a_fit_without_intervals_has_a_curve_and_no_band():
+    with pytest.warns(pr.ConvergenceWarning):
+        fit = pr.Model("y ~ age", simulated()).gradient_descent(epochs=1)
+    figure = fit.plot_probabilities("age")
+    age, probability = figure.axes[0].lines[0].get_data()
+    np.testing.assert_allclose(probability, fit.predict_proba(pd.DataFrame({"age": age}))[1])
+    assert "intervals" not in figure.get_supxlabel()
+
+
 def test_the_offset_is_held_at_its_mean():
     data = simulated().assign(shift=lambda d: d["shift"] + 2)
     fit = pr.Model("y ~ age", data, offset="shift").mle()

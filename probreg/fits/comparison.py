@@ -128,8 +128,9 @@ class Comparison(Printable):
     def _rebasing(self) -> list[str]:
         reference = self._first.classes[0]
         return [
-            f"{name} was fitted with {fit.classes[0]} as the reference outcome, and is shown "
-            f"against {reference} like the first fit."
+            f"{column_title(name, fit.method)} was fitted with {fit.classes[0]} as the reference "
+            f"outcome, and is shown against {reference} like the first fit. Any prior or note of "
+            "its own is in terms of its own reference."
             for name, fit in self._fits.items()
             if fit.classes[0] != reference
         ]

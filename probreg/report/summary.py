@@ -106,6 +106,7 @@ def comparison_document(
         rows=rows,
         notes=[
             *_left_out(left_out, ".table"),
+            *["No term has an odds ratio. Print a fit for its coefficients."] * (not any(lookups)),
             *term_notes(schemas),
             *findings,
             *_notes_by_fit(views),
@@ -115,7 +116,8 @@ def comparison_document(
 
 def column_title(name: str, method: str) -> str:
     """The name that the user gave a fit, or its method as a paper would write it."""
-    return _WRITTEN.get(name, name) if name == method else name
+    is_automatic = name.rstrip("0123456789 ") == method
+    return name.replace(method, _WRITTEN.get(method, method)) if is_automatic else name
 
 
 def column_titles(views: Mapping[str, View]) -> dict[str, str]:

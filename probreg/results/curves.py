@@ -16,8 +16,8 @@ from probreg.data.moments import Moments
 from probreg.data.sample import Sample
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
-from probreg.results.estimates import Estimates
-from probreg.results.predictions import interval_frame
+from probreg.results import predictions
+from probreg.results.estimates import Estimates, PointEstimates
 from probreg.results.scenarios import factors_of, levels_of, survey
 
 _POINTS = 100
@@ -68,13 +68,20 @@ def probability_curves(
     if by is not None:
         columns[by] = [group for group in groups for _ in values]
     offset = _mean_offset(design)
-    table = interval_frame(estimates, level, _sample(design, columns, size, offset))
-    stacked = table[["probability", "lower", "upper"]].to_numpy().T
+    stacked = _predicted(estimates, level, _sample(design, columns, size, offset))
     probabilities = stacked.reshape(3, len(groups), len(values), -1)
     is_continuous = levels is None
     return Curves(
         schema, variable, values, is_continuous, by, groups, held, offset, probabilities, level
     )
+
+
+def _predicted(estimates: Estimates, level: float, sample: Sample) -> Array:
+    """The probability and its limits, by row and then class."""
+    if isinstance(estimates, PointEstimates) and estimates.covariance is None:
+        return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, sample).T)
+    table = predictions.interval_frame(estimates, level, sample)
+    return table[["probability", "lower", "upper"]].to_numpy().T
 
 
 def _survey(design: Design) -> dict[str, Tally | Moments]:
