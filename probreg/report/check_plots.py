@@ -69,7 +69,7 @@ def _unit_square(ax: Axes | None, curves: int) -> tuple[Figure, Axes]:
 
 def _title_and_legend(axes: Axes, title: str, labels: list[Any]) -> None:
     if len(labels) == 1:
-        axes.set_title(plain_label(f"{title} for the event {labels[0]!r}", 44, 3))
+        axes.set_title(f"{title}\n{plain_label(f'Event: {labels[0]}', 44, 2)}")
         return
     axes.set_title(f"{title}: each class against the rest")
     if len(labels) <= _MOST_LEGEND_ENTRIES:
@@ -77,17 +77,19 @@ def _title_and_legend(axes: Axes, title: str, labels: list[Any]) -> None:
 
 
 def plot_confusion(confusion: pd.DataFrame, ax: Axes | None) -> Figure:
-    counts, names = confusion.to_numpy(), [plain_label(each, 22, 2) for each in confusion.index]
+    counts, is_small = confusion.to_numpy(), len(confusion) <= 3
+    shape = (30 // len(confusion) + 3, 5) if is_small else (26, 2)
+    names = [plain_label(each, *shape) for each in confusion.index]
     longest = max(len(line) for name in names for line in name.split("\n"))
-    is_slanted = longest > (12 if len(names) <= 3 else 5)
-    side, margin = min(2.6 + 0.45 * len(names), 12), 0.075 * longest
+    is_slanted = longest > 5 and not is_small
+    side, margin = min(3.2 + 0.4 * len(names), 12), 0.075 * longest
     figure, (axes,) = figure_and_axes(ax, (side + margin + 1.2, side + 0.7 * margin * is_slanted))
     totals = counts.sum(axis=1, keepdims=True)
     shares = counts / np.where(totals > 0, totals, 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     figure.colorbar(image, ax=axes, label="Share of the observed class")
     if len(names) <= _MOST_CLASSES_WITH_COUNTS:
-        size = "medium" if len(names) <= 3 else "small" if counts.max() < 1e5 else "x-small"
+        size = "medium" if is_small else "small" if counts.max() < 1e5 else "x-small"
         for (i, j), cell in np.ndenumerate(counts):
             colour = "white" if shares[i, j] > 0.6 else "black"
             axes.text(j, i, count(cell), ha="center", va="center", color=colour, fontsize=size)
@@ -144,5 +146,6 @@ def _draw_shares(axes: Axes, panel: pd.DataFrame, label: str) -> None:
         if chosen.any():
             axes.plot(panel["observed"][chosen], rows[chosen], marker, color=colour, label=name)
     axes.set(ylim=(len(panel) - 0.5, -0.5), xlabel="Share of observations")
+    axes.locator_params(axis="x", nbins=5)
     axes.grid(axis="y", color=FAINT)
     axes.set_axisbelow(True)

@@ -136,9 +136,9 @@ def predictive_page(
             *([] if by is None else [str(row["group"])]),
             str(row["outcome"]),
             count(row["nobs"]),
-            f"{row['observed']:.3f}",
-            f"{row['replicated']:.3f}",
-            f"{row['lower']:.3f} to {row['upper']:.3f}",
+            _share(row["observed"]),
+            _share(row["replicated"]),
+            f"{_share(row['lower'])} to {_share(row['upper'])}",
             "*" * flag,
         ]
         for row, flag in zip(table.to_dict("records"), outside.tolist(), strict=True)
@@ -162,6 +162,10 @@ def predictive_page(
             "terms. A column that the formula omits, or bands of a number, is a harder test."
         )
     return Page(parts)
+
+
+def _share(value: float) -> str:
+    return text.number(value, 2) if 0 < value < 0.01 else f"{value:.3f}"
 
 
 def is_outside(table: pd.DataFrame) -> pd.Series:

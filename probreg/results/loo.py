@@ -15,11 +15,11 @@ from probreg.data.schema import Observations
 from probreg.errors import listing
 from probreg.likelihood.block import make_blocks
 from probreg.results.estimates import Draws
+from probreg.results.probabilities import batches
 from probreg.results.psis import leave_one_out
 from probreg.threads import spans, thread_map
 
-_LOGITS_AT_ONCE = 200_000
-_MOST_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 100
 _MOST_POINTWISE_VALUES = 20_000_000
 
 
@@ -109,12 +109,13 @@ def pointwise(draws: Draws, rows: Observations, summarise: Callable[[Array], Arr
     """`summarise` takes log-likelihoods (a few rows, draws), and returns (..., those rows)."""
 
     def of_span(span: slice) -> Array:
-        blocks = make_blocks(rows.take(span), draws.basis, len(draws.schema.classes))
-        log_lik = np.concatenate([b.distribution(draws.theta).log_prob().T for b in blocks])
-        return summarise(np.ascontiguousarray(log_lik))
+        (block,) = make_blocks(rows.take(span), draws.basis, len(draws.schema.classes))
+        log_lik = np.empty((len(block.labels), len(draws.theta)))
+        for batch, theta in batches(draws, len(log_lik), np.float64):
+            log_lik[:, batch] = block.distribution(theta).log_prob().T
+        return summarise(log_lik)
 
-    length = min(max(_LOGITS_AT_ONCE // draws.theta[..., 0].size, 16), _MOST_ROWS_AT_ONCE)
-    return np.concatenate(thread_map(of_span, spans(len(rows.labels), length)), axis=-1)
+    return np.concatenate(thread_map(of_span, spans(len(rows.labels), _ROWS_AT_ONCE)), axis=-1)
 
 
 def _efficiency(draws: Draws, chains: int) -> float:
