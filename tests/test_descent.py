@@ -195,6 +195,17 @@ def test_an_aliased_term_is_not_reported(settings):
     assert fit.converged == (estimates[1] == pytest.approx(np.log(3))) == (len(fit.losses) > 2)
 
 
+def test_a_wide_sparse_model_converges_only_with_a_prior():
+    x = sparse.random_array((200, 5001), density=0.003, rng=0, format="csr")
+    y = np.arange(200) % 2
+    model = pr.Model.from_arrays(x, y, intercept=False)
+    fit = model.gradient_descent(prior=pr.Normal(0, 1))
+    beta = fit.coefficients().estimate.to_numpy()
+    np.testing.assert_allclose(x.T @ (y - special.expit(x @ beta)), beta, atol=1e-6)
+    assert fit.converged and len(fit.losses) < 1000
+    short(model, "separation cannot be ruled out|stopped short", learning_rate=1e4, epochs=20)
+
+
 def test_a_dask_frame_takes_the_same_steps():
     dd = pytest.importorskip("dask.dataframe")
     frame = simulated(classes=3)

@@ -52,7 +52,7 @@ _PROBLEMS = {
     "separated, so no finite maximum-likelihood estimate exists and the weights grow without "
     "limit. mle() names the terms. Pass a prior for an optimum that exists.",
     "unchecked": "The gradient vanished after {epochs}, but with over {limit:,} coefficients, "
-    "separation and aliased terms cannot be ruled out. Pass a prior for an optimum that exists.",
+    "separation cannot be ruled out. Pass a prior for an optimum that exists.",
 }
 
 
@@ -128,6 +128,8 @@ class DescentFit(Fit):
             notes.append("With sampling weights, intervals need sandwich errors: use mle().")
         if self._prior is not None:
             notes.append(self._prior.caution)
+        elif self._schema.size > MAX_DENSE_COEFFICIENTS:
+            notes.append("This model is too large to search for aliased terms, so none is marked.")
         ending = f", with {interval} intervals at the optimum" if interval else ""
         return Description(
             title="Gradient descent",
@@ -161,7 +163,10 @@ def fit_descent(
     whitened = automatic and standardize and working.size <= MAX_DENSE_COEFFICIENTS
     own = working
     if not whitened:
-        own = Likelihood.of(design, _basis(design, standardize)).on(training.device)
+        basis = _basis(design, standardize)
+        if automatic and standardize and stated is not None:
+            basis = _allowing_for(stated, basis, design.schema.nobs)
+        own = Likelihood.of(design, basis).on(training.device)
     loss = CrossEntropy(own, stated)
     if batch_size is not None:
         epochs = epochs or _EPOCHS_OF_MINI_BATCHES
@@ -233,6 +238,12 @@ def _basis(design: Design, standardize: bool) -> Basis:
         centred &= (moments.low > 0) | (moments.high < 0)
     scale = np.where(centred, moments.sd, np.sqrt(moments.variance + moments.mean**2))
     return Basis(intercept, moments.mean * centred, np.where(scale > 0, scale, 1))
+
+
+def _allowing_for(prior: GaussianPrior, basis: Basis, nobs: int) -> Basis:
+    """On a column of small spread, the prior curves more than the likelihood's 1/4 a row."""
+    precision = prior.root.power(2).sum(axis=0).reshape(prior.mean.shape).mean(axis=0)
+    return replace(basis, scale=np.sqrt(basis.scale**2 + 4 * precision[basis.intercept :] / nobs))
 
 
 def _is_sparse(rows: Any) -> bool:

@@ -104,9 +104,11 @@ class Referee:
         theta = (theta if self._has_prior else without_aliased(theta, self._working.basis)).ravel()
         if self._working.size > _SMALL:
             slope = np.abs(self._objective.evaluate(theta, information=False).gradient).max()
-            if self._is_wide or slope > 1e-3 * self._loss.total:
-                # With no curvature to divide by, the gradient of the whole sum stands in.
-                return (float(slope) if self._is_wide else np.inf), None
+            if self._is_wide:
+                # The curvature is too large to form, so a typical one stands in for it.
+                return float(slope) / np.sqrt(self._loss.total), None
+            if slope > 1e-3 * self._loss.total:
+                return np.inf, None
         _, gradient, information = self._objective.evaluate(theta, information=True)
         assert information is not None
         information = self._subspace.project(information)
