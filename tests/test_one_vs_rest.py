@@ -86,7 +86,7 @@ def test_a_separated_class_is_named():
 
 def test_the_summary_and_the_plot_name_the_direction(fit):
     figure = fit.plot()
-    titles = [axes.get_title() for axes in figure.axes]
+    titles = [" ".join(axes.get_title().split()) for axes in figure.axes]
     plt.close(figure)
     assert titles == ["a vs the rest", "b vs the rest", "c vs the rest"]
     assert all(title in str(fit) for title in titles) and "Softmax" not in str(fit)
