@@ -87,6 +87,14 @@ def test_it_says_when_the_fits_agree_and_when_a_prior_moves_one():
     assert "agree" not in printed
 
 
+def test_other_columns_under_the_same_names_are_not_blamed_on_the_prior():
+    data = simulated()
+    a, b = (pr.Model.from_arrays(data[[name]].to_numpy(), data.y) for name in ("age", "dose"))
+    printed = words(pr.compare(a.mle(), b.map(), b.mle()))
+    assert "prior moves" not in printed
+    assert "lowest AIC" in printed
+
+
 def test_it_names_an_infinite_mle_and_a_skewed_posterior():
     with pytest.warns(pr.SeparationWarning):
         printed = words(pr.Model("y ~ x", two_by_two((10, 20), (8, 8))).compare(seed=1))

@@ -199,6 +199,10 @@ class Fit(Printable):
     def _rows_fingerprint(self) -> str:
         return self._rows("Comparing fits").design().rows_fingerprint
 
+    @functools.cached_property
+    def _data_fingerprint(self) -> str:
+        return self._rows("Comparing fits").design().fingerprint
+
     def _view(self, level: float, classes: Sequence[Any] | None = None) -> View:
         """`classes` puts the outcomes in another order, with the reference to show first."""
         schema = self._schema

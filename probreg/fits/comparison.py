@@ -146,7 +146,7 @@ class Comparison(Printable):
         return len(self) == 1 or len({fit._rows_fingerprint for fit in self._fits.values()}) == 1
 
     def _same_model(self) -> bool:
-        return len({_model(fit) for fit in self._fits.values()}) == 1
+        return len(self) == 1 or len(set(map(_model, self._fits.values()))) == 1
 
     def _ranking(self) -> tuple[dict[str, dict[str, str]], list[str]]:
         """Each criterion's value for each fit that has it, and what they say."""
@@ -182,7 +182,9 @@ class Comparison(Printable):
 
 
 def _model(fit: Fit) -> tuple[Any, ...]:
-    return tuple(fit.terms), fit._schema.offset, fit._schema.sampling_weights
+    """Names are not enough: every array's first column is x0."""
+    schema = fit._schema
+    return schema.terms, schema.offset, schema.sampling_weights, fit._data_fingerprint
 
 
 def _has_loo(fit: Fit) -> bool:
