@@ -37,7 +37,7 @@ def effects(
     if not contrasts:
         raise DataError("There is no effect to compute: no chosen variable has two values.")
     scenarios = list(dict.fromkeys(s for c in contrasts for s in (c.baseline, c.changed) if s))
-    groups = [None] if by is None else _groups(design, by)
+    groups = [None] if by is None else groups_of(design, by)
     means = _means(estimates, design, scenarios, by, groups)
     shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
     values = np.array(
@@ -72,7 +72,7 @@ def _variables(given: Any, valid: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _groups(design: Design, by: str) -> Sequence[Any]:
+def groups_of(design: Design, by: str) -> Sequence[Any]:
     if not isinstance(by, str):
         raise DataError(f"by must be the name of one column, not {type(by).__name__}.")
 

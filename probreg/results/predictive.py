@@ -20,7 +20,7 @@ from probreg.likelihood.rows import add_up
 from probreg.likelihood.thinning import collapse_repeats
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
-from probreg.results.effects import _groups
+from probreg.results.effects import groups_of
 from probreg.results.estimates import Draws, tails
 from probreg.results.probabilities import all_logits, batches, softmax
 from probreg.results.tables import label_index
@@ -51,7 +51,7 @@ def share_table(
 ) -> pd.DataFrame:
     """Each class's observed share, and its distribution over one simulated data set a draw."""
     limits, classes = tails(level), draws.schema.classes
-    groups = [None] if by is None else _groups(design, by)
+    groups = [None] if by is None else groups_of(design, by)
     size = (len(draws.theta) + 1) * len(groups) * len(classes)
     check_memory(3 * size, "This predictive check", "Use fewer groups.")
     counts = add_up(for_each_part(design, functools.partial(_counts, draws, by, groups), rng))

@@ -1,0 +1,46 @@
+site_name: probreg
+theme:
+  name: material
+  font: false
+exclude_docs: tables/
+nav:
+  - index.md
+  - tutorial.md
+  - data.md
+  - choosing.md
+  - separation.md
+  - effects.md
+  - checks.md
+  - large-data.md
+  - saved-fits.md
+  - command-line.md
+  - coming-from.md
+  - maths.md
+  - analyses.md
+  - speed.md
+  - limits.md
+  - api.md
+  - architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            filters: ["!^_"]
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - pymdownx.arithmatex:
+      generic: true
+  - pymdownx.snippets:
+      base_path: docs
+      check_paths: true
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
