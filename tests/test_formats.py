@@ -84,7 +84,7 @@ def test_latex_compiles_and_long_tables_stay_on_the_page(comparison, tmp_path):
 
 def test_the_report_is_one_file_with_every_part(comparison, tmp_path):
     open_before = plt.get_fignums()
-    comparison.report(tmp_path / "report.html", checks=True)
+    comparison.report(tmp_path / "report.html")
     source = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert_labels_are_text(source)
     parsed = Parsed(source)

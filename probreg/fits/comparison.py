@@ -160,7 +160,7 @@ class Comparison(Printable):
         fits: Mapping[str, Any] = self._fits
         aic = {n: fit.aic for n, fit in fits.items() if getattr(fit, "_has_likelihood", False)}
         posteriors = {name: fit for name, fit in fits.items() if fit.method == "posterior"}
-        loo = {name: fit._elpd for name, fit in posteriors.items()}
+        loo = {name: fit._elpd for name, fit in posteriors.items() if _has_loo(fit)}
         scores = {
             "AIC": {name: f"{value:,.1f}" for name, value in aic.items()},
             "LOO elpd (SE)": {name: f"{elpd:,.1f} ({se:,.1f})" for name, (elpd, se) in loo.items()},
@@ -187,7 +187,13 @@ def _model(fit: Fit) -> tuple[Any, ...]:
     return schema.terms, schema.offset, schema.sampling_weights, fit._data_fingerprint
 
 
+def _has_loo(fit: Fit) -> bool:
+    return fit._training is not None or "_elpd" in vars(fit)
+
+
 def _loo_caution(name: str, fit: Any) -> str | None:
+    if not _has_loo(fit):
+        return f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
     problem = fit._training and fit._loo.problem
     return problem and f"{name}: {problem}"
 

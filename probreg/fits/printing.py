@@ -45,22 +45,17 @@ class Printable:
         """The summary, as a fragment of HTML."""
         return formats.as_html(self._document(level))
 
-    def report(
-        self, path: str | os.PathLike[str], level: float = 0.95, *, checks: bool = False
-    ) -> None:
-        """Write one HTML file with the table, its plot, diagnostics and a methods paragraph.
-
-        `checks` adds the last fit's calibration and ROC curves, which need the training rows.
-        """
+    def report(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """Write one HTML file with the table, the plots, diagnostics and a methods paragraph."""
         from probreg.report.page import page
 
         document, views = self._document(level), self._views(level)
         name, fit = self._fit_to_check()
-        plots = {}
-        if checks:
+        checks = {}
+        if fit._training is not None:
             scores = fit.evaluate()
-            plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
-        Path(path).write_text(page(document, views, name, plots), encoding="utf-8")
+            checks = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
+        Path(path).write_text(page(document, views, name, checks), encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())
