@@ -65,7 +65,7 @@ class Jeffreys:
         assert plain is not None
         plain = self.subspace.project(plain)
         root, singular = linalg.lapack.dpotrf(plain)
-        if singular or root.diagonal().min() < 1e-100:
+        if singular or (root.diagonal() < 1e-100).any():
             return Evaluation(-np.inf, np.zeros(len(theta)), np.eye(len(theta)))
         shape = self.likelihood.schema.shape
         covariance = self.subspace.covariance(plain).reshape(*shape, *shape)

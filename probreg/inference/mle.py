@@ -76,10 +76,11 @@ class Subspace:
         return information if self.axes is None else self.axes.T @ information @ self.axes
 
     def covariance(self, information: Array) -> Array:
-        """Of the whole theta, from an information on the axes."""
+        """Of the whole theta, from a positive definite information on the axes."""
         inverse = information
         if len(information):
-            inverse = linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))
+            root = linalg.lapack.dpotrf(information)[0]
+            inverse = linalg.cho_solve((root, False), np.eye(len(information)), check_finite=False)
         return inverse if self.axes is None else self.axes @ inverse @ self.axes.T
 
     def damped_inverse(self, information: Array) -> Array:
@@ -142,5 +143,5 @@ def _is_certain(optimum: Optimum) -> bool:
     """Converged, and not merely so far out that rounding hides the slope."""
     if not optimum.converged or not len(optimum.information):
         return optimum.converged
-    unexplained = linalg.cholesky(optimum.information, check_finite=False).diagonal() ** 2
+    unexplained = linalg.lapack.dpotrf(optimum.information)[0].diagonal() ** 2
     return bool((unexplained > 1e-11 * (1 + optimum.information.diagonal())).all())

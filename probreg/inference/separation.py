@@ -35,14 +35,23 @@ class Separation:
 
     def limits(self, z: Columns) -> tuple[Array, Array]:
         """The classes whose probability tends to 0, (K, rows), and the rows with no one limit."""
-        signs = []
-        for _, logits, sizes in along(self.directions, z):
-            # The class that leads in one separating direction cannot vanish.
-            leaders = (logits @ self.cone.interior).argmax(axis=0)
-            leads = leads_of(leaders, logits, sizes)
-            signs.append(self.cone.signs(leads.reshape(-1, leads.shape[2])).reshape(len(leads), -1))
-        joined = np.concatenate(signs, axis=1)
-        return joined > 0, np.isnan(joined).any(axis=0)
+        runs = [
+            self._signs_of_leads(logits, sizes) for _, logits, sizes in along(self.directions, z)
+        ]
+        signs = np.concatenate(runs, axis=1)
+        return signs > 0, np.isnan(signs).any(axis=0)
+
+    def _signs_of_leads(self, logits: Array, sizes: Array) -> Array:
+        """Of the class that leads in one separating direction, which cannot vanish, over each."""
+        ranking = np.argsort(-logits @ self.cone.interior, axis=0)
+        leads = leads_of(ranking[0], logits, sizes)
+        signs, rows = np.zeros(ranking.shape), np.arange(ranking.shape[1])
+        # One NaN settles a row, and the nearest rival is the likeliest to give it.
+        for rivals in ranking[1:]:
+            pairs = rivals[rows], rows
+            signs[pairs] = self.cone.signs(leads[pairs])
+            rows = rows[~np.isnan(signs[pairs])]
+        return signs
 
 
 def project(contrasts: Array, directions: Array) -> Array:

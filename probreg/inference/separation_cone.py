@@ -42,7 +42,7 @@ class Cone:
     def implies(self, functions: Array) -> Array:
         """Whether each unit row is non-negative on the whole cone."""
         count = len(self.constraints)
-        groups, first = _groups(np.concatenate([self.constraints, functions]))
+        groups, first = _groups(np.concatenate([self._own_keys, _keys(functions)]))
         implied = np.ones(len(first), dtype=bool)
         new = first >= count
         implied[new] = self._decide(functions[first[new] - count])
@@ -66,14 +66,16 @@ class Cone:
 
     def _decide(self, functions: Array) -> Array:
         """Two quick tests settle most. Each proof for another is tried on those still open."""
+        if not len(functions):
+            return np.zeros(0, dtype=bool)
         if len(self.constraints) == len(self.interior):
             return _spanned(self.constraints, functions)
         implied = self.enclosed(functions)
         open_ = np.flatnonzero(~implied)
         open_ = open_[~self._crossed(functions[open_])]
         constraints = (
-            self.pruned() if len(open_) > 4 * len(self.constraints) else self
-        ).constraints
+            self._essential if len(open_) > 4 * len(self.constraints) else self.constraints
+        )
         while len(open_):
             row, open_ = open_[0], open_[1:]
             implied[row], proof = _farkas(constraints, functions[row])
@@ -84,6 +86,14 @@ class Cone:
                 implied[open_[settled]] = implied[row]
                 open_ = open_[~settled]
         return implied
+
+    @cached_property
+    def _own_keys(self) -> Array:
+        return _keys(self.constraints)
+
+    @cached_property
+    def _essential(self) -> Array:
+        return self.pruned().constraints
 
     @property
     def _tightest_first(self) -> Array:
@@ -116,18 +126,24 @@ class Cone:
         return centre, count * axes.T / lengths - np.outer(centre, lengths * (axes @ centre))
 
     def _crossed(self, functions: Array) -> Array:
-        """Which functions turn negative on a straight walk from the interior to the boundary."""
+        """Which functions turn negative on a straight walk from the centre to the boundary."""
         crossed = functions @ self.interior <= 0
         if not len(functions):
             return crossed
-        scaled = _scaled(self.constraints, self.interior)
-        downhill = -linalg.pinvh(scaled.T @ scaled, rtol=1e-15)
+        centre, scaled, downhill = self._walks
         for span in spans(len(functions), 2_000_000 // len(scaled)):
             steps = functions[span] @ downhill
             fastest_approach = -(steps @ scaled.T).min(axis=1)
             fall = -np.einsum("nq,nq->n", functions[span], steps)
-            crossed[span] |= fall > 1.001 * fastest_approach * (functions[span] @ self.interior)
+            crossed[span] |= fall > 1.001 * fastest_approach * (functions[span] @ centre)
         return crossed
+
+    @cached_property
+    def _walks(self) -> tuple[Array, Array, Array]:
+        """The centre, the constraints scaled to 1 there, and the steepest way down from it."""
+        centre = _analytic_centre(self.constraints, self.interior)
+        scaled = _scaled(self.constraints, centre)
+        return centre, scaled, -linalg.pinvh(scaled.T @ scaled, rtol=1e-15)
 
 
 def _scaled(constraints: Array, direction: Array) -> Array:
@@ -156,12 +172,17 @@ def unit_rows(rows: Array) -> Array:
 
 def distinct(rows: Array) -> Array:
     """Unit rows without their repeats."""
-    return rows[_groups(rows)[1]]
+    return rows[_groups(_keys(rows))[1]]
 
 
-def _groups(rows: Array) -> tuple[Array, Array]:
-    """A number for each distinct unit row, and where each first occurs."""
-    keys = np.round(rows @ np.exp(1j * np.arange(1.0, rows.shape[1] + 1) ** 2), 11)
+def _keys(rows: Array) -> Array:
+    """A complex number that tells each unit row from any other."""
+    mix = np.sin(np.arange(1.0, 2 * rows.shape[1] + 1) ** 2).reshape(-1, 2)
+    return np.round(rows @ mix, 11).view(complex)[:, 0]
+
+
+def _groups(keys: Array) -> tuple[Array, Array]:
+    """A number for each distinct key, and where each first occurs."""
     groups, _ = pd.factorize(keys)
     return groups, np.unique(groups, return_index=True)[1]
 
@@ -170,12 +191,21 @@ def _farkas(constraints: Array, function: Array) -> tuple[bool, Array]:
     """Farkas' lemma: the constraints that add up to a function, or a direction where it is < 0."""
     if not len(constraints):
         return False, -function
-    used, _ = optimize.nnls(constraints.T, function, maxiter=100 + 30 * len(constraints))
-    gap = used @ constraints - function
-    distance = np.linalg.norm(gap)
-    if distance < _TOLERANCE:
-        return True, constraints[used > 0]
-    if (constraints @ gap).min() > -1e-13 and function @ gap < -0.5 * distance**2:
+    # Few constraints matter, so start with the first and bring in those that the answer breaks.
+    batch = 4 * len(function)
+    working = np.arange(len(constraints)) < batch
+    while True:
+        some = constraints[working]
+        used, _ = optimize.nnls(some.T, function, maxiter=100 + 30 * len(some))
+        gap = used @ some - function
+        if (distance := np.linalg.norm(gap)) < _TOLERANCE:
+            return True, some[used > 0]
+        slack = constraints @ gap + 1e-13 + 1e-10 * distance
+        broken = np.flatnonzero((slack < 0) & ~working)
+        if not len(broken):
+            break
+        working[broken[np.argsort(slack[broken])[:batch]]] = True
+    if slack.min() >= 0 and function @ gap < -0.5 * distance**2:
         return False, gap
     # On tied constraints nnls can stop at a wrong answer, which then proves nothing.
     lowest = optimize.linprog(function, -constraints, np.zeros(len(constraints)), bounds=(-1, 1))

@@ -1,0 +1,85 @@
+"""Aliased terms are NaN and named, and everything else is as without them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from cases import simulated
+from numpy.testing import assert_allclose
+
+import probreg as pr
+
+NUMBERS = ["estimate", "std_error", "lower", "upper"]
+EXTRAS = {
+    "duplicate": lambda frame: frame.age,
+    "constant": lambda frame: 7.0,
+    "zero": lambda frame: 0.0,
+    "combination": lambda frame: 2000 + 12 * frame.age - frame.smoker,
+}
+TABLES = {
+    "wald": lambda model: model.mle().coefficients(),
+    "profile": lambda model: model.mle().coefficients(interval="profile"),
+    "robust": lambda model: model.mle(robust=True).coefficients(),
+    "firth": lambda model: model.firth().coefficients(),
+}
+
+
+def aliased_fit(formula, frame, **keywords):
+    with pytest.warns(pr.CollinearityWarning):
+        return pr.Model(formula, frame).mle(**keywords)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("extra", EXTRAS)
+@pytest.mark.parametrize("kind", TABLES)
+def test_the_aliased_term_is_nan_and_the_rest_are_clean(classes, extra, kind):
+    frame = simulated(classes=classes).assign(extra=EXTRAS[extra])
+    with pytest.warns(pr.CollinearityWarning, match="'extra'") as caught:
+        table = TABLES[kind](pr.Model("y ~ age + smoker + extra + dose", frame))
+    assert len(caught) == 1
+    clean = TABLES[kind](pr.Model("y ~ age + smoker + dose", frame))
+    assert table[table.term == "extra"][NUMBERS].isna().all(axis=None)
+    assert_allclose(table[table.term != "extra"][NUMBERS], clean[NUMBERS], rtol=1e-5)
+
+
+def test_criteria_do_not_count_an_aliased_term():
+    frame = simulated().assign(copy=lambda f: f.age)
+    fit, expected = aliased_fit("y ~ age + copy", frame), smf.logit("y ~ age", frame).fit(disp=0)
+    assert (fit.aic, fit.bic) == pytest.approx((expected.aic, expected.bic))
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_a_term_that_another_can_replace_has_nothing_to_test(robust):
+    frame = simulated().assign(north=lambda f: (f.region == "north") * 1.0)
+    table = aliased_fit("y ~ region + north + age", frame, robust=robust).test_terms()
+    frame["south"] = (frame.region == "south") * 1.0
+    expected = pr.Model("y ~ south + north + age", frame).mle(robust=robust).test_terms()
+    assert table.df.tolist() == [1, 0, 1]
+    assert_allclose(table.statistic, expected.statistic * [1, np.nan, 1], rtol=1e-5)
+
+
+def test_an_empty_cell_has_no_term_and_no_prediction():
+    frame = simulated().query("not (region == 'south' and smoker == 1)")
+    with pytest.warns(pr.CollinearityWarning, match=r"region\[T.south\]:smoker"):
+        fit = pr.Model("y ~ region * smoker", frame).mle()
+    assert fit.test_terms().df.tolist() == [2, 1, 1]
+    cells = pd.DataFrame({"region": "south", "smoker": [0, 1]})
+    with pytest.warns(pr.ProbregWarning, match="region='south', smoker=1"):
+        predicted = fit.predict_proba(cells)[1]
+    assert_allclose(predicted, [frame.y[frame.region == "south"].mean(), np.nan])
+
+
+def test_powers_of_a_year_are_not_aliased():
+    frame = simulated(1_000).assign(year=lambda f: 2000 + f.index % 21, t=lambda f: f.year - 2010)
+    raw = pr.Model("y ~ year + I(year**2) + I(year**3)", frame).mle()
+    centred = pr.Model("y ~ t + I(t**2) + I(t**3)", frame).mle()
+    ours, expected = (fit.coefficients(interval="profile")[NUMBERS][3:] for fit in (raw, centred))
+    assert_allclose(ours, expected, rtol=1e-5)
+    assert raw.test_terms().statistic[2] == pytest.approx(centred.test_terms().statistic[2], 1e-5)
+
+
+def test_a_model_whose_only_term_is_aliased_still_fits():
+    frame = simulated().assign(nothing=0.0)
+    with pytest.warns(pr.CollinearityWarning):
+        fits = [getattr(pr.Model("y ~ 0 + nothing", frame), name)() for name in ("mle", "firth")]
+    assert [fit.loglik for fit in fits] == pytest.approx([300 * np.log(0.5)] * 2)
