@@ -83,7 +83,9 @@ def log_likelihood(block: Block, theta: Tensor) -> Tensor:
 
 def log_likelihoods(block: Block, theta: Tensor) -> Tensor:
     """For a long batch, (batch, J, terms), a few at a time so that the logits stay in cache."""
-    parts = spans(len(theta), max(4, _LOGITS_AT_ONCE // block.y.size))
+    # Each part reads the block again, which for many terms costs more than leaving the cache.
+    fewest = min(24, block.z.width // (2 * len(block.y)))
+    parts = spans(len(theta), max(4, fewest, _LOGITS_AT_ONCE // block.y.size))
     xp = block.y.__array_namespace__()
     return xp.concatenate([log_likelihood(block, theta[part]) for part in parts])
 
