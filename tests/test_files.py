@@ -173,3 +173,25 @@ def test_a_missing_file_encoding_or_extra_is_named(read, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(MissingExtraError, match=r"\[files\]"):
         read(CLEAN, "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["(1.5)", "2", "(1,234.5)"], [-1.5, 2, -1234.5]),
+        (["1,5-", "2", "1.234,5-"], [-1.5, 2, -1234.5]),
+        (["１２", "－３．５", "4"], [12, -3.5, 4]),
+        (["１", "２", "１"], [1, 2, 1]),
+        (["(20)", *map(str, range(10))], [-20, *range(10)]),
+        (["１群", "２群", "10²"], ["１群", "２群", "10²"]),
+    ],
+)
+def test_accountants_negatives_and_full_width_digits_are_numbers(read, cells, expected):
+    assert list(read("x;z\n" + "".join(f"{cell};1\n" for cell in cells)).x) == expected
+
+
+def test_a_few_marked_whole_numbers_may_be_labels(read):
+    with pytest.raises(DataError, match=r"Line 3 has '\(1\)'.*may be -1 or a label"):
+        read("x,z\n0,1\n(1),1\n1,1\n")
+    with pytest.warns(ProbregWarning, match="'0-' in column 'x', which is read as a label"):
+        assert list(read("x,z\n0-,1\n5-,1\n10-,1\n").x) == ["0-", "5-", "10-"]

@@ -8,13 +8,15 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from cases import simulated
 from pandas.testing import assert_frame_equal
-from scipy import sparse
+from saved.write import training_rows, values
+from scipy import sparse, special
 
 import probreg as pr
 from probreg.storage import archive
@@ -154,8 +156,14 @@ def test_a_loaded_comparison_prints_the_same(name, path):
 def test_a_loaded_comparison_writes_the_same_report(path, tmp_path):
     comparison = made("methods")
     comparison.report(tmp_path / "a.html")
-    pr.load(saved(comparison, path)).report(tmp_path / "b.html")
+    pr.load(saved(comparison, path), DATA).report(tmp_path / "b.html")
     assert (tmp_path / "a.html").read_text("utf-8") == (tmp_path / "b.html").read_text("utf-8")
+
+
+def test_without_rows_a_report_has_the_same_table(path, tmp_path):
+    pr.load(saved(made("firth"), path)).report(tmp_path / "a.html")
+    table = made("firth").to_html().partition("<table>")[2].partition("</table>")[0]
+    assert "<td>" in table and table in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_fits_saved_apart_are_ranked_as_before(tmp_path):
@@ -183,6 +191,29 @@ def test_a_new_process_prints_the_same_without_pymc(path):
         [sys.executable, "-c", code, saved(comparison, path)], capture_output=True
     )
     assert done.stdout.decode() == str(comparison), done.stderr
+
+
+RELEASED = sorted(Path(__file__).parent.glob("saved/version-*/*.probreg"))
+
+
+@pytest.mark.parametrize("file", RELEASED, ids=lambda file: f"{file.parent.name} {file.stem}")
+def test_a_released_file_gives_its_values_and_knows_its_rows(file):
+    loaded, rows = pr.load(file), training_rows()
+    expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
+    found = values(loaded)
+    assert found.keys() == expected.keys()
+    for key, wanted in expected.items():
+        if key.endswith(("classes", "terms")):
+            assert found[key] == wanted
+        else:
+            np.testing.assert_allclose(np.double(found[key]), np.double(wanted), rtol=1e-9)
+    assert str(pr.load(file, rows)) == str(loaded)
+
+
+def test_there_is_a_released_file_of_every_kind():
+    kinds = {json.loads(members(file)["probreg.json"])["content"]["kind"] for file in RELEASED}
+    methods = {fit.method for fit in pr.Fit.__subclasses__()}
+    assert kinds == methods | {"one_vs_rest", "comparison"}
 
 
 NEEDS_ROWS = [
@@ -352,3 +383,19 @@ def test_a_pickled_model_of_uncopied_rows_still_knows_them(view, order, monkeypa
     x = np.array(DATA[["age", "smoker", "shift"]], order=order)[view]
     original = pr.Model.from_arrays(x, DATA.ill.to_numpy()[view if view == np.s_[::2] else ...])
     assert pickle.loads(pickle.dumps(original)).mle().loglik == pytest.approx(original.mle().loglik)
+
+
+def test_a_formula_that_uses_a_module_survives_pickling():
+    fit = pr.Model("ill ~ special.expit(dose)", DATA).mle()
+    copy = pickle.loads(pickle.dumps(fit))
+    intercept, slope = fit.coefficients().estimate
+    expected = special.expit(intercept + slope * special.expit(NEW.dose))
+    np.testing.assert_allclose(copy.predict_proba(NEW)["yes"], expected)
+
+
+def test_a_fit_to_a_dask_frame_is_pickled_saved_and_reattached(path):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(DATA, npartitions=2)
+    fit = pr.Model("ill ~ scale(age) + region", frame, weights="count").map()
+    saved(fit, path)
+    for each in (fit, pr.load(path, frame), pr.load(path, DATA)):
+        assert_frame_equal(pickle.loads(pickle.dumps(each)).effects(), fit.effects(), rtol=1e-8)

@@ -1,7 +1,7 @@
 """A checked design: the schema, and the training rows wherever they live."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from probreg.data.encoder import ArrayEncoder
+from probreg.data.expression import Expression
 from probreg.data.fingerprint import changed, content_hash, memory_hashes, outcome_hashes
 from probreg.data.formula import ParsedFormula
 from probreg.data.learning import Plan, fitted_rows, learn
@@ -43,9 +44,7 @@ class Design:
                 "Add it to the data as a column."
             )
         expressions, outcome = list(formula.expressions.values()), formula.outcome
-        inputs = tables.map(
-            lambda table: options.apply(read_columns(table, expressions).with_outcome(outcome))
-        )
+        inputs = tables.map(partial(_read_table, expressions, outcome, options))
         schema, fitted = learn(text, formula, inputs, options)
         return cls(schema, inputs, fitted, data if is_dask_frame(data) else None)
 
@@ -69,7 +68,9 @@ class Design:
         weights = options.sampling_weights if options.weights is None else options.weights
         frame = data if is_dask_frame(data) else None
         parts = LocalSource([data]) if frame is None else DaskSource(frame.to_delayed())
-        inputs = parts.map(lambda part: schema.read_labelled(part, y, weights, options.offset))
+        inputs = parts.map(
+            partial(schema.read_labelled, y=y, weights=weights, offset=options.offset)
+        )
         return cls(schema, inputs, fitted_rows(inputs, schema), frame)
 
     def check_unchanged(self) -> None:
@@ -117,6 +118,12 @@ def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
     if any(each is not None and not isinstance(each, str) for each in given):
         raise DataError("With a Dask frame, give the weights and the offset as column names.")
     return DaskSource(data.to_delayed()).map(Table), [str(name) for name in data.columns]
+
+
+def _read_table(
+    predictors: list[Expression], outcome: Expression, options: Options, table: Table
+) -> Sample:
+    return options.apply(read_columns(table, predictors).with_outcome(outcome))
 
 
 def _read_arrays(x: Any, intercept: bool, reserved: list[str]) -> tuple[Plan, Sample]:

@@ -4,10 +4,12 @@ import ast
 import builtins
 import copy
 import functools
+import importlib
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -87,6 +89,16 @@ class Expression:
         if not variables:
             raise DataError(f"{source} uses no column of the data. Add it to the data as a column.")
         return cls(source, tuple(dict.fromkeys(variables)), context=context)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A module, as in special.expit(x), cannot be pickled, so its name is."""
+        modules = {k: v.__name__ for k, v in self.context.items() if isinstance(v, ModuleType)}
+        return vars(self) | {"context": self.context | modules, "modules": list(modules)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name in state.pop("modules"):
+            state["context"][name] = importlib.import_module(state["context"][name])
+        vars(self).update(state)
 
     @property
     def handles_missing(self) -> bool:

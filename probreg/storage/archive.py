@@ -83,11 +83,12 @@ def _complete_findings(fit: _AnyFit) -> None:
     fit._view(0.95)
     vars(fit)["_data_fingerprint"] = fit._training.design().fingerprint
     for each in fit._fits if isinstance(fit, OneVsRest) else [fit]:
-        _ = each._rows_fingerprint
+        _ = each._rows_fingerprint, each._data_fingerprint
     if isinstance(fit, PosteriorFit):
         logits = fit._estimates.theta[..., 0].size * fit._schema.n_rows
         if logits <= _MOST_LOGITS_FOR_LOO or "_loo" in vars(fit):
             _ = fit._elpd
+            vars(fit)["_loo_problem"] = fit._loo.problem
 
 
 def _read_file(path: Path) -> Any:

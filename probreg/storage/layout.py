@@ -166,4 +166,5 @@ FINDINGS = {
     "rows_fingerprint": ("_rows_fingerprint", TEXT),
     "laplace_problem": ("_laplace_problem", optional(TEXT)),
     "elpd": ("_elpd", tuple_of(NUMBER)),
+    "loo_problem": ("_loo_problem", optional(TEXT)),
 }

@@ -1,0 +1,80 @@
+"""Writes a saved file of each kind, and beside it the values that it must give when loaded.
+
+    python tests/saved/write.py [FOLDER]
+
+The default folder is that of the current format version. Once a version is released, its folder
+never changes: it stands for the files that users have. The expected values come from the fits
+before they are saved. The fits themselves are checked against other programs elsewhere.
+"""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+import probreg as pr
+from probreg.storage.container import VERSION
+
+HERE = Path(__file__).parent
+NEW_ROWS = pd.DataFrame(
+    {
+        "age": [38.0, 50.5, 61.0],
+        "dose": [0.7, 1.0, 2.2],
+        "smoker": [0, 1, 1],
+        "region": ["south", "east", "north"],
+        "shift": [0.1, 0.0, -0.2],
+    }
+)
+ARRAY_COLUMNS = ["age", "dose"]
+
+
+def training_rows():
+    return pd.read_csv(HERE / "rows.csv")
+
+
+def fits(rows):
+    binary = pr.Model("ill ~ age + region", rows)
+    three = pr.Model("y ~ bs(age, df=4) + np.log(dose) + C(region, contr.sum)", rows, reference=2)
+    separated = pr.Model("spared ~ age + I(2 * age) + region", rows)
+    counted = pr.Model("ill ~ scale(age) * smoker", rows, weights="count", offset="shift")
+    posterior = binary.posterior(draws=100, chains=2, seed=1)
+    return {
+        "mle": three.mle(),
+        "mle-clustered": counted.mle(cluster="clinic"),
+        "mle-separated": separated.mle(),
+        "firth": separated.firth(),
+        "map": three.map({"np.log(dose)": pr.Normal(0, 1)}),
+        "map-arrays": pr.Model.from_arrays(rows[ARRAY_COLUMNS], rows.ill).map(),
+        "posterior": posterior,
+        "gradient-descent": binary.gradient_descent(prior=pr.ScaledNormal()),
+        "one-vs-rest": pr.Model("y ~ poly(age, 2)", rows).one_vs_rest(),
+        "comparison": pr.compare(binary.mle(), counted.mle(), posterior),
+    }
+
+
+def values(saved):
+    """What needs no training rows. Numbers are text, because JSON has no infinity."""
+    if isinstance(saved, pr.Comparison):
+        return {f"{name} {key}": v for name in saved for key, v in values(saved[name]).items()}
+    table = saved.coefficients()
+    numbers = {name: table[name] for name in ("estimate", "std_error", "lower", "upper")}
+    numbers |= {"loglik": [saved.loglik], "p": saved.predict_proba(NEW_ROWS).to_numpy().ravel()}
+    labels = {"classes": saved.classes, "terms": saved.terms}
+    return labels | {name: [repr(float(x)) for x in column] for name, column in numbers.items()}
+
+
+def write(folder):
+    folder.mkdir(exist_ok=True)
+    expected = {}
+    with warnings.catch_warnings(action="ignore", category=pr.ProbregWarning):
+        for name, fit in fits(training_rows()).items():
+            expected[name] = values(fit)
+            fit.save(folder / f"{name}.probreg")
+    lines = [f" {json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items()]
+    (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]) if sys.argv[1:] else HERE / f"version-{VERSION}")
