@@ -28,7 +28,8 @@ def data(classes=2):
 
 
 def unpenalised():
-    return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    penalty = {"alpha": 0} if "alpha" in LogisticRegression().get_params() else {"C": np.inf}
+    return LogisticRegression(**penalty, solver="newton-cholesky", tol=1e-12)
 
 
 @parametrize_with_checks([ProbregClassifier()])

@@ -176,8 +176,7 @@ def test_fits_saved_apart_are_ranked_as_before(tmp_path):
 def test_a_costly_loo_is_left_for_a_load_with_rows(path, monkeypatch):
     monkeypatch.setattr(archive, "_MOST_LOGITS_FOR_LOO", 0)
     fit, other = sampled(model("y ~ smoker")), made("posterior")
-    with pytest.raises(pr.DataError, match=r"load\(path, data="):
-        str(pr.compare(pr.load(saved(fit, path)), other))
+    assert "without its LOO" in pr.compare(pr.load(saved(fit, path)), other).to_markdown()
     assert str(pr.compare(pr.load(path, DATA), other)) == str(pr.compare(fit, other))
 
 
