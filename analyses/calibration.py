@@ -104,7 +104,7 @@ def draw(axes, scenario, ranks):
     axes.plot(levels, excess[:-1].T, color="C0", linewidth=0.8)[0].set_label("Coefficients")
     axes.plot(levels, excess[-1], color="C1", label="Log-likelihood")
     axes.set_title(f"{scenario.likelihood}, {scenario.transition}, {scenario.rows:,} rows", size=10)
-    axes.set(xlim=(0, 1), ylim=(-1.6 * band, 1.6 * band))
+    axes.set(xlim=(0, 1), ylim=(-1.8 * band, 1.8 * band))
 
 
 def main(data_sets=500):
@@ -116,7 +116,7 @@ def main(data_sets=500):
         ranks, drawn = simulate(scenario, data_sets, np.random.default_rng(seed))
         table.append(summarise(scenario, ranks, drawn))
         draw(axes, scenario, ranks)
-    panels[0].legend(frameon=False, fontsize=8, ncols=3, loc="upper center", columnspacing=0.8)
+    panels[0].legend(frameon=False, fontsize=8, ncols=2, loc="upper center", borderaxespad=0)
     figure.suptitle(f"Simulation-based calibration, {data_sets} data sets in each panel")
     figure.supxlabel("Rank of the true value among the draws, as a fraction", size=10)
     figure.supylabel("Share of ranks below, less the uniform's", size=10)
