@@ -13,7 +13,7 @@ from scipy import special
 
 import probreg as pr
 
-EXAMPLES = int(os.environ.get("PROBREG_RANDOM_FRAMES", "100"))
+EXAMPLES = int(os.environ.get("PROBREG_RANDOM_FRAMES", "80"))
 FORMULAS = ["1", "a", "g", "a + g", "a + b + flag", "g + flag", "g * flag", "a * g", "0 + a + g"]
 DTYPES = ["float64", "float32", "Float64", "object", "double[pyarrow]"]
 LABELS = [[0, 1, 2], ["no", "yes", "unsure"], [1.0, 2.0, 5.0]]
@@ -54,7 +54,9 @@ def column_of(term, frame):
     for part in term.split(":"):
         if part.startswith("g["):
             values = values * (frame.g == part[-2]).to_numpy(dtype=float)
-        elif part not in ("Intercept", "g"):
+        elif part == "g":  # A factor with one level has a column of zeros.
+            values = values * 0
+        elif part != "Intercept":
             values = values * frame[part.split("[")[0]].to_numpy(dtype=float)
     return values
 

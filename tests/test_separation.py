@@ -216,3 +216,19 @@ def test_dask_and_sparse_rows_give_the_same_limits(classes):
         pr.Model.from_arrays(sparse.csr_array(frame[["age", "smoker"]].to_numpy()), frame.y),
     ):
         assert_allclose(separated_fit(model).coefficients()[columns], expected, rtol=1e-6)
+
+
+def test_training_rows_keep_their_limits_beside_a_code_for_missing():
+    x, y = brute_force.small_problem(9, 3)
+    x[0, 1] = 999_999
+    predicted = separated_fit(pr.Model.from_arrays(x[:, 1:], y)).predict_proba()
+    assert_allclose(predicted[0], y == 0)
+
+
+def test_a_saved_fit_keeps_its_limits(tmp_path):
+    x, y = datasets.load_iris(return_X_y=True)
+    fit = separated_fit(pr.Model.from_arrays(x[:, :2], y))
+    fit.save(tmp_path / "fit")
+    loaded = pr.load(tmp_path / "fit")
+    assert str(loaded) == str(fit)
+    assert_array_equal(loaded.predict_proba(x[:, :2]), fit.predict_proba())

@@ -1,5 +1,6 @@
 """The maximum-likelihood fit, with its tests, criteria and kinds of standard error."""
 
+import contextlib
 import math
 import os
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from scipy import special, stats
 from probreg.array_types import Array
 from probreg.errors import (
     CollinearityWarning,
+    ConvergenceError,
     DataError,
     SeparationWarning,
     check_choice,
@@ -164,9 +166,11 @@ class MLEFit(Fit):
         infinite, key = np.isinf(columns["estimate"]), f"profile at {float(level)}"
         if key not in self._refits and self._profiles_infinite_terms and self._training:
             contrasts = self._estimates.contrasts()[infinite.ravel()]
-            if "p_value" not in self._refits:
-                self._refits["p_value"] = self._ratio_p_values(contrasts)
-            self._refits[key] = np.array(self._profile(contrasts, level))
+            # The summary still prints, with NaN, and its note says how to ask for the cause.
+            with contextlib.suppress(ConvergenceError):
+                if "p_value" not in self._refits:
+                    self._refits["p_value"] = self._ratio_p_values(contrasts)
+                self._refits[key] = np.array(self._profile(contrasts, level))
         if key in self._refits:
             columns["lower"][infinite], columns["upper"][infinite] = self._refits[key]
         if "p_value" in self._refits:
@@ -180,21 +184,21 @@ class MLEFit(Fit):
         return self._sandwich is None and 0 < count <= affordable
 
     def _null_loglik(self) -> float:
-        """Of the model with intercepts alone, and any offset."""
+        """Of the model with intercepts alone. With an offset it needs the rows, or is NaN."""
         if self._schema.offset is None:
             counts = np.array(self._schema.class_weights)
             return float(special.xlogy(counts, counts / counts.sum()).sum())
-        if "null_loglik" not in self._refits:
+        if "null_loglik" not in self._refits and self._training is not None:
             basis = self._estimates.basis
             slopes = term_tests.lost_without(tuple(range(basis.intercept, basis.width)), basis)
-            likelihood = self._rows("McFadden's R²").likelihood()
+            likelihood = self._training.likelihood()
             self._refits["null_loglik"] = np.array([held_loglik(likelihood, self._maximum, slopes)])
-        return float(self._refits["null_loglik"][0])
+        return float(self._refits.get("null_loglik", [math.nan])[0])
 
     def _describe(self) -> Description:
         errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""
         notes = [separation_note(self._estimates), aliasing_note(self._estimates)]
-        if self._profiles_infinite_terms:
+        if any(key.startswith("profile") for key in self._refits):
             notes.append("An infinite term shows its profile limit and likelihood-ratio p-value.")
         elif self._sandwich is None and np.isinf(self._estimates.limits()).any():
             notes.append('coefficients(interval="profile") gives limits for the infinite terms.')

@@ -68,9 +68,8 @@ class Cone:
         """Two quick tests settle most. Each proof for another is tried on those still open."""
         if not len(functions):
             return np.zeros(0, dtype=bool)
-        if len(self.constraints) == len(self.interior):
-            return _spanned(self.constraints, functions)
-        implied = self.enclosed(functions)
+        is_simplex = len(self.constraints) == len(self.interior)
+        implied = _spanned(self.constraints, functions) if is_simplex else self.enclosed(functions)
         open_ = np.flatnonzero(~implied)
         open_ = open_[~self._crossed(functions[open_])]
         constraints = (
@@ -198,7 +197,7 @@ def _farkas(constraints: Array, function: Array) -> tuple[bool, Array]:
         some = constraints[working]
         used, _ = optimize.nnls(some.T, function, maxiter=100 + 30 * len(some))
         gap = used @ some - function
-        if (distance := np.linalg.norm(gap)) < _TOLERANCE:
+        if (distance := np.linalg.norm(gap)) < _TOLERANCE + 1e-14 * used.sum():
             return True, some[used > 0]
         slack = constraints @ gap + 1e-13 + 1e-10 * distance
         broken = np.flatnonzero((slack < 0) & ~working)
