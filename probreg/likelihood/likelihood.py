@@ -1,7 +1,7 @@
 """A design's log-likelihood, as a function of the working coefficients."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,6 +88,11 @@ class Likelihood:
     @property
     def is_remote(self) -> bool:
         return self.rows.is_remote
+
+    @property
+    def device(self) -> Any:
+        """The JAX device that holds the rows, or None."""
+        return getattr(self.rows, "device", None)
 
     def start(self) -> Array:
         """The fit of the intercepts alone, were there no offset."""

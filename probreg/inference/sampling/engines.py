@@ -58,15 +58,23 @@ def run_nuts(
     bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
     model = build_model(posterior, design)
     starts = [{FREE_VARIABLE: u} for u in 0.1 * rng.standard_normal((chains, posterior.size))]
-    step = pm.NUTS(model=model, target_accept=acceptance, initial_point=starts[0])
-    # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
-    results = [_sample(model, step, start, draws, _NUTS_WARM_UP, rng, bar) for start in starts]
+    if (device := posterior.target.likelihood.device) is None:
+        step = pm.NUTS(model=model, target_accept=acceptance, initial_point=starts[0])
+        # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
+        results = [_sample(model, step, start, draws, _NUTS_WARM_UP, rng, bar) for start in starts]
+    else:
+        from probreg.inference.sampling.on_device import sample_with_numpyro
+
+        sizes = {"draws": draws, "tune": _NUTS_WARM_UP, "chains": chains, "initvals": starts}
+        seed = int(rng.integers(2**31))
+        results = [sample_with_numpyro(device, model, acceptance, random_seed=seed, **sizes)]
+    whose = "its" if device is None else "NumPyro's"
     position = np.concatenate([each.posterior[FREE_VARIABLE] for each in results])
     return Draws(
         posterior.theta(position),
         {key: np.concatenate([each.sample_stats[key] for each in results]) for key in _NUTS_STATS},
         "nuts",
-        f"PyMC ran its No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain.",
+        f"PyMC ran {whose} No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain.",
     )
 
 

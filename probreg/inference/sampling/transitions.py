@@ -25,6 +25,12 @@ class State(NamedTuple):
         return cls(position, posterior.log_density(position), np.ones(len(position)))
 
 
+def _repeat(times: int, change: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:
+    for _ in range(times):
+        state = change(state)
+    return state
+
+
 def trajectory(
     force: Callable[[Tensor], Tensor],
     position: Tensor,
@@ -32,6 +38,7 @@ def trajectory(
     angle: Tensor,
     steps: int,
     xp: Any = np,
+    repeat: Callable[..., Tensor] = _repeat,
 ) -> tuple[Tensor, Tensor]:
     """Rotate, kick, rotate (Casas, Sanz-Serna and Shaw 2022). `angle` is (chains, 1).
 
@@ -40,10 +47,12 @@ def trajectory(
     """
     step = angle / steps
     half_rotation = xp.exp(-0.5j * step)
-    phase = position + 1j * momentum
-    for _ in range(steps):
+
+    def advance(phase: Tensor) -> Tensor:
         phase = phase * half_rotation
-        phase = (phase + 1j * step * force(phase.real)) * half_rotation
+        return (phase + 1j * step * force(phase.real)) * half_rotation
+
+    phase = repeat(steps, advance, position + 1j * momentum)
     return phase.real, phase.imag
 
 
@@ -76,13 +85,19 @@ class Hamiltonian:
         momentum = rng.standard_normal(state.position.shape)
         turn, uniform = rng.random((2, len(momentum)))
         angle = _SHORTEST_TURN + (_LONGEST_TURN - _SHORTEST_TURN) * turn[:, None]
-        position, last_momentum = trajectory(
-            self.posterior.force, state.position, momentum, angle, self.steps
-        )
+        position, last_momentum = self._follow(state.position, momentum, angle, self.steps)
         log_density = self.posterior.log_density(position)
         kinetic_gain = half_square(last_momentum) - half_square(momentum)
         log_ratio = log_density - state.log_density - kinetic_gain
         return metropolis(state, position, log_density, log_ratio, uniform)
+
+    def _follow(self, *start: Any) -> tuple[Array, Array]:
+        likelihood: Any = self.posterior.target.likelihood
+        if likelihood.device is None:
+            return trajectory(self.posterior.force, *start)
+        from probreg.inference.sampling.on_device import compiled_trajectory
+
+        return likelihood.rows.run(compiled_trajectory, self.posterior.frame, *start)
 
     def __str__(self) -> str:
         return f"split Hamiltonian Monte Carlo ({self.steps} step{'s' * (self.steps > 1)} a draw)"

@@ -1,18 +1,27 @@
 """The posterior in coordinates u where it is close to a standard Normal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Tensor
 from probreg.inference.mode import LogPosterior
 from probreg.inference.optimiser import Optimum
 from probreg.likelihood.likelihood import Likelihood
 
 _FEWEST_NUMBERS_FOR_FLOAT32 = 10_000
 _LARGEST_FLOAT32_ERROR = 0.02
+
+
+def whitened_force(
+    gradient: Callable[[Tensor], Tensor], frame: tuple[Tensor, ...], u: Tensor
+) -> Tensor:
+    """The gradient of the log density, less that of a standard Normal's."""
+    centre, axes, prior_mean, prior_precision = frame
+    return gradient(centre + u @ axes) @ axes.T + (prior_mean - u) * prior_precision + u
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +77,15 @@ class Whitened:
     def _log_prior(self, u: Array) -> Array:
         return -0.5 * ((u - self.prior_mean) ** 2 @ self.prior_precision)
 
+    @property
+    def frame(self) -> tuple[Array, ...]:
+        return self.centre, self.axes, self.prior_mean, self.prior_precision
+
     def force(self, u: Array) -> Array:
-        """The gradient of the log density, less that of a standard Normal's."""
-        score = self.force_likelihood.gradient(self.theta(u).astype(self.force_dtype, copy=False))
-        return score @ self.axes.T + (self.prior_mean - u) * self.prior_precision + u
+        return whitened_force(self._fast_gradient, self.frame, u)
+
+    def _fast_gradient(self, theta: Array) -> Array:
+        return self.force_likelihood.gradient(theta.astype(self.force_dtype, copy=False))
 
     def with_fast_force(self, trial: Array) -> "Whitened":
         """With the force in float32, if that pays and is accurate at the trial positions.
@@ -80,7 +94,8 @@ class Whitened:
         Metropolis correction uses the float64 density.
         """
         likelihood = self.target.likelihood
-        if likelihood.is_remote or likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32:
+        is_small = likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32
+        if is_small or likelihood.is_remote or likelihood.device is not None:
             return self
         rows = likelihood.rows.transformed(lambda block: block.astype(np.float32))
         fast = replace(
