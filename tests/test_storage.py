@@ -398,3 +398,35 @@ def test_a_fit_to_a_dask_frame_is_pickled_saved_and_reattached(path):
     saved(fit, path)
     for each in (fit, pr.load(path, frame), pr.load(path, DATA)):
         assert_frame_equal(pickle.loads(pickle.dumps(each)).effects(), fit.effects(), rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")
+@pytest.mark.parametrize("method", ["mle", "one_vs_rest"])
+def test_rows_that_bound_a_separation_stay_out_of_the_file(method, tmp_path):
+    rows = DATA.assign(
+        old=np.where(DATA.age + 8 * DATA.dose + 9 * DATA["shift"] > 62, 2, DATA.y % 2)
+    )
+    fit = getattr(pr.Model("old ~ age + dose + shift", rows), method)()
+    fit.save(path := tmp_path / "fit")
+    assert b"constraints" not in zipfile.ZipFile(path).read("probreg.json")
+    loaded = pr.load(path)
+    assert str(loaded) == str(fit)
+    if method == "mle":
+        assert_frame_equal(loaded.odds_ratios(reference=2), fit.odds_ratios(reference=2))
+    with pytest.raises(pr.DataError, match="data="):
+        loaded.predict_proba(rows)
+    assert_frame_equal(pr.load(path, data=rows).predict_proba(rows), fit.predict_proba(rows))
+
+
+@pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")
+def test_a_loaded_mle_can_be_saved_again(tmp_path):
+    made("level separated").save(path := tmp_path / "fit")
+    pr.load(path).save(path)
+    assert_frame_equal(pr.load(path, data=DATA).test_terms(), made("level separated").test_terms())
+
+
+def test_a_wide_map_keeps_its_intervals(tmp_path, monkeypatch):
+    monkeypatch.setattr("probreg.inference.mode._MOST_COEFFICIENTS_FOR_NEWTON", 0)
+    fit = pr.Model("y ~ age + region", DATA).map()
+    fit.save(path := tmp_path / "fit")
+    assert_frame_equal(pr.load(path).coefficients(), fit.coefficients())

@@ -194,7 +194,7 @@ def _has_loo(fit: Fit) -> bool:
 def _loo_caution(name: str, fit: Any) -> str | None:
     if not _has_loo(fit):
         return f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
-    problem = fit._training and fit._loo.problem
+    problem = fit._loo.problem if fit._training else vars(fit).get("_loo_problem")
     return problem and f"{name}: {problem}"
 
 

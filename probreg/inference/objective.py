@@ -41,7 +41,9 @@ class WorkingPrior:
     def of(cls, prior: GaussianPrior, basis: Basis) -> "WorkingPrior":
         mean, outcomes = basis.to_working(prior.mean).ravel(), len(prior.mean)
         if mean.size > _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT:
-            return cls(mean, prior.root @ sparse.block_diag([basis.transform] * outcomes, "csr"))
+            return cls(
+                mean, prior.root @ sparse.kron(sparse.eye_array(outcomes), basis.transform, "csr")
+            )
         root = prior.root.toarray().reshape(-1, basis.width) @ basis.transform
         return cls(mean, root.reshape(-1, mean.size))
 

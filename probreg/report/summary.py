@@ -38,6 +38,10 @@ def summary_document(view: View, most_rows: int | None = None) -> Document:
         about["Fit"] = wording.facts(view)
 
     table, ratios = view.coefficients, ratio_lookup(view)
+    # An estimate of 0 comes out of the optimiser as something like 1e-17.
+    table = table.assign(
+        estimate=table.estimate.mask(table.estimate.abs() < 1e-9 * table.std_error, 0)
+    )
     columns: dict[str, tuple[str, Callable[[float], str]]] = {"estimate": ("Log-odds", text.number)}
     if description.interval:
         columns["std_error"] = ("SD" if view.method == "posterior" else "Std. error", text.number)

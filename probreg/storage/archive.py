@@ -14,10 +14,12 @@ from probreg.fits.comparison import Comparison
 from probreg.fits.one_vs_rest import OneVsRest
 from probreg.fits.posterior import PosteriorFit
 from probreg.fits.training import Training
+from probreg.inference.mle import maximum_likelihood
 from probreg.storage.codecs import Store
 from probreg.storage.container import damaged, read_container, write_container
 from probreg.storage.layout import CONTENT, FINDINGS
 from probreg.storage.schema_json import DAMAGE, schema_to_json
+from probreg.storage.separating_rows import SignsOnly
 
 _AnyFit = Fit | OneVsRest
 
@@ -144,8 +146,21 @@ def _attach(fit: _AnyFit, design: Design) -> _AnyFit:
             + (f" It needs {' and '.join(arrays)} too." if arrays else "")
         )
     basis = None if isinstance(fit, OneVsRest) else fit._estimates.basis
-    result = replace(fit, _training=Training(design, basis=basis))
+    result = _with_whole_separation(replace(fit, _training=Training(design, basis=basis)))
     for name, _ in FINDINGS.values():
         if name in vars(fit):
             vars(result)[name] = vars(fit)[name]
     return result
+
+
+def _with_whole_separation(fit: Any) -> Any:
+    """A file may hold only a separation's signs. The rows give the rest back."""
+    if isinstance(fit, OneVsRest):
+        parts = (_with_whole_separation(fit[label]) for label in fit.classes)
+        return replace(fit, _fits=tuple(parts))
+    if not isinstance(getattr(fit._estimates, "separation", None), SignsOnly):
+        return fit
+    separation = maximum_likelihood(fit._training.likelihood()).separation
+    whole = replace(fit, _estimates=replace(fit._estimates, separation=separation))
+    vars(whole).update({name: value for name, value in vars(fit).items() if name != "_estimates"})
+    return whole

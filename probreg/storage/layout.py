@@ -5,6 +5,7 @@ changes, keep the key and map it to the new attribute. A new key needs a new for
 """
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 from probreg.array_types import Array
@@ -36,8 +37,7 @@ from probreg.storage.codecs import (
     record,
     tuple_of,
 )
-
-_MOST_WORK_TO_PRUNE = 1e8
+from probreg.storage.separating_rows import SignsOnly, fit_to_share
 
 
 def _check_shape(name: str, array: Array | None, shape: tuple[int, ...]) -> None:
@@ -68,13 +68,17 @@ _BASIS = record(
     aliased=tuple_of(COUNT),
     null=optional(ARRAY),
 )
-_WHOLE_CONE = record(Cone, constraints=ARRAY, interior=ARRAY)
-# A cone's constraints come from rows, so the file keeps only those that shape it.
-_CONE = Codec(
-    lambda cone, store: _WHOLE_CONE.write(cone.pruned(_MOST_WORK_TO_PRUNE), store), _WHOLE_CONE.read
+_WITH_CONE = record(
+    Separation, directions=ARRAY, cone=record(Cone, constraints=ARRAY, interior=ARRAY)
 )
-_SEPARATION = record(Separation, directions=ARRAY, cone=_CONE)
-_POINT = record(
+_SIGNS_ONLY = record(SignsOnly, directions=ARRAY, rising=ARRAY)
+_SEPARATION = Codec(
+    lambda value, store: (_WITH_CONE if hasattr(value, "cone") else _SIGNS_ONLY).write(
+        value, store
+    ),
+    lambda stored, store: (_WITH_CONE if "cone" in stored else _SIGNS_ONLY).read(stored, store),
+)
+_WHOLE_POINT = record(
     lambda **fields: _checked(PointEstimates(**fields)),
     model=("schema", SCHEMA),
     basis=_BASIS,
@@ -82,6 +86,9 @@ _POINT = record(
     covariance=optional(ARRAY),
     degrees_of_freedom=optional(NUMBER),
     separation=optional(_SEPARATION),
+)
+_POINT = Codec(
+    lambda value, store: _WHOLE_POINT.write(fit_to_share(value), store), _WHOLE_POINT.read
 )
 _PRIOR = record(
     GaussianPrior,
@@ -124,6 +131,8 @@ def _write(saved: Any, store: Store) -> dict[str, Any]:
         for key, (name, codec) in FINDINGS.items()
         if name in vars(saved)
     }
+    if isinstance(saved, MAPFit):
+        saved = replace(saved, _estimates=saved._with_intervals())
     return {"kind": kind, **_KINDS[kind].write(saved, store), "findings": findings}
 
 
