@@ -14,6 +14,7 @@ from probreg.threads import spans
 # The distance between unit vectors that counts as none.
 _TOLERANCE = 1e-9
 _SAMPLE = 200
+_MOST_SEARCH_STEPS = 40
 _MOST_CENTRING_STEPS = 30
 FAILED = (
     "The test for separation failed on these data. Check the predictors for extreme values, "
@@ -125,24 +126,43 @@ class Cone:
         return centre, count * axes.T / lengths - np.outer(centre, lengths * (axes @ centre))
 
     def _crossed(self, functions: Array) -> Array:
-        """Which functions turn negative on a straight walk from the centre to the boundary."""
+        """Which functions are negative at a point of the cone that a short search finds.
+
+        It alternates between raising the constraints and the nearest point where the function is
+        below zero, with momentum. That serves many functions in each matrix product.
+        """
         crossed = functions @ self.interior <= 0
         if not len(functions):
             return crossed
-        centre, scaled, downhill = self._walks
+        centre, scaled, inverse = self._centred
         for span in spans(len(functions), 2_000_000 // len(scaled)):
-            steps = functions[span] @ downhill
-            fastest_approach = -(steps @ scaled.T).min(axis=1)
-            fall = -np.einsum("nq,nq->n", functions[span], steps)
-            crossed[span] |= fall > 1.001 * fastest_approach * (functions[span] @ centre)
+            open_ = np.arange(len(functions))[span]
+            points = last = np.tile(centre, (len(open_), 1))
+            for step in range(_MOST_SEARCH_STEPS):
+                rows = functions[open_]
+                lean = rows @ inverse
+                excess = np.vecdot(rows, points) + 1e-3 * np.abs(rows @ centre)
+                points = (
+                    points - lean * (excess / np.maximum(np.vecdot(rows, lean), 1e-300))[:, None]
+                )
+                points, last = points + step / (step + 3) * (points - last), points
+                values = points @ scaled.T
+                found = (values.min(axis=1) > 0) & (
+                    np.vecdot(rows, points) < -_TOLERANCE * np.linalg.norm(points, axis=1)
+                )
+                crossed[open_[found]] = True
+                open_, points, last = open_[~found], points[~found], last[~found]
+                if not len(open_):
+                    break
+                points = points + np.maximum(0.5 - values[~found], 0) @ scaled @ inverse
         return crossed
 
     @cached_property
-    def _walks(self) -> tuple[Array, Array, Array]:
-        """The centre, the constraints scaled to 1 there, and the steepest way down from it."""
+    def _centred(self) -> tuple[Array, Array, Array]:
+        """The centre, the constraints scaled to 1 there, and the inverse of their products."""
         centre = _analytic_centre(self.constraints, self.interior)
         scaled = _scaled(self.constraints, centre)
-        return centre, scaled, -linalg.pinvh(scaled.T @ scaled, rtol=1e-15)
+        return centre, scaled, linalg.pinvh(scaled.T @ scaled, rtol=1e-15)
 
 
 def _scaled(constraints: Array, direction: Array) -> Array:
