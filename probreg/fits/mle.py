@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,7 +31,6 @@ from probreg.results.estimates import PointEstimates, tails
 
 # A profile limit takes refits of coefficients³ operations, and printing must be quick.
 _MOST_WORK_TO_PRINT = 1e9
-_MOST_WORK_TO_PRUNE = 1e8
 
 
 @names_its_keywords
@@ -85,20 +83,6 @@ class MLEFit(Fit):
         table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
         table.attrs["test"] = name
         return table if self._sandwich is None else table.assign(test=name)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, with no pickle, that `probreg.load` reads.
-
-        It holds no training rows, with one exception. Where numeric predictors separate the
-        classes, the limits of predictions depend on the rows at the boundary, and the file holds
-        those predictors' values in them. To share no such values, save firth() or map().
-        """
-        self._view(0.95)
-        estimates = self._estimates
-        if (separation := estimates.separation) is not None:
-            cone = separation.cone.pruned(_MOST_WORK_TO_PRUNE)
-            estimates = replace(estimates, separation=replace(separation, cone=cone))
-        Fit.save(replace(self, _estimates=estimates), path)
 
     @property
     def _rank(self) -> int:

@@ -122,7 +122,7 @@ class OneVsRest:
         return forest({self.method: self._view(level)}, terms, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, with no pickle, that `probreg.load` reads. See `MLEFit.save`."""
+        """Write one file, with no pickle, that `probreg.load` reads."""
         from probreg.storage.archive import save
 
         self._view(0.95)
