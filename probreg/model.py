@@ -9,6 +9,7 @@ from probreg.errors import names_its_keywords
 from probreg.fits.map import MAPFit, fit_map
 from probreg.fits.training import Training
 from probreg.priors.spec import Prior
+from probreg.threads import blas_for
 
 if TYPE_CHECKING:
     from probreg.fits.comparison import Comparison
@@ -109,11 +110,13 @@ class Model:
         """
         from probreg.fits.mle import fit_mle
 
-        return fit_mle(self._training, robust, cluster)
+        with blas_for(self._training.schema.size):
+            return fit_mle(self._training, robust, cluster)
 
     def map(self, prior: Prior = None) -> MAPFit:
         """The posterior's mode under a Gaussian prior, with Laplace intervals."""
-        return fit_map(self._training, prior)
+        with blas_for(self._training.schema.size):
+            return fit_map(self._training, prior)
 
     def posterior(
         self,
@@ -155,7 +158,8 @@ class Model:
         """Firth's bias-reduced fit, which is finite under separation."""
         from probreg.fits.firth import fit_firth
 
-        return fit_firth(self._training)
+        with blas_for(self._training.schema.size):
+            return fit_firth(self._training)
 
     def gradient_descent(
         self,
@@ -183,7 +187,8 @@ class Model:
         """A separate logistic regression of each class against all the others."""
         from probreg.fits.one_vs_rest import fit_one_vs_rest
 
-        return fit_one_vs_rest(self._training)
+        with blas_for(self._training.schema.size):
+            return fit_one_vs_rest(self._training)
 
     def validate(self) -> "Validation":
         """Check `mle()` on these data against statsmodels and against gradient descent."""

@@ -28,6 +28,10 @@ class _Shared:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="probreg")
 
 
+# Once glibc has freed a block this large, it reuses smaller ones. Otherwise every temporary array
+# is mapped afresh, and its page faults can cost more than the arithmetic.
+np.empty(30_000_000, dtype=np.uint8)
+
 _shared = _Shared()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
@@ -59,6 +63,11 @@ def single_threaded_blas() -> Iterator[None]:
             _shared.holders -= 1
             if _shared.holders == 0:
                 _shared.limiter.restore_original_limits()
+
+
+def blas_for(coefficients: int) -> contextlib.AbstractContextManager[None]:
+    """For a whole fit. Idle BLAS threads spin, so they pay only for large factorisations."""
+    return single_threaded_blas() if coefficients <= 1_500 else contextlib.nullcontext()
 
 
 def in_shares(work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item]) -> list[_Result]:

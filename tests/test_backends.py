@@ -64,7 +64,10 @@ def assert_same_posterior(fit, other):
 @pytest.mark.parametrize("backend", ["jax", "dask"])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_every_fit_agrees_with_numpy(backend, classes):
-    model, plain = (weighted_model(each, classes, 12_000 if backend == "jax" else 60_000) for each in (backend, "numpy"))
+    model, plain = (
+        weighted_model(each, classes, 12_000 if backend == "jax" else 60_000)
+        for each in (backend, "numpy")
+    )
     for method in ("mle", "map"):
         ours, expected = (getattr(each, method)().coefficients() for each in (model, plain))
         columns = ["outcome", "term", "estimate", "std_error"]

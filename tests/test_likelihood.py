@@ -99,10 +99,8 @@ def test_every_storage_of_the_matrix_acts_as_the_matrix(intercept, store):
     assert_allclose(z.logits(theta), theta @ expected.T)
     assert_allclose(z.pull(by_row), by_row @ expected)
     assert_allclose(z.gram(by_row[0]), expected.T * by_row[0] @ expected)
-    stacked = np.vstack([expected.T * each for each in by_row])
-    outer, own = z.class_grams(by_row, by_row)
-    assert_allclose(outer, stacked @ stacked.T)
-    assert_allclose(own[1], expected.T * by_row[1] @ expected)
+    for weights in (by_row, rng.random((12, 40))):
+        assert_allclose(z.grams(weights), [expected.T * each @ expected for each in weights])
     assert_allclose(basis.to_working(basis.to_data_units(theta)), theta)
 
 

@@ -18,6 +18,7 @@ from probreg.inference.mle import MaximumLikelihood
 from probreg.inference.separation_search import LimitBlock
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import Block, make_blocks
+from probreg.likelihood.matrices import joined, pairs
 from probreg.likelihood.rows import MemoryRows, add_up
 from probreg.limits import check_memory
 from probreg.threads import spans, thread_map
@@ -49,7 +50,12 @@ class _Scores:
             factors = factors * block.weights ** (1 if self.schema.sampling_weights else 0.5)
         if len(factors) == 1:
             return block.z.gram(np.square(factors[0]))
-        return block.z.class_grams(factors, np.ones_like(factors[:1]))[0]
+        j, k = pairs(len(factors))
+        products = factors[j] * factors[k]
+        grams = block.z.grams(np.maximum(products, 0))
+        if (j != k).any():
+            grams[j != k] -= block.z.grams(np.maximum(-products[j != k], 0))
+        return joined(grams)
 
     def by_cluster(self, cluster: Any, sample: Sample) -> tuple[tuple[Any, ...], Array]:
         """The clusters' labels, and the sum of the scores in each."""

@@ -1,7 +1,9 @@
 """A cache-sized run of rows, and the kernels that every fit runs on one."""
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 from probreg.array_types import Array, Tensor
@@ -10,9 +12,10 @@ from probreg.likelihood.basis import Basis
 from probreg.likelihood.bernoulli import Bernoulli
 from probreg.likelihood.categorical import Categorical
 from probreg.likelihood.matrices import Columns
-from probreg.threads import spans, thread_map
+from probreg.threads import spans, thread_map, worker_count
 
-_NUMBERS_IN_A_BLOCK = 250_000
+_NUMBERS_IN_A_BLOCK = 800_000
+_FEWEST_NUMBERS_FOR_A_THREAD = 150_000
 _MOST_NUMBERS_COPIED = 2_000_000
 _LOGITS_AT_ONCE = 32_000
 
@@ -60,7 +63,7 @@ def make_blocks(rows: Observations, basis: Basis, classes: int) -> list[Block]:
     """The rows in order, in working coordinates. Large dense rows are not copied."""
     x, count = rows.x, len(rows.labels)
     entries = x.nnz / count if sparse.issparse(x) else x.shape[1]
-    length = max(512, int(_NUMBERS_IN_A_BLOCK / (entries * (1 + classes // 4) + 4 * classes)))
+    length = _block_length(count, entries * (1 + classes // 4) + 4 * classes)
     if sparse.issparse(x):
         # Each block's gradient is dense, so blocks must be long beside the number of columns.
         length = max(length, min(20 * basis.width, -(-count // 2)))
@@ -74,6 +77,14 @@ def make_blocks(rows: Observations, basis: Basis, classes: int) -> list[Block]:
         return Block(basis.columns(part.x, copy), y, part.labels, part.weights, offset)
 
     return thread_map(block, spans(count, length))
+
+
+def _block_length(rows: int, numbers_in_a_row: float) -> int:
+    """Rows that are worth sharing among threads come in a multiple of their number."""
+    numbers = rows * numbers_in_a_row
+    threads = max(1, min(worker_count(), int(numbers / _FEWEST_NUMBERS_FOR_A_THREAD)))
+    blocks = threads * math.ceil(numbers / _NUMBERS_IN_A_BLOCK / threads)
+    return max(512, math.ceil(rows / blocks))
 
 
 def log_likelihood(block: Block, theta: Tensor) -> Tensor:
@@ -111,6 +122,7 @@ def gram(block: Block) -> Tensor:
 
 def largest_change(block: Block, theta: Array, step: Array) -> Tensor:
     """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
-    xp = block.y.__array_namespace__()
-    logits, change = abs(block.z.logits(xp.stack([theta, step])))
-    return (change / xp.maximum(logits / 50, 1)).max()
+    change = abs(block.z.logits(step))
+    if change.max() < 1e-7:
+        return change.max()
+    return (change / np.maximum(abs(block.z.logits(theta)) / 50, 1)).max()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array, Tensor
-from probreg.likelihood.matrices import Columns
+from probreg.likelihood.matrices import Columns, joined, pairs
 
 
 class Categorical:
@@ -37,13 +37,9 @@ class Categorical:
 
     def information(self, z: Columns, weights: Tensor | None) -> Tensor:
         """The sum over rows of w (diag(p) - p p') ⊗ z z'."""
-        xp, p = self._xp, self.probability()
-        outcomes, terms = len(p), z.width
-        # The diagonal blocks take p (1 - p) whole: p - p² would cancel where p is near 1.
-        variance = p * (1 - p) if weights is None else p * (1 - p) * weights
-        outer, own = z.class_grams(p if weights is None else p * xp.sqrt(weights), variance)
-        same_class = xp.eye(outcomes, dtype=bool)[:, None, :, None]
-        blocks = xp.where(
-            same_class, own[:, :, None], -outer.reshape(outcomes, terms, outcomes, -1)
-        )
-        return blocks.reshape(outer.shape)
+        p = self.probability()
+        # Block (j, k) has the weight p[j] (1 - p[j]) if j = k, and otherwise -p[j] p[k].
+        j, k = pairs(len(p))
+        first = (p if weights is None else p * weights)[j]
+        second = self._xp.concatenate([p, 1 - p])[k + len(p) * (j == k)]
+        return joined(z.grams(first * second) * np.where(j == k, 1, -1)[:, None, None])

@@ -4,6 +4,7 @@ Coefficients are (..., J, terms) and logits (..., J, rows): classes first, so th
 classes adds whole contiguous rows.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +12,57 @@ import numpy as np
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix, Tensor
+from probreg.threads import spans
+
+
+_FEWEST_GRAMS_SHARING_PRODUCTS = 10
+
+
+@functools.lru_cache(maxsize=16)
+def pairs(size: int) -> tuple[Array, ...]:
+    """The (j, k) with j <= k, as two arrays."""
+    return np.triu_indices(size)
+
+
+@functools.lru_cache(maxsize=16)
+def _pair_positions(size: int) -> Array:
+    """For each entry of a symmetric matrix, its position in `pairs`."""
+    positions, (j, k) = np.empty((size, size), dtype=np.intp), pairs(size)
+    positions[j, k] = positions[k, j] = np.arange(len(j))
+    return positions
+
+
+def joined(blocks: Tensor) -> Tensor:
+    """The symmetric matrix that has these symmetric blocks, one for each of `pairs`."""
+    count, width = math.isqrt(2 * len(blocks)), blocks.shape[1]
+    return blocks[_pair_positions(count)].swapaxes(1, 2).reshape(count * width, count * width)
+
+
+def _over_rows(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right, for a long inner axis, in a way that lets other threads run.
+
+    NumPy's @ keeps the interpreter's lock if the result has 500 entries or fewer. np.dot frees
+    it, but copies a strided operand, so for one of those the result is made in pieces.
+    """
+    entries, rows = len(left) * right.shape[1], len(right)
+    if not isinstance(right, np.ndarray) or not 0 < entries <= 500 or rows < 1_000:
+        return left @ right
+    if right.flags.forc:
+        return np.dot(left, right)
+    pieces = 500 // entries + 1
+    even = rows - rows % pieces
+    stacked = left[:, :even].reshape(len(left), pieces, -1).swapaxes(0, 1)
+    parts = stacked @ right[:even].reshape(pieces, -1, right.shape[1])
+    return parts.sum(axis=0) + left[:, even:] @ right[even:]
+
+
+def _column_products(zt: Array) -> Array:
+    """The product of each of the `pairs` of columns."""
+    terms, end = len(zt), 0
+    products = np.empty((terms * (terms + 1) // 2, zt.shape[1]))
+    for j in range(terms):
+        np.multiply(zt[j], zt[j:], out=products[end : (end := end + terms - j)])
+    return products
 
 
 def _flat(values: Tensor) -> Tensor:
@@ -31,17 +83,24 @@ class Dense(NamedTuple):
 
     def pull(self, residual: Tensor) -> Tensor:
         """The transpose of `logits`: from a value for each row to one for each term."""
-        return (_flat(residual) @ self.zt.T).reshape(*residual.shape[:-1], self.width)
+        return _over_rows(_flat(residual), self.zt.T).reshape(*residual.shape[:-1], self.width)
 
     def gram(self, weights: Tensor | None) -> Tensor:
         """Z' diag(w) Z. No weight may be negative."""
         rooted = self.zt if weights is None else self.zt * weights**0.5
-        return rooted @ rooted.T
+        return _over_rows(rooted, rooted.T)
 
-    def class_grams(self, factors: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """The sum of (f ⊗ z)(f ⊗ z)' over rows, and a Gram matrix for each row of `weights`."""
-        stacked = _flat(factors[:, None] * self.zt)
-        return stacked @ stacked.T, self.pull(weights[:, None] * self.zt)
+    def grams(self, weights: Tensor) -> Tensor:
+        """A Gram matrix for each row of `weights`, (count, terms, terms)."""
+        zt, xp = self.zt, self.zt.__array_namespace__()
+        if xp is not np or len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
+            return xp.stack([self.gram(each) for each in weights])
+        # Each product of two columns is formed once, and serves all the weights.
+        upper = sum(
+            _over_rows(_column_products(zt[:, span]), weights[:, span].T)
+            for span in spans(zt.shape[1], max(200, 250_000 * 2 // self.width**2))
+        )
+        return upper.T[:, _pair_positions(self.width)]
 
     def dense(self) -> Tensor:
         return self.zt
@@ -75,9 +134,8 @@ class Sparse(NamedTuple):
     def gram(self, weights: Array | None) -> Array:
         return (self.z.T @ (self.z if weights is None else self._scaled(weights))).toarray()
 
-    def class_grams(self, factors: Array, weights: Array) -> tuple[Array, Array]:
-        stacked = sparse.hstack([self._scaled(each) for each in factors], format="csr")
-        return Sparse(stacked).gram(None), np.stack([self.gram(each) for each in weights])
+    def grams(self, weights: Array) -> Array:
+        return np.stack([self.gram(each) for each in weights])
 
     def _scaled(self, by_row: Array) -> Matrix:
         return self._holding(self.z.data * np.repeat(by_row, np.diff(self.z.indptr)))
@@ -121,7 +179,7 @@ class View(NamedTuple):
     def pull(self, residual: Array) -> Array:
         flat = _flat(residual)
         total = flat.sum(axis=1, keepdims=True)
-        slopes = (flat @ self.x - total * self.centre) / self.scale
+        slopes = (_over_rows(flat, self.x) - total * self.centre) / self.scale
         pulled = np.concatenate([total, slopes], axis=1) if self.intercept else slopes
         return pulled.reshape(*residual.shape[:-1], self.width)
 
@@ -129,10 +187,10 @@ class View(NamedTuple):
         centred = self._centred()
         if weights is not None:
             centred *= np.sqrt(weights)
-        return centred @ centred.T / np.outer(self._scales(), self._scales())
+        return _over_rows(centred, centred.T) / np.outer(self._scales(), self._scales())
 
-    def class_grams(self, factors: Array, weights: Array) -> tuple[Array, Array]:
-        return self.astype(float).class_grams(factors, weights)
+    def grams(self, weights: Array) -> Array:
+        return self.astype(float).grams(weights)
 
     def dense(self) -> Array:
         centred = self._centred()
