@@ -30,7 +30,7 @@ def simulated(rows, numeric, classes, factors=(), seed=0, rarity=0.5):
 def arrays(*arguments, **options):
     frame, _ = simulated(*arguments, **options)
     x = pd.get_dummies(frame.drop(columns="y"), drop_first=True).to_numpy(float)
-    return np.ascontiguousarray(x), frame.y.to_numpy()
+    return np.array(x, order="C"), frame.y.to_numpy()
 
 
 def election(outcome):

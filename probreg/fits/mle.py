@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
 from probreg.array_types import Array
 from probreg.errors import (
@@ -25,7 +25,7 @@ from probreg.fits.mle_notes import aliasing_note, separation_note
 from probreg.fits.training import Training
 from probreg.inference import sandwich, term_tests
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
-from probreg.inference.profile import held_loglik, profile_limits
+from probreg.inference.profile import held_logliks, profile_limits
 from probreg.results.description import Description
 from probreg.results.estimates import PointEstimates, tails
 
@@ -141,8 +141,8 @@ class MLEFit(Fit):
 
     def _ratio_p_values(self, contrasts: Array) -> Array:
         likelihood = self._rows("A likelihood-ratio test").likelihood()
-        held = np.array([held_loglik(likelihood, self._maximum, row[None]) for row in contrasts])
-        return stats.chi2.sf(2 * (self.loglik - held), 1)
+        held = held_logliks(likelihood, self._maximum, list(contrasts[:, None]))
+        return special.chdtrc(1, 2 * np.maximum(self.loglik - held, 0))
 
     def _printed_columns(self, level: float) -> dict[str, Array]:
         """An infinite term has no Wald interval, so its row comes from the likelihood."""
@@ -176,7 +176,7 @@ class MLEFit(Fit):
             basis = self._estimates.basis
             slopes = term_tests.lost_without(tuple(range(basis.intercept, basis.width)), basis)
             likelihood = self._training.likelihood()
-            self._refits["null_loglik"] = np.array([held_loglik(likelihood, self._maximum, slopes)])
+            self._refits["null_loglik"] = held_logliks(likelihood, self._maximum, [slopes])
         return float(self._refits.get("null_loglik", [math.nan])[0])
 
     def _describe(self) -> Description:

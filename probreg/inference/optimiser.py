@@ -54,7 +54,7 @@ class _Point:
             ridge *= 100
             self.curvature = information + np.diag(ridge * (diagonal + 1e-3))
         self.root = factored[0]
-        self.step = linalg.cho_solve((self.root, False), self.gradient, check_finite=False)
+        self.step = linalg.lapack.dpotrs(self.root, self.gradient)[0]
         with np.errstate(over="ignore", invalid="ignore"):
             self.decrement = float(self.gradient @ self.step)
 

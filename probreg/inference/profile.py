@@ -1,15 +1,17 @@
 """Profile-likelihood limits and likelihood-ratio statistics, for contrasts of theta."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from probreg.array_types import Array
 from probreg.inference.mle import MaximumLikelihood, Supremum, identified, not_reached, supremum
 from probreg.inference.separation_search import in_the_limit
 from probreg.likelihood.block import with_score
 from probreg.likelihood.likelihood import Likelihood
+from probreg.threads import blas_for, spans
 
 _LIMITS_IN_A_PASS = 64
 _MOST_GRADIENT_PASSES = 30
@@ -20,7 +22,7 @@ def profile_limits(
     likelihood: Likelihood, mle: MaximumLikelihood, contrasts: Array, level: float
 ) -> tuple[Array, Array]:
     """For rows of weights on theta. A limit is infinite on a side to which separation leads."""
-    target = mle.loglik - stats.chi2.ppf(level, 1) / 2
+    target = mle.loglik - special.chdtri(1, 1 - level) / 2
     # A lower limit is minus the upper limit of the opposite contrast.
     sides = np.concatenate([-contrasts, contrasts]) * identified(likelihood)
     limit, signs = likelihood, np.zeros(len(sides))
@@ -37,11 +39,43 @@ def profile_limits(
     return -limits[: len(contrasts)], limits[len(contrasts) :]
 
 
-def held_loglik(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> float:
-    """The supremum of the log-likelihood where independent contrasts are all zero."""
-    if not len(held):
-        return mle.loglik
-    return _supremum_at_zero(likelihood, mle, held * identified(likelihood)).optimum.value
+def held_logliks(likelihood: Likelihood, mle: MaximumLikelihood, held: Sequence[Array]) -> Array:
+    """For each set of independent contrasts, the log-likelihood's supremum where they are zero."""
+    free = identified(likelihood)
+    logliks = np.array([np.nan if len(contrasts) else mle.loglik for contrasts in held])
+    with blas_for(likelihood.size):
+        if mle.separation is None:
+            open_ = np.flatnonzero(np.isnan(logliks))
+            for span in spans(len(open_), _LIMITS_IN_A_PASS) if len(open_) else []:
+                some = [held[i] * free for i in open_[span]]
+                logliks[open_[span]] = _maxima_together(likelihood, mle, some)
+        for i in np.flatnonzero(np.isnan(logliks)):
+            logliks[i] = _supremum_at_zero(likelihood, mle, held[i] * free).optimum.value
+    return logliks
+
+
+def _maxima_together(likelihood: Likelihood, mle: MaximumLikelihood, held: list[Array]) -> Array:
+    """Newton steps with the information kept as at the maximum. NaN where they stall."""
+    # A change less its product with these leaves the contrasts as they were.
+    leans = [np.linalg.solve(h @ mle.covariance @ h.T, h @ mle.covariance) for h in held]
+    thetas = np.array([mle.theta - h @ mle.theta @ k for h, k in zip(held, leans, strict=True)])
+    maxima, last = np.full(len(held), np.nan), np.full(len(held), np.inf)
+    open_ = np.arange(len(held))
+    for _ in range(_MOST_GRADIENT_PASSES):
+        values, gradients = likelihood.rows.reduce(with_score, likelihood.shaped(thetas[open_]))
+        gradients = gradients.reshape(len(open_), -1)
+        steps = gradients @ mle.covariance
+        for row, i in enumerate(open_):
+            steps[row] -= held[i] @ steps[row] @ leans[i]
+        lengths = np.einsum("md,md->m", steps, gradients)
+        thetas[open_] += steps
+        done = np.abs(lengths) < 1e-11 * np.maximum(1, mle.loglik - values)
+        maxima[open_[done]] = values[done]
+        going = ~done & (lengths < 0.5 * last[open_])
+        last[open_] = lengths
+        if not len(open_ := open_[going]):
+            break
+    return maxima
 
 
 def _supremum_at_zero(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> Supremum:

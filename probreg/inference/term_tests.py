@@ -1,16 +1,15 @@
 """Type II tests: each term in the model without the interactions that contain it."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, stats
+from scipy import linalg, special
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
 from probreg.inference.mle import MaximumLikelihood
-from probreg.inference.profile import held_loglik
+from probreg.inference.profile import held_logliks
 from probreg.inference.separation_cone import unit_rows
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.likelihood import Likelihood
@@ -28,12 +27,12 @@ class TermTest(NamedTuple):
 
 
 def likelihood_ratio_tests(likelihood: Likelihood, mle: MaximumLikelihood) -> list[TermTest]:
-    def deviance(held: Array) -> float:
-        return 2 * (mle.loglik - held_loglik(likelihood, mle, held))
+    def deviances(held: list[Array]) -> Array:
+        return 2 * (mle.loglik - held_logliks(likelihood, mle, held))
 
     return [
-        TermTest(term, df, statistic, stats.chi2.sf(statistic, df))
-        for term, df, statistic in _differences(likelihood.schema, likelihood.basis, deviance)
+        TermTest(term, df, statistic, special.chdtrc(df, statistic))
+        for term, df, statistic in _differences(likelihood.schema, likelihood.basis, deviances)
     ]
 
 
@@ -62,32 +61,31 @@ def wald_tests(
         return float(np.square((held @ mle.theta / errors) @ axes) @ (1 / variances))
 
     tests = []
-    for term, df, statistic in _differences(schema, basis, distance):
+    for term, df, statistic in _differences(schema, basis, lambda held: map(distance, held)):
         if residual_df is None or not df:
-            tests.append(TermTest(term, df, statistic, stats.chi2.sf(statistic, df)))
+            tests.append(TermTest(term, df, statistic, special.chdtrc(df, statistic)))
         else:
             ratio = statistic / df
-            tests.append(TermTest(term, df, ratio, stats.f.sf(ratio, df, residual_df)))
+            tests.append(TermTest(term, df, ratio, special.fdtrc(df, residual_df, ratio)))
     return tests
 
 
 def _differences(
-    schema: Schema, basis: Basis, misfit: Callable[[Array], float]
+    schema: Schema, basis: Basis, misfits: Callable[[list[Array]], Iterable[float]]
 ) -> Iterator[tuple[str, int, float]]:
-    """Each term's name and df, and how much it adds to `misfit` of the contrasts held at zero."""
-
-    @cache
-    def without(columns: Columns) -> tuple[int, float]:
-        held = np.kron(np.eye(schema.shape[0]), lost_without(columns, basis))
-        return len(held), misfit(held)
-
-    terms = schema.encoder.terms
+    """Each term's name and df, and how much it adds to the misfit of contrasts held at zero."""
+    terms, models = schema.encoder.terms, {}
     for term in terms:
         containing = [c for other in terms if other.factors > term.factors for c in other.columns]
-        df_before, before = without(tuple(sorted(containing)))
-        df_after, after = without(tuple(sorted([*containing, *term.columns])))
-        df = df_after - df_before
-        yield term.name, df, float(np.maximum(after - before, 0)) if df else np.nan
+        models[term.name] = tuple(sorted(containing)), tuple(sorted([*containing, *term.columns]))
+    held = {
+        columns: np.kron(np.eye(schema.shape[0]), lost_without(columns, basis))
+        for columns in dict.fromkeys(columns for pair in models.values() for columns in pair)
+    }
+    misfit = dict(zip(held, misfits(list(held.values())), strict=True))
+    for name, (before, after) in models.items():
+        df = len(held[after]) - len(held[before])
+        yield name, df, float(np.maximum(misfit[after] - misfit[before], 0)) if df else np.nan
 
 
 def lost_without(columns: Columns, basis: Basis) -> Array:
@@ -95,8 +93,7 @@ def lost_without(columns: Columns, basis: Basis) -> Array:
 
     An aliased column that stays may stand in for one that goes, and then less is lost.
     """
-    rows = basis.transform[list(columns)]
-    rows = unit_rows(rows.toarray() if sparse.issparse(rows) else rows)
+    rows = unit_rows(basis.contrasts(list(columns)))
     if not len(rows):
         return rows
     if basis.mix is not None:

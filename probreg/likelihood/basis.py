@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -78,7 +79,19 @@ class Basis:
         positions = np.arange(self.width)
         values = np.concatenate([[1.0], -self.centre * inverse, inverse])
         layout = np.concatenate([positions, positions[1:]]), np.append(0, self.width + positions)
-        return sparse.csr_array((values, *layout), shape=(self.width, self.width))
+        matrix = sparse.csr_array((values, *layout), shape=(self.width, self.width))
+        # A stored zero in the intercept's row would cost a product for every row of sparse data.
+        matrix.eliminate_zeros()
+        return matrix
+
+    def contrasts(self, terms: Any) -> Array:
+        """These rows of T, dense: the weights on theta that give those coefficients."""
+        rows = self._small_transform[terms] if self.width <= 200 else self.transform[terms]
+        return rows.toarray() if sparse.issparse(rows) else rows
+
+    @cached_property
+    def _small_transform(self) -> Array:
+        return self.to_data_units(np.eye(self.width)).T
 
     def to_data_units(self, theta: Array) -> Array:
         """beta for theta, along the last axis."""

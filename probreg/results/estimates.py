@@ -6,7 +6,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
@@ -81,8 +81,7 @@ class PointEstimates:
 
     def contrasts(self, rebase: Array | None = None) -> Array:
         """The coefficients in the data's units, as a square matrix on flat theta."""
-        transform = self.basis.transform
-        transform = transform.toarray() if sparse.issparse(transform) else transform
+        transform = self.basis.contrasts(slice(None))
         return np.kron(np.eye(len(self.theta)) if rebase is None else rebase, transform)
 
     def limits(self, rebase: Array | None = None) -> Array:

@@ -141,9 +141,7 @@ class Changes:
         if self._latest[0] != variable:
             column = self._sample.column(variable, self._encoder)
             positions, observed = self._columns(column)
-            mapping = self._basis.transform[positions]
-            mapping = mapping.toarray() if sparse.issparse(mapping) else mapping
-            self._latest = variable, column, observed, mapping
+            self._latest = variable, column, observed, self._basis.contrasts(positions)
         _, column, observed, mapping = self._latest
         if kind == "slope":
             delta = self._derivative(column, value)
