@@ -2,7 +2,7 @@ site_name: probreg
 theme:
   name: material
   font: false
-exclude_docs: tables/
+not_in_nav: tables/
 nav:
   - index.md
   - tutorial.md

@@ -14,7 +14,6 @@ from scipy import sparse
 from probreg.array_types import Array, Matrix, Tensor
 from probreg.threads import spans
 
-
 _FEWEST_GRAMS_SHARING_PRODUCTS = 10
 
 
