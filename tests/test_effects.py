@@ -159,3 +159,72 @@ def test_a_separated_effect_is_its_limit_with_no_interval():
     with pytest.warns(pr.SeparationWarning, match="no Wald interval"):
         row = fit.effects().iloc[0]
     assert_allclose(list(row.iloc[3:]), [0.5, np.nan, np.nan, np.nan])
+
+
+def is_frequent(visits):
+    return (visits > 2) * 1.0
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "term",
+    ["np.sqrt(visits)", "np.sqrt(count - 1)", "is_frequent(visits)", "dose + I(dose.gt(1))"],
+)
+def test_a_number_with_no_derivative_is_raised_by_one(term, classes):
+    frame = simulated(300, classes).assign(visits=np.arange(300) % 5)
+    fit = pr.Model(f"y ~ {term}", frame).mle()
+    row = fit.effects().iloc[-1]
+    raised = frame.assign(**{row.variable: frame[row.variable] + 1})
+    expected = (fit.predict_proba(raised) - fit.predict_proba(frame))[row.outcome].mean()
+    assert row.contrast == "+1"
+    assert row.estimate == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("term", "rate"),
+    [
+        ("np.sqrt(dose)", lambda dose: 0.5 / np.sqrt(dose)),
+        ("np.log(`fat %`)", lambda dose: 1 / dose),
+        ("np.maximum(dose - 3, 0)", lambda dose: dose > 3),
+        ("gappy.fillna(0)", lambda dose: dose > 1),
+    ],
+)
+def test_a_number_with_a_derivative_keeps_its_slope(term, rate):
+    frame = simulated()
+    frame = frame.assign(**{"fat %": frame.dose, "gappy": frame.dose.where(frame.dose > 1)})
+    fit = pr.Model(f"y ~ {term}", frame).mle()
+    p, beta = fit.predict_proba()[1], fit.coefficients().estimate[1]
+    assert fit.effects().estimate[0] == pytest.approx(
+        np.mean(p * (1 - p) * beta * rate(frame.dose))
+    )
+
+
+def test_a_step_out_of_the_formulas_domain_is_explained():
+    frame = simulated().assign(share=np.arange(300) % 5 / 4)
+    with pytest.raises(pr.DataError, match="'share' compares each row with one where it is 1"):
+        pr.Model("y ~ np.arcsin(np.sqrt(share))", frame).mle().effects()
+
+
+@pytest.mark.parametrize("scale", ["difference", "ratio"])
+@pytest.mark.parametrize("name", ["shift", "smoker"])
+def test_a_variable_that_is_also_the_offset_moves_in_both_roles(name, scale):
+    # The coefficient absorbs the offset, so the two models are one.
+    formula, frame = f"y ~ age + {name}", simulated()
+    plain, offset = (pr.Model(formula, frame, offset=o).mle() for o in (None, name))
+    pd.testing.assert_frame_equal(offset.effects(scale=scale), plain.effects(scale=scale))
+
+
+def test_an_effect_within_a_group_with_no_events_has_no_interval():
+    frame = simulated().assign(y=lambda rows: rows.y * (rows.region != "south"))
+    with pytest.warns(pr.SeparationWarning):
+        fit = pr.Model("y ~ age + region", frame).mle()
+    with pytest.warns(pr.SeparationWarning, match="no Wald interval"):
+        table = fit.effects("age", by="region").set_index("region")
+    assert table.estimate["south"] == 0
+    assert table.lower.isna().tolist() == table.std_error.isna().tolist() == [False, False, True]
+
+
+def test_a_ratio_whose_risk_underflows_is_named():
+    frame = simulated(classes=3).assign(trace=lambda rows: rows.dose * 1e-6)
+    with pytest.warns(pr.ProbregWarning, match="'trace' takes a risk too near 0"):
+        pr.Model("y ~ trace", frame).mle().effects(scale="ratio")

@@ -32,7 +32,7 @@ def weighted_sums(estimates: Estimates, scenarios: Sequence[Scenario], sample: S
     def of_rows(rows: slice) -> Array:
         part = sample.take(rows)
         z = estimates.basis.columns(schema.encoder.matrix(part.predictors, part.index))
-        changes = Changes(schema.encoder, estimates.basis, part)
+        changes = Changes(schema, estimates.basis, part)
         moved = (None if s.kind == "observed" else changes.of(s) for s in scenarios)
         pairs = zip(scenarios, moved, strict=True)
         if isinstance(estimates, Draws):
@@ -50,16 +50,17 @@ def _slopes(p: Array, change: Array) -> Array:
 def _with_gradient(
     estimates: PointEstimates, z: Any, rows: Sample, scenario: Scenario, change: Change | None
 ) -> Array:
+    offset = rows.offset
     if change is not None and scenario.kind != "slope":
-        z = change._replace(base=z)
-    p, weights = softmax(limit_logits(estimates, z, rows.offset)), rows.row_weights
+        z, offset = change._replace(base=z), change.shifted(offset)
+    p, weights = softmax(limit_logits(estimates, z, offset)), rows.row_weights
     # d p[k] / d logit[j] = p[k] * excess[k, j]
     excess = np.eye(len(p))[:, 1:, None] - p[1:]
     value, gradient = p, p[:, None] * excess * weights
     if change is None or scenario.kind != "slope":
         gradient = z.pull(gradient)
     else:
-        value = _slopes(p, with_reference(change.logits(estimates.theta)))
+        value = _slopes(p, with_reference(change.shifted(change.logits(estimates.theta))))
         through_logits = (value[:, None] * excess - p[:, None] * value[1:]) * weights
         gradient = z.pull(through_logits) + change.pull(gradient)
         if (unidentified := estimates.basis.unidentified_rows(change)) is not None:  # type: ignore[arg-type]
@@ -79,7 +80,7 @@ def _for_each_draw(
         for total, (scenario, change) in zip(sums, pairs, strict=True):
             value = p
             if change is not None:
-                moved = with_reference(change.logits(theta))
+                moved = with_reference(change.shifted(change.logits(theta)))
                 value = _slopes(p, moved) if scenario.kind == "slope" else softmax(logits + moved)
             total[span] = value @ weights
     return sums

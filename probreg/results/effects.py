@@ -32,7 +32,7 @@ def effects(
     contrasts = [
         contrast
         for name, found in zip(names, survey(design, names), strict=True)
-        for contrast in contrasts_of(schema.encoder, name, found, as_ratio)
+        for contrast in contrasts_of(design, name, found, as_ratio)
     ]
     if not contrasts:
         raise DataError("There is no effect to compute: no chosen variable has two values.")
@@ -45,6 +45,8 @@ def effects(
     )[..., shown]
     if isinstance(estimates, PointEstimates):
         _mark_unknowns(estimates, contrasts, values)
+        if as_ratio and estimates.separation is None:
+            _name_underflows(contrasts, values)
 
     outcomes = label_index(schema.classes[shown])
     group, contrast, outcome = np.indices(values[:, :, 0].shape).reshape(3, -1)
@@ -146,6 +148,15 @@ def _compare(
     return np.vstack([estimate, error, limits])
 
 
+def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
+    vanished = (values[:, :, 0] == 0).any(axis=(0, 2))
+    if names := [c.variable for c, zero in zip(contrasts, vanished, strict=True) if zero]:
+        warn(
+            f"The change in {listing(dict.fromkeys(names))} takes a risk too near 0 to compute, so "
+            "its ratio has no interval. If 1 is far outside its range, give it smaller units."
+        )
+
+
 def _mark_unknowns(estimates: PointEstimates, contrasts: Sequence[Contrast], values: Array) -> None:
     """Blank what separation leaves open, and name every effect that is NaN.
 
@@ -160,12 +171,21 @@ def _mark_unknowns(estimates: PointEstimates, contrasts: Sequence[Contrast], val
             if contrast.variable in moving:
                 values[:, i, int(contrast.baseline is not None) :] = np.nan
                 open_ended.append(contrast.variable)
+            elif (certain := values[:, i, 1] == 0).any():
+                # Every row of this group has this outcome's risk at a limit of 0 or 1.
+                values[:, i, 1:] = np.where(certain[:, None], np.nan, values[:, i, 1:])
+                open_ended.append(contrast.variable)
     values[np.broadcast_to(np.isnan(values[:, :, :1]), values.shape)] = np.nan
     unknown = np.isnan(values[:, :, 0]).any(axis=(0, 2))
+    open_ended = [
+        c.variable
+        for c, bad in zip(contrasts, unknown, strict=True)
+        if not bad and c.variable in open_ended
+    ]
     named = [f"{c.variable} ({c.label})" for c, bad in zip(contrasts, unknown, strict=True) if bad]
     if named:
         warn_undetermined(estimates, f"the effect of {listing(named, show=str)} is")
-    elif open_ended:
+    if open_ended:
         warn(
             f"The effect of {listing(dict.fromkeys(open_ended))} is a limit under separation, and "
             "has no Wald interval. firth(), map() and posterior() give one.",

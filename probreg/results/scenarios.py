@@ -1,6 +1,6 @@
 """The changes to one variable that an effect compares, and the design matrix under each."""
 
-import re
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -15,11 +15,11 @@ from probreg.data.encoder import Encoder
 from probreg.data.levels import Tally
 from probreg.data.moments import Moments
 from probreg.data.sample import Sample
+from probreg.data.schema import Schema
+from probreg.errors import DataError
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.matrices import Columns, Dense, Sparse
-
-# The derivative of a step is zero, however much the step matters.
-_HAS_STEPS = re.compile(r"[<>%]|[=!]=|//|\b(floor|ceil|round|rint|trunc|sign|digitize|astype)\b")
+from probreg.results.smoothness import bracket, has_slope
 
 
 class Scenario(NamedTuple):
@@ -77,22 +77,28 @@ def levels_of(encoder: Encoder, variable: str, found: Tally | Moments) -> Sequen
 
 
 def contrasts_of(
-    encoder: Encoder, variable: str, found: Tally | Moments, as_ratio: bool
+    design: Design, variable: str, found: Tally | Moments, as_ratio: bool
 ) -> list[Contrast]:
-    if (levels := levels_of(encoder, variable, found)) is not None:
+    if (levels := levels_of(design.schema.encoder, variable, found)) is not None:
         first, *others = (Scenario("set", variable, level) for level in levels)
         return [
             Contrast(variable, f"{each.value} vs {first.value}", each, first) for each in others
         ]
     assert isinstance(found, Moments)
-    stepped = any(
-        factor.levels is not None or _HAS_STEPS.search(factor.expression.source)
-        for factor in factors_of(encoder, variable)
-        if not factor.expression.is_column
-    )
-    if as_ratio or stepped:
+    unit = float(found.sd[0])
+    if as_ratio or not _has_slope(design, variable, unit):
         return [Contrast(variable, "+1", Scenario("add one", variable), Scenario("observed"))]
-    return [Contrast(variable, "slope", Scenario("slope", variable, float(found.sd[0])), None)]
+    return [Contrast(variable, "slope", Scenario("slope", variable, unit), None)]
+
+
+def _transforms_of(encoder: Encoder, variable: str) -> list[Any]:
+    return [each for each in factors_of(encoder, variable) if not each.expression.is_column]
+
+
+def _has_slope(design: Design, variable: str, unit: float) -> bool:
+    if not (transforms := _transforms_of(design.schema.encoder, variable)):
+        return True
+    return all(design.fitted.collect(functools.partial(has_slope, transforms, variable, unit)))
 
 
 def constant_column(like: Column, value: Any, rows: int) -> Column:
@@ -103,15 +109,22 @@ def constant_column(like: Column, value: Any, rows: int) -> Column:
 
 
 class Change(NamedTuple):
-    """A change to a few columns of X, as it shows in Z. `mapping` is their rows of T."""
+    """A change to a few columns of X, as it shows in Z. `mapping` is their rows of T.
+
+    `shift` is the change to the offset, where the variable is the offset's column too.
+    """
 
     delta: Dense | Sparse
     mapping: Array
     base: Columns | None = None
+    shift: Any = None
 
     def logits(self, theta: Array) -> Array:
         change = self.delta.logits(theta @ self.mapping.T)
         return change if self.base is None else change + self.base.logits(theta)
+
+    def shifted(self, values: Any) -> Any:
+        return values if self.shift is None else values + self.shift.astype(values.dtype)
 
     def pull(self, residual: Array) -> Array:
         change = self.delta.pull(residual) @ self.mapping
@@ -122,17 +135,21 @@ class Change(NamedTuple):
         return change if self.base is None else change + self.base.dense()
 
     def take(self, rows: Any) -> "Change":
-        return Change(self.delta.take(rows), self.mapping, self.base and self.base.take(rows))
+        shift = None if self.shift is None else self.shift[rows]
+        return Change(
+            self.delta.take(rows), self.mapping, self.base and self.base.take(rows), shift
+        )
 
     def astype(self, dtype: Any) -> "Change":
-        return Change(self.delta.astype(dtype), self.mapping.astype(dtype), self.base)
+        return self._replace(delta=self.delta.astype(dtype), mapping=self.mapping.astype(dtype))
 
 
 class Changes:
     """What each scenario does to the design matrix of some rows."""
 
-    def __init__(self, encoder: Encoder, basis: Basis, sample: Sample) -> None:
-        self._encoder, self._basis, self._sample = encoder, basis, sample
+    def __init__(self, schema: Schema, basis: Basis, sample: Sample) -> None:
+        self._encoder, self._basis, self._sample = schema.encoder, basis, sample
+        self._offset_column = schema.offset and schema.offset.column
         self._latest: tuple[Any, ...] = (None,)
 
     def of(self, scenario: Scenario) -> Change:
@@ -148,21 +165,35 @@ class Changes:
         elif kind == "set":
             delta = self._columns(constant_column(column, value, len(self._sample)))[1] - observed
         else:
-            delta = self._columns(replace(column, values=column.values + 1))[1] - observed
-        return Change(Sparse(delta) if sparse.issparse(delta) else Dense(delta.T), mapping)
+            delta = self._with_one_added(column) - observed
+        moved = Sparse(delta) if sparse.issparse(delta) else Dense(delta.T)
+        return Change(moved, mapping, shift=self._shift(scenario))
+
+    def _shift(self, scenario: Scenario) -> Array | None:
+        if scenario.variable != self._offset_column:
+            return None
+        if scenario.kind == "set":
+            return float(scenario.value) - np.asarray(self._sample.offset)
+        return np.full(len(self._sample), scenario.value if scenario.kind == "slope" else 1.0)
+
+    def _with_one_added(self, column: Column) -> Any:
+        try:
+            return self._columns(replace(column, values=column.values + 1))[1]
+        except DataError as error:
+            raise DataError(
+                f"The effect of {column.name!r} compares each row with one where it is 1 higher, "
+                "and the formula has no value for some of those. Give it smaller units, or use "
+                "predict_interval() at values of your choice."
+            ) from error
 
     def _derivative(self, column: Column, unit: float) -> Any:
         x = column.values
-        # Near zero the step shrinks with the value, so that log(x) and sqrt(x) stay defined.
-        step = np.where(x == 0, 1e-8 * unit, 1e-5 * np.clip(np.abs(x), 0, unit))
-        transformed = any(
-            not f.expression.is_column for f in factors_of(self._encoder, column.name)
-        )
-        step = np.maximum(step, 1e-11 * np.abs(x)) if transformed else np.full(len(x), unit)
-        above, below = x + step, np.where(x == 0, x, x - step)
+        transformed = _transforms_of(self._encoder, column.name)
+        below, above = bracket(x, unit) if transformed else (x - unit, x + unit)
         rise = self._columns(replace(column, values=above))[1]
         rise = rise - self._columns(replace(column, values=below))[1]
-        scaled = rise * (unit / (above - below))[:, None]
+        # A missing value that the formula fills in does not move.
+        scaled = rise * np.where(np.isnan(x), 0, unit / (above - below))[:, None]
         return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
     def _columns(self, column: Column) -> tuple[Array, Any]:
