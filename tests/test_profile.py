@@ -69,3 +69,14 @@ def test_dask_rows_give_the_same_limits():
 def test_a_misspelt_interval_lists_the_valid_ones():
     with pytest.raises(pr.DataError, match="Did you mean 'profile'"):
         pr.Model("y ~ age", simulated()).mle().coefficients(interval="profil")
+
+
+@pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")
+def test_a_comparison_that_rebases_an_infinite_term_shows_its_limit():
+    counts = {"exposed": [0, 0, 1], "event": [0, 1, 1], "n": [10, 10, 8]}
+    fit, flipped = (pr.Model("event ~ exposed", counts, weights="n", reference=r) for r in (0, 1))
+    fit = fit.mle()
+    assert "inf (3.14, inf)" in str(fit)
+    text = " ".join(str(pr.compare(flipped.map(), fit)).split())
+    assert f"0 (0, {1 / 3.14:.2f})" in text
+    assert "shows its profile limit" in text

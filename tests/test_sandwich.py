@@ -137,3 +137,8 @@ def test_what_needs_a_likelihood_is_refused():
         with pytest.raises(pr.DataError, match=cause):
             fit.odds_ratios(interval="profile")
         assert "AIC" not in dict(fit._describe().facts)
+
+
+def test_a_factor_that_is_also_the_cluster_is_named():
+    with pytest.warns(pr.ProbregWarning, match="'site' is both the cluster and a factor"):
+        pr.Model("y ~ age + C(site)", sites()).mle(cluster="site")

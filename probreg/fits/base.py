@@ -186,8 +186,8 @@ class Fit(Printable):
             )
         return self._with_intervals().coefficients(level, rebase)
 
-    def _printed_columns(self, level: float) -> dict[str, Array]:
-        return self._columns(level, None, None)
+    def _printed_columns(self, level: float, rebase: Array | None) -> dict[str, Array]:
+        return self._columns(level, None, rebase)
 
     # Shared steps.
 
@@ -207,10 +207,10 @@ class Fit(Printable):
         """`classes` puts the outcomes in another order, with the reference to show first."""
         schema = self._schema
         if classes is None or list(classes) == self.classes:
-            columns = self._printed_columns(level)
+            columns = self._printed_columns(level, None)
         else:
             outcomes, rebase = tables.rebased(schema, classes[0])
-            columns = self._columns(level, None, rebase)
+            columns = self._printed_columns(level, rebase)
             order = [outcomes.index(label) for label in classes[1:]]
             columns = {name: values[order] for name, values in columns.items()}
             weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,12 +22,12 @@ from probreg.errors import (
     warn,
 )
 from probreg.fits.base import Fit
-from probreg.fits.mle_notes import aliasing_note, separation_note
+from probreg.fits.mle_notes import aliasing_note, cluster_terms_note, separation_note
 from probreg.fits.training import Training
 from probreg.inference import sandwich, term_tests
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.profile import held_logliks, profile_limits
-from probreg.results.description import Description
+from probreg.results.description import Description, View
 from probreg.results.estimates import PointEstimates, tails
 
 # A profile limit takes refits of coefficients³ operations, and printing must be quick.
@@ -144,28 +145,39 @@ class MLEFit(Fit):
         held = held_logliks(likelihood, self._maximum, list(contrasts[:, None]))
         return special.chdtrc(1, 2 * np.maximum(self.loglik - held, 0))
 
-    def _printed_columns(self, level: float) -> dict[str, Array]:
+    def _printed_columns(self, level: float, rebase: Array | None) -> dict[str, Array]:
         """An infinite term has no Wald interval, so its row comes from the likelihood."""
-        columns = self._columns(level, None, None)
-        infinite, key = np.isinf(columns["estimate"]), f"profile at {float(level)}"
-        if key not in self._refits and self._profiles_infinite_terms and self._training:
-            contrasts = self._estimates.contrasts()[infinite.ravel()]
+        columns = self._columns(level, None, rebase)
+        infinite = np.isinf(columns["estimate"])
+        against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
+        limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
+        if limits not in self._refits and self._profiles(infinite.sum()) and self._training:
+            contrasts = self._estimates.contrasts(rebase)[infinite.ravel()]
             # The summary still prints, with NaN, and its note says how to ask for the cause.
             with contextlib.suppress(ConvergenceError):
-                if "p_value" not in self._refits:
-                    self._refits["p_value"] = self._ratio_p_values(contrasts)
-                self._refits[key] = np.array(self._profile(contrasts, level))
-        if key in self._refits:
-            columns["lower"][infinite], columns["upper"][infinite] = self._refits[key]
-        if "p_value" in self._refits:
-            columns["p_value"][infinite] = self._refits["p_value"]
+                if p_values not in self._refits:
+                    self._refits[p_values] = self._ratio_p_values(contrasts)
+                self._refits[limits] = np.array(self._profile(contrasts, level))
+        if limits in self._refits:
+            columns["lower"][infinite], columns["upper"][infinite] = self._refits[limits]
+        if p_values in self._refits:
+            columns["p_value"][infinite] = self._refits[p_values]
         return columns
 
-    @property
-    def _profiles_infinite_terms(self) -> bool:
-        count = np.isinf(self._estimates.limits()).sum()
+    def _profiles(self, count: int) -> bool:
         affordable = max(5, _MOST_WORK_TO_PRINT / self._schema.size**3)
         return self._sandwich is None and 0 < count <= affordable
+
+    def _view(self, level: float, classes: Sequence[Any] | None = None) -> View:
+        view = super()._view(level, classes)
+        infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
+        if infinite.empty or self._sandwich is not None:
+            return view
+        note = "An infinite term shows its profile limit and likelihood-ratio p-value."
+        if infinite["lower"].isna().any():
+            note = 'coefficients(interval="profile") gives limits for the infinite terms.'
+        notes = (*view.description.notes, note)
+        return view._replace(description=replace(view.description, notes=notes))
 
     def _null_loglik(self) -> float:
         """Of the model with intercepts alone. With an offset it needs the rows, or is NaN."""
@@ -182,10 +194,6 @@ class MLEFit(Fit):
     def _describe(self) -> Description:
         errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""
         notes = [separation_note(self._estimates), aliasing_note(self._estimates)]
-        if any(key.startswith("profile") for key in self._refits):
-            notes.append("An infinite term shows its profile limit and likelihood-ratio p-value.")
-        elif self._sandwich is None and np.isinf(self._estimates.limits()).any():
-            notes.append('coefficients(interval="profile") gives limits for the infinite terms.')
         return Description(
             title="Maximum likelihood",
             interval="Wald",
@@ -242,4 +250,6 @@ def _with_sandwich(
             f"would be 0 if {kind}, because the model fits the clusters or rows behind it "
             "exactly. Use more clusters, drop the terms that single one out, or use plain errors."
         )
+    if isinstance(cluster, str) and (note := cluster_terms_note(plain.schema, cluster)):
+        warn(note)
     return estimates, kind + (", with sampling weights" if plain.schema.sampling_weights else "")

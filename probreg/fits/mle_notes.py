@@ -1,9 +1,11 @@
-"""The sentences that name aliased and separated terms, for warnings and summaries."""
+"""The sentences that name troublesome terms, for warnings and summaries."""
 
 import numpy as np
 
+from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.results.estimates import PointEstimates
+from probreg.results.scenarios import factors_of
 
 
 def aliasing_note(estimates: PointEstimates) -> str | None:
@@ -15,6 +17,18 @@ def aliasing_note(estimates: PointEstimates) -> str | None:
         f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN and the rest are "
         "those of the model without. The cause is a constant or duplicated column, or a "
         "combination of levels with no rows. Change the formula, or use map() or posterior()."
+    )
+
+
+def cluster_terms_note(schema: Schema, cluster: str) -> str | None:
+    """A cluster with a coefficient of its own has a score of 0 for it, whatever the noise."""
+    factors = factors_of(schema.encoder, cluster)
+    if not any(f.levels is not None and f.expression.wrapped_column == cluster for f in factors):
+        return None
+    return (
+        f"{cluster!r} is both the cluster and a factor in the formula. Clustered errors are far "
+        "too small for whatever compares or describes single clusters: its own terms and effects, "
+        "the terms it interacts with, the intercept and predictions. Use plain errors for those."
     )
 
 
