@@ -90,3 +90,15 @@ def test_the_summary_and_the_plot_name_the_direction(fit):
     plt.close(figure)
     assert titles == ["a vs the rest", "b vs the rest", "c vs the rest"]
     assert all(title in str(fit) for title in titles) and "Softmax" not in str(fit)
+
+
+@pytest.mark.parametrize("outcome", ["y", "y.str.lower()"])
+def test_one_classs_fit_scores_new_rows_with_their_original_labels(frame, expected, outcome):
+    fit, new = pr.Model(f"{outcome} ~ age + dose", frame, weights="count").one_vs_rest(), frame[:80]
+    p = expected["b"].fittedvalues[:80]
+    loss = -np.average(np.log(np.where(new.y == "b", p, 1 - p)), weights=new["count"])
+    assert fit["b"].evaluate(new).log_loss == pytest.approx(loss)
+    merged = np.where(new.y == "b", "b", "not b")
+    assert fit["b"].evaluate(new, y=merged).log_loss == pytest.approx(loss)
+    with pytest.raises(pr.DataError, match="'z'"):
+        fit["b"].evaluate(new.assign(y="z"))

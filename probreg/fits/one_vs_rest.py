@@ -41,6 +41,29 @@ class _TheRest:
 
 
 @names_its_keywords
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _AgainstTheRest(MLEFit):
+    """One class's fit. `_whole` is the model with all the classes."""
+
+    _whole: Schema
+
+    def evaluate(
+        self, data: Any = None, *, y: Any = None, weights: Any = None, offset: Any = None
+    ) -> Scores:
+        """The scores of this class against the rest. New rows keep their original labels."""
+        binary, classes = self._schema, self._whole.classes
+        whole = replace(self._whole, classes=tuple(dict.fromkeys(classes + binary.classes)))
+
+        def predict(sample: Sample) -> Predicted:
+            rows = _relabel(whole, binary, classes.index(binary.classes[1]), sample)
+            return evaluation.predicted(self._estimates, rows)
+
+        estimates = replace(self._estimates, schema=replace(binary, outcome=whole.outcome))
+        reader = Fit(estimates, self.loglik, self._training)
+        return score_fit(reader, data, y, weights, offset, None if data is None else predict)
+
+
+@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class OneVsRest:
     """K maximum-likelihood fits, as `fit[label]`. `loglik` is of the normalised probabilities."""
@@ -75,9 +98,15 @@ class OneVsRest:
     def __getitem__(self, label: Any) -> MLEFit:
         position = class_position(label, self._schema.classes)
         fit = self._fits[position]
-        if fit._training is None and self._training is not None:
-            return replace(fit, _training=_against_the_rest(self._training, position, fit))
-        return fit
+        training = fit._training
+        if training is None and self._training is not None:
+            training = _against_the_rest(self._training, position, fit)
+        single = _AgainstTheRest(
+            fit._estimates, fit.loglik, training, fit._sandwich, fit._refits, _whole=self._schema
+        )
+        # A loaded fit holds its fingerprints as cached properties.
+        vars(single).update(vars(fit) | vars(single))
+        return single
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._schema.classes)
