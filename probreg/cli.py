@@ -31,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():
+            # A library's notices to programmers, such as ArviZ's on import, are no use here.
+            warnings.simplefilter("ignore", FutureWarning)
             warnings.simplefilter("default", ProbregWarning)
             warnings.showwarning = _show_warning
             arguments.run(arguments)

@@ -6,12 +6,13 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _Class = TypeVar("_Class", bound=type)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ProbregError(Exception):
@@ -83,6 +84,8 @@ def unknown_name(what: str, name: Any, valid: Iterable[Any]) -> str:
 
 def check_choice(what: str, value: Any, valid: Iterable[Any]) -> None:
     valid = list(valid)
+    if not isinstance(value, Hashable):
+        raise DataError(f"The {what} must be a name, not a {type(value).__name__}.")
     if value not in valid:
         raise DataError(unknown_name(what, value, valid))
 
@@ -98,14 +101,15 @@ def names_its_keywords(cls: _Class) -> _Class:
         if name.startswith("_") and name != "__init__":
             continue
         if isinstance(member, classmethod):
-            setattr(cls, name, classmethod(_check_keywords(member.__func__)))
+            setattr(cls, name, classmethod(checks_keywords(member.__func__)))
         elif inspect.isfunction(member):
-            setattr(cls, name, _check_keywords(member))
+            setattr(cls, name, checks_keywords(member))
     return cls
 
 
-def _check_keywords(method: Callable[..., Any]) -> Callable[..., Any]:
-    valid = list(inspect.signature(method).parameters)[1:]
+def checks_keywords(method: _Function) -> _Function:
+    """Make a function answer a misspelt keyword with the valid ones."""
+    valid = [name for name in inspect.signature(method).parameters if name not in ("self", "cls")]
 
     @functools.wraps(method)
     def checked(*args: Any, **keywords: Any) -> Any:
@@ -116,4 +120,4 @@ def _check_keywords(method: Callable[..., Any]) -> Callable[..., Any]:
                 raise KeywordError(unknown_name("keyword", keyword, valid))
         return method(*args, **keywords)
 
-    return checked
+    return cast(_Function, checked)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.array_types import Array
-from probreg.errors import DataError, MissingExtraError, check_choice
+from probreg.errors import DataError, MissingExtraError, check_choice, checks_keywords
 from probreg.fits.base import Fit
 from probreg.model import Model
 from probreg.priors.spec import Prior
@@ -39,6 +39,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     column has 0, as in the model without it.
     """
 
+    @checks_keywords
     def __init__(
         self,
         method: str = "map",
@@ -77,7 +78,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
         model = Model.from_arrays(
             X,
             labels,
-            intercept=bool(self.fit_intercept),
+            intercept=self.fit_intercept,
             device=self.device,
             **self._weights(sample_weight),
         )

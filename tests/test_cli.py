@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,6 +53,16 @@ def test_every_option_reaches_the_model_and_the_files(run):
     assert (status, out, err) == (0, f"{expected}\n", "")
     assert str(pr.load("fit", DATA)) == str(expected)
     assert "region[T.north]" in Path("out.html").read_text("utf-8")
+
+
+def test_other_libraries_notices_are_not_shown(run, monkeypatch):
+    def compare(self, *_, **__):
+        warnings.warn("a refactor is coming", FutureWarning, stacklevel=1)
+        return pr.compare(self.mle())
+
+    monkeypatch.setattr(pr.Model, "compare", compare)
+    status, _, err = run()
+    assert (status, err) == (0, "")
 
 
 def test_csv_has_the_odds_ratio_of_a_table_and_a_boolean_reference(run, no_sampling):

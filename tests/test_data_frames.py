@@ -281,6 +281,7 @@ def test_arrays_drop_missing_rows_and_refuse_infinity(store):
 @pytest.mark.parametrize("names", [["age", "smoker"], ["age", "smoker", "region"]])
 def test_frames_are_matched_by_index_and_by_column_name(names):
     frame = simulated()
+    frame.index += 1
     made = from_arrays(frame[names], frame.y[::-1])
     np.testing.assert_array_equal(labels(made), frame.y)
     expected = by_hand(frame)[:, : len(made.schema.terms) - 1]

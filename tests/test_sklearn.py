@@ -133,3 +133,10 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(pr.MissingExtraError, match=r"pip install.*\[sklearn\]"):
         importlib.import_module("probreg.sklearn")
+
+
+def test_wrong_settings_are_named():
+    with pytest.raises(pr.DataError, match="Choose from 'method', 'prior'"):
+        ProbregClassifier(C=1)
+    with pytest.raises(pr.DataError, match="True or False"):
+        ProbregClassifier(fit_intercept="False").fit(*data())

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Number
+from decimal import Decimal
+from numbers import Number, Real
 from typing import Any, Literal
 
 import numpy as np
@@ -60,14 +61,24 @@ class Column:
             raise DataError(
                 f"Column {name!r} holds lists or other containers. Give each cell one value."
             ) from error
-        return cls._coded(name, kind, codes, uniques)
+        column = cls._coded(name, kind, codes, uniques)
+        return column._without_blanks() if series.dtype == object else column
+
+    def _without_blanks(self) -> "Column":
+        """Numbers among blank cells, as from a spreadsheet, or of mixed types, are numbers."""
+        if not all(isinstance(label, Real | Decimal) or _is_blank(label) for label in self.labels):
+            return self
+        numbers = [label for label in self.labels if not _is_blank(label)]
+        if not numbers:
+            return self
+        values = [np.nan if _is_blank(label) else label for label in self.labels]
+        kind = _KIND_OF_CONTENT.get(infer_dtype(numbers), "real")
+        return Column(self.name, kind, np.array([*values, np.nan], dtype=float)[self.values])
 
     @classmethod
     def _coded(cls, name: str, kind: Kind, codes: Array, uniques: pd.Index) -> "Column":
         labels = tuple(plain(label) for label in uniques.tolist())
-        blank = [
-            i for i, label in enumerate(labels) if isinstance(label, str) and not label.strip()
-        ]
+        blank = [i for i, label in enumerate(labels) if _is_blank(label)]
         if blank:
             codes = np.where(np.isin(codes, blank), -1, codes)
         return cls(name, kind, codes, labels)
@@ -114,13 +125,19 @@ class Column:
         codes, labels = self.take([row]).labelled()
         return labels[codes[0]] if codes[0] >= 0 else None
 
-    def series(self, keep_booleans: bool = False) -> pd.Series:
+    def series(self, keep_booleans: bool = False, keep_missing: bool = False) -> pd.Series:
         """The form a formula computes on. Numbers are floats, so that no integer overflows."""
+        if keep_booleans and self.kind == "boolean":
+            nullable = keep_missing and self.missing().any()
+            return pd.Series(self.values).astype("boolean" if nullable else bool)
         if self.is_numeric:
-            as_bool = keep_booleans and self.kind == "boolean"
-            return pd.Series(self.values.astype(bool) if as_bool else self.values, copy=False)
+            return pd.Series(self.values, copy=False)
         values = pd.Series(pd.Categorical.from_codes(self.values, pd.Index(list(self.labels))))
         return values if self.kind == "declared" else pd.Series(values.to_numpy())
+
+
+def _is_blank(label: Any) -> bool:
+    return isinstance(label, str) and not label.strip()
 
 
 def plain(label: Any) -> Any:

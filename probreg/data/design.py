@@ -54,10 +54,12 @@ class Design:
             raise DataError("For a Dask frame, use Model(formula, frame).")
         if isinstance(x, pd.Series):
             x = x.to_frame(name="x0" if x.name is None else x.name)
+        if not isinstance(intercept, bool | np.bool_):
+            raise DataError(f"intercept must be True or False, not {intercept!r}.")
         if y is None:
             raise DataError("y is None. Pass the outcome of each row.")
         reserved = [*options.columns, *([y] if isinstance(y, str) else [])]
-        plan, sample = _read_arrays(x, intercept, reserved)
+        plan, sample = _read_arrays(x, bool(intercept), reserved)
         inputs = LocalSource([options.apply(sample.with_outcome(y))])
         schema, fitted = learn(None, plan, inputs, options)
         return cls(schema, inputs, fitted)

@@ -17,6 +17,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from probreg.data.column import Column
+from probreg.data.pitfalls import refuse_pitfalls
 from probreg.errors import DataError, unknown_name
 
 STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
@@ -41,6 +42,12 @@ def _exp10(x: Any) -> Any:
 
 
 _NAMESPACE = {**TRANSFORMS, "C": AsFactor, "pd": pd, "sqrt": np.sqrt, "exp10": _exp10}
+_FROM_R = {
+    "offset": "Remove {} from the formula, and pass it as offset=.",
+    "factor": "In place of {}, write C() for a factor.",
+    "relevel": 'In place of {}, write C(x, contr.treatment("baseline")).',
+    "cbind": "In place of {}, use a row for each outcome, with weights= for its count.",
+}
 _VALUES = (Number, str, list, tuple, set, dict, np.ndarray)
 
 
@@ -79,8 +86,8 @@ class Expression:
                 continue
             elif name in scope and not isinstance(scope[name], pd.Series | pd.DataFrame):
                 context[name] = scope[name]
-            elif name == "offset" and id(node) in called:
-                raise DataError(f"Remove {source} from the formula, and pass it as offset=.")
+            elif name in _FROM_R and id(node) in called:
+                raise DataError(_FROM_R[name].format(source))
             elif not hasattr(builtins, name):
                 what, valid = (
                     ("function", _NAMESPACE) if id(node) in called else ("column", columns)
@@ -101,9 +108,19 @@ class Expression:
         vars(self).update(state)
 
     @property
-    def handles_missing(self) -> bool:
-        """Whether it gives missing values a meaning, as x.fillna(0) does."""
-        return not self.is_column and bool(_HANDLES_MISSING & set(re.findall(r"\w+", self.source)))
+    def required(self) -> tuple[str, ...]:
+        """The variables that need a value: not x in x.fillna(0), which gives its gaps a meaning."""
+        if self.is_column:
+            return self.variables
+        tree, aliases = syntax_tree(self.source)
+        handled = {
+            aliases.get(node.id, node.id)
+            for call in ast.walk(tree)
+            if isinstance(call, ast.Call) and learner_name(call) in _HANDLES_MISSING
+            for node in ast.walk(call)
+            if isinstance(node, ast.Name)
+        }
+        return tuple(name for name in self.variables if name not in handled)
 
     @property
     def wrapped_column(self) -> str | None:
@@ -135,9 +152,12 @@ class Expression:
         names |= {"__summary": self._summary, "__arguments": lambda *args, **kw: (args, kw)}
         names |= {"__counted": _counted}
         names |= {f"__function_{name}": value for name, value in _NAMESPACE.items()}
-        alias_of = {name: alias for alias, name in syntax_tree(self.source)[1].items()}
+        tree, aliases = syntax_tree(self.source)
+        alias_of, required = {name: alias for alias, name in aliases.items()}, self.required
+        refuse_pitfalls(self.source, tree, {alias_of.get(v, v): columns[v] for v in self.variables})
         for name in self.variables:
-            names[name] = names[alias_of.get(name, name)] = columns[name].series(logical)
+            series = columns[name].series(logical, keep_missing=name not in required)
+            names[name] = names[alias_of.get(name, name)] = series
         try:
             with np.errstate(all="ignore"):
                 return eval(code, {**_NAMESPACE, **names})
@@ -149,6 +169,10 @@ class Expression:
     def failure(self, error: Exception, columns: Mapping[str, Column]) -> DataError:
         text = [name for name in self.variables if not columns[name].is_numeric]
         hint = f" Column {text[0]!r} does not hold numbers." if text else ""
+        if "xor" in str(error):
+            hint = " For a power, write ** in place of ^."
+        if "Unordered Categoricals" in str(error):
+            hint = " A formula does not rank levels. List them, as in x.isin(['b', 'c'])."
         return DataError(f"{self.source} cannot be computed: {str(error).rstrip('.')}.{hint}")
 
     def _summary(self, position: int, compute: Any) -> Any:
@@ -228,7 +252,7 @@ class _Program(ast.NodeTransformer):
 
 def _counted(value: Any) -> Any:
     """Makes (a > 0) + (b > 0) a count. NumPy would take it for a logical or."""
-    return value.astype(float) if getattr(value, "dtype", None) == np.dtype(bool) else value
+    return value.astype(float) if pd.api.types.is_bool_dtype(value) else value
 
 
 def _compile(code: str) -> Any:

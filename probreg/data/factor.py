@@ -186,6 +186,8 @@ class Factor:
             column, was_text = columns[name], name in self.text_variables
             if column.holds_text != was_text and not column.missing().all():
                 then, now = ("text", "numbers") if was_text else ("numbers", "text")
+                if not was_text and ".dt." in self.expression.source:
+                    then = "dates"
                 raise DataError(
                     f"Column {name!r} held {then} in training and holds {now} here, which changes "
                     f"the meaning of {self.expression.source}. Convert it to {then}."

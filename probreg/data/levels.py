@@ -16,8 +16,10 @@ from probreg.limits import MAX_CLASSES, MAX_LEVELS
 
 _NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*[-%€)]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
-_MISSING_MARKS = {"n/a", "na", "nan", "null", "none", "?", "-", "--", ".", "missing"}
-_MISSING_MARKS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+_NON_ANSWERS = {"n/a", "nan", "<na>", "null", "?"}
+_NON_ANSWERS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+# These are missing values among numbers, but can be real labels among words.
+_MISSING_MARKS = _NON_ANSWERS | {"na", "none", "-", "--", ".", "missing"}
 # More distinct numbers than this look like a measurement rather than like codes.
 _MOST_CODES = 10
 _MOST_NUMBERED_CLASSES = 20
@@ -110,6 +112,7 @@ def outcome_classes(tally: Tally, reference: Any, on_purpose: bool) -> tuple[Any
     _refuse_spellings(tally, "or rename them if they do differ")
     if tally.kind == "text" and not on_purpose:
         _refuse_numbers_as_text(tally)
+        _refuse_non_answers(tally)
     first = 0 if reference is None else class_position(reference, classes)
     return (classes[first], *classes[:first], *classes[first + 1 :])
 
@@ -152,6 +155,16 @@ def _refuse_spellings(tally: Tally, alternative: str) -> None:
                 f"Column {tally.name!r} spells one label in several ways: {listing(group)}. "
                 f"Make them the same, as with .str.strip().str.lower(), {alternative}."
             )
+
+
+def _refuse_non_answers(tally: Tally) -> None:
+    """One stray "n/a" would turn a logistic regression into a softmax, with "n/a" as reference."""
+    if strays := [label for label in tally.counts if str(label).strip().lower() in _NON_ANSWERS]:
+        raise DataError(
+            f"The outcome {tally.name!r} has the label {listing(strays)}, which looks like a "
+            "missing value. Set it to NaN, or empty the cell, to drop those rows. If it is a "
+            f"class, write C({quoted(tally.name)}) or give the outcome the 'category' dtype."
+        )
 
 
 def _refuse_dates(tally: Tally) -> None:

@@ -15,7 +15,7 @@ from probreg.data.column import Column, check_finite, require_numbers, row_label
 from probreg.data.encoder import ArrayEncoder, Encoder
 from probreg.data.expression import Expression
 from probreg.data.factor import evaluate
-from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame
+from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame, warn_if_renumbered
 from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
@@ -114,6 +114,8 @@ class Sample:
     def with_outcome(self, given: Any) -> "Sample":
         """Add the outcome: an expression over the frame, or labels."""
         if not isinstance(given, Expression):
+            if isinstance(given, pd.Series | pd.DataFrame) and self.table and self.table.has_index:
+                warn_if_renumbered(given.index, self.index)
             series = self.series(given, "y")
             name = "y" if series.name in (None, "") else str(series.name)
             return self._with_labels(Column.read(name, series))
@@ -122,9 +124,9 @@ class Sample:
         if len(evaluated.columns) > 1:
             raise DataError(f"The outcome {given.source} must be one column of labels.")
         outcome = evaluated.columns[0]
-        if not given.is_column and not given.handles_missing:
+        if not given.is_column and given.required:
             # A comparison such as I(x > 0) turns a missing x into False.
-            missing = np.logical_or.reduce([column.missing() for column in columns.values()])
+            missing = np.logical_or.reduce([columns[name].missing() for name in given.required])
             blank = np.nan if outcome.is_numeric else -1
             outcome = replace(outcome, values=np.where(missing, blank, outcome.values))
         return self._with_labels(outcome)
@@ -175,7 +177,7 @@ class Sample:
 def read_columns(table: Table, expressions: Sequence[Expression]) -> Sample:
     """The columns that a formula's predictors use."""
     names = dict.fromkeys(name for expression in expressions for name in expression.variables)
-    required = {name for each in expressions if not each.handles_missing for name in each.variables}
+    required = {name for expression in expressions for name in expression.required}
     columns = {name: Column.read(name, table.series(name)) for name in names}
     complete = np.ones(len(table), dtype=bool)
     for name, column in columns.items():
@@ -256,7 +258,16 @@ def _complete_rows(x: Matrix, names: Sequence[str], index: pd.Index) -> Array:
     return complete
 
 
+def _row_or_column(series: pd.Series, variables: Sequence[str]) -> pd.DataFrame:
+    """One row, as from frame.iloc[0], or the values of a model's only variable."""
+    if len(variables) == 1 and variables[0] not in series.index:
+        return series.to_frame(variables[0] if series.name is None else series.name)
+    return pd.DataFrame([series])
+
+
 def read_predictors(data: Any, encoder: Encoder) -> Sample:
+    if isinstance(data, pd.Series):
+        data = _row_or_column(data, encoder.variables)
     if isinstance(encoder, ArrayEncoder):
         return read_matrix(data, encoder)
     return read_columns(Table(data), [factor.expression for factor in encoder.factors.values()])

@@ -1,5 +1,6 @@
 """One read-only view of a pandas, polars or pyarrow frame."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.column import Column
-from probreg.errors import DataError, unknown_name
+from probreg.errors import DataError, unknown_name, warn
 
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 # Larger data are used where they lie, and guarded by a fingerprint.
@@ -21,9 +22,14 @@ def is_dask_frame(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping | Table) or (
-        hasattr(data, "columns") and not is_dask_frame(data)
-    )
+    if isinstance(data, Mapping | Table) or _is_records(data):
+        return True
+    return hasattr(data, "columns") and not is_dask_frame(data)
+
+
+def _is_records(data: Any) -> bool:
+    is_list = isinstance(data, list | tuple) and len(data) > 0
+    return is_list and all(isinstance(row, Mapping) for row in data)
 
 
 class Table:
@@ -35,6 +41,8 @@ class Table:
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
             data = _frame_from_mapping(data)
+        elif _is_records(data):
+            data = pd.DataFrame(list(data))
         self.has_index = isinstance(data, pd.DataFrame)
         if self.has_index:
             self.borrowed = _COPIES_ON_WRITE and data.size > MOST_NUMBERS_COPIED
@@ -96,7 +104,8 @@ def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Ser
             else values.shape
         )
         if shape[1:] == (1,):
-            values = np.asarray(values)[:, 0]
+            listed = isinstance(values, list | tuple)
+            values = [row[0] for row in values] if listed else np.ravel(values)
         elif len(shape) != 1:
             raise DataError(f"{name} must hold one value for each row, but has shape {shape}.")
         values = pd.Series(values, copy=False)
@@ -114,6 +123,19 @@ def _align(values: pd.Series, name: str, index: pd.Index) -> pd.Series:
     )
 
 
+def warn_if_renumbered(of_y: pd.Index, of_rows: pd.Index) -> None:
+    """After a shuffle, a frame rebuilt from an array keeps its order but loses its index."""
+    fresh = pd.RangeIndex(len(of_rows))
+    if len(of_y) != len(fresh) or of_y.equals(fresh) == of_rows.equals(fresh):
+        return
+    if fresh.isin(of_y).all() and fresh.isin(of_rows).all():
+        warn(
+            "y is matched to the rows by index, but one index runs 0, 1, 2... and the other is "
+            "shuffled, as happens when one of them is reset. If the rows are already in the same "
+            "order, pass y.to_numpy(). If the indexes are right, pass y.loc[X.index]."
+        )
+
+
 def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     one_row = all(np.ndim(values) == 0 for values in data.values())
     try:
@@ -126,9 +148,12 @@ def _as_narwhals(data: Any) -> Any:
     try:
         frame = nw.from_native(data)
     except TypeError as error:
+        way_out = "For arrays, use Model.from_arrays(X, y)."
+        if isinstance(data, str | os.PathLike):
+            way_out = "Read a file first, as with pandas.read_csv, and call Model(formula, frame)."
         raise DataError(
             f"data must be a pandas, polars, pyarrow or Dask frame, not {type(data).__name__}. "
-            "For arrays, use Model.from_arrays(X, y)."
+            + way_out
         ) from error
     return frame.collect() if isinstance(frame, nw.LazyFrame) else frame.clone()
 

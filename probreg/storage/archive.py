@@ -8,7 +8,7 @@ from typing import Any
 import probreg
 from probreg.data.design import Design
 from probreg.data.options import Options
-from probreg.errors import DataError
+from probreg.errors import DataError, checks_keywords
 from probreg.fits.base import Fit
 from probreg.fits.comparison import Comparison
 from probreg.fits.one_vs_rest import OneVsRest
@@ -46,6 +46,7 @@ def save(saved: Any, path: str | os.PathLike[str]) -> None:
     write_container(target, document, store.arrays)
 
 
+@checks_keywords
 def load(
     path: str | os.PathLike[str],
     data: Any = None,
