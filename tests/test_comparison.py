@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from cases import simulated, two_by_two
+from scipy import stats
 
 import probreg as pr
 
@@ -74,6 +75,7 @@ def test_posteriors_show_loo_and_print_the_same_once_loaded(tmp_path):
     comparison = pr.compare(*fits)
     assert all(f"{fit.loo().elpd:.1f} (" in words(comparison) for fit in fits)
     assert "highest LOO" in words(comparison)
+    assert "the SE of the difference" in words(comparison)
     comparison.save(tmp_path / "both")
     assert str(pr.load(tmp_path / "both")) == str(comparison)
 
@@ -100,6 +102,32 @@ def test_it_names_an_infinite_mle_and_a_skewed_posterior():
         printed = words(pr.Model("y ~ x", two_by_two((10, 20), (8, 8))).compare(seed=1))
     assert "The MLE is infinite for x" in printed
     assert "The posterior is skewed for x" in printed
+
+
+def test_a_posterior_that_only_lies_off_the_mode_is_not_called_skewed():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 40))
+    model = pr.Model.from_arrays(x, x[:, 0] + rng.logistic(size=400) > 0)
+    comparison = pr.compare(model.map(), model.posterior(seed=1))
+    assert (
+        abs(stats.skew(comparison["posterior"].idata.posterior["beta"].values[..., 1], None)) < 0.2
+    )
+    assert "The posterior is shifted for x0" in words(comparison)
+
+
+def test_an_aliased_term_is_named_as_a_cause_beside_the_prior():
+    model = pr.Model("y ~ x + copy", two_by_two().assign(copy=lambda rows: rows.x))
+    with pytest.warns(pr.CollinearityWarning):
+        printed = words(pr.compare(model.mle(), model.map()))
+    assert "The prior, with the MLE's omission of copy, moves x" in printed
+
+
+def test_each_of_two_priors_is_set_against_the_mle():
+    model = pr.Model("y ~ x", two_by_two())
+    wide, narrow = model.map(pr.Normal(0, 100)), model.posterior(pr.Normal(0, 0.1), seed=1)
+    printed = words(pr.compare(model.mle(), wide, narrow))
+    assert "The posterior's prior, with any skew, moves x" in printed
+    assert "MAP's prior" not in printed
 
 
 def test_few_events_under_the_default_prior_suggest_a_narrower_one():

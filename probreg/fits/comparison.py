@@ -1,7 +1,7 @@
 """Several fits side by side."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -19,6 +19,11 @@ from probreg.results.differences import differences, weak_prior_advice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_LOO_ERRORS = (
+    "Each SE is that of one LOO score, and does not say whether a lead is real. "
+    "arviz_stats.compare, given each fit's loo(), has the SE of the difference (dse)."
+)
 
 
 class UnknownFit(DataError, KeyError):
@@ -139,7 +144,7 @@ class Comparison(Printable):
         fits = self._fits.values()
         one_analysis = len(self) > 1 and self._same_rows() and self._same_model()
         advice = (weak_prior_advice(fit._schema) for fit in fits if _has_default_prior(fit))
-        found = differences(list(views.values())) if one_analysis else []
+        found = differences(list(views.values()), _aliased(fits)) if one_analysis else []
         return [*found, *dict.fromkeys(each for each in advice if each)]
 
     def _same_rows(self) -> bool:
@@ -168,6 +173,7 @@ class Comparison(Printable):
         verdicts = [
             self._verdict("the lowest AIC", aic, close=2),
             self._verdict("the highest LOO elpd", {n: -e for n, (e, _) in loo.items()}, close=4),
+            _LOO_ERRORS * (len({_model(self[name]) for name in loo}) > 1),
             *(_loo_caution(name, fit) for name, fit in posteriors.items()),
         ]
         return {k: v for k, v in scores.items() if v}, [each for each in verdicts if each]
@@ -185,6 +191,11 @@ def _model(fit: Fit) -> tuple[Any, ...]:
     """Names are not enough: every array's first column is x0."""
     schema = fit._schema
     return schema.terms, schema.offset, schema.sampling_weights, fit._data_fingerprint
+
+
+def _aliased(fits: Iterable[Fit]) -> list[str]:
+    mle = next((fit for fit in fits if fit.method == "mle"), None)
+    return [mle.terms[term] for term in mle._estimates.basis.aliased] if mle else []
 
 
 def _has_loo(fit: Fit) -> bool:

@@ -19,16 +19,21 @@ _MONTE_CARLO_ALLOWANCE = 8
 _FEWEST_ROWS_PER_COEFFICIENT = 5
 
 
-def differences(views: Sequence[View]) -> list[str]:
-    """For the first maximum-likelihood fit, MAP and posterior among these."""
+def differences(views: Sequence[View], aliased: Sequence[str]) -> list[str]:
+    """For the first MLE, MAP and posterior among these. The MLE leaves out the `aliased` terms."""
     found = {view.method: view for view in reversed(views)}
     mle, mode, posterior = (found.get(method) for method in ("mle", "map", "posterior"))
-    regularised = mode or posterior
+    by_prior: dict[str | None, View] = {}
+    for view in filter(None, (mode, posterior)):
+        by_prior.setdefault(view.description.prior, view)
     sentences = []
-    if mle and regularised:
-        sentences += [_infinite(mle), _moved(mle, regularised)]
-    if mode and posterior and mode.description.prior == posterior.description.prior:
-        sentences.append(_skewed(mode, posterior))
+    if mle and by_prior:
+        sentences.append(_infinite(mle))
+        sentences += [
+            _moved(mle, view, _cause(view, len(by_prior), aliased)) for view in by_prior.values()
+        ]
+    if mode and posterior and len(by_prior) == 1:
+        sentences.append(_off_the_mode(mode, posterior))
     if any(sentences):
         return [sentence for sentence in sentences if sentence]
     return _agreement(views)
@@ -80,7 +85,16 @@ def _infinite(mle: View) -> str | None:
     )
 
 
-def _moved(mle: View, regularised: View) -> str | None:
+def _cause(regularised: View, priors: int, aliased: Sequence[str]) -> str:
+    is_mode = regularised.method == "map"
+    whose = "" if priors == 1 else "MAP's " if is_mode else "posterior's "
+    others = ["any skew"] * (not is_mode)
+    if aliased:
+        others.append(f"the MLE's omission of {listing(aliased, 3, str)}")
+    return f"The {whose}prior" + f", with {' and '.join(others)}," * bool(others)
+
+
+def _moved(mle: View, regularised: View, cause: str) -> str | None:
     free, held = _ratios(mle), _ratios(regularised)
     with np.errstate(invalid="ignore"):
         shifts = np.abs(held["point"] - free["point"]) / free["std_error"]
@@ -88,15 +102,14 @@ def _moved(mle: View, regularised: View) -> str | None:
     if not notable.any():
         return None
     row, names = _largest(mle, shifts, notable)
-    cause = "The prior moves" if regularised.method == "map" else "The prior, with any skew, moves"
     return (
-        f"{cause} {names} away from the MLE: {'the first ' * bool(notable.sum() > 1)}by "
+        f"{cause} moves {names} away from the MLE: {'the first ' * bool(notable.sum() > 1)}by "
         f"{shifts[row]:.1f} standard errors, "
         f"{'up' if held['point'][row] > free['point'][row] else 'down'}ward."
     )
 
 
-def _skewed(mode: View, posterior: View) -> str | None:
+def _off_the_mode(mode: View, posterior: View) -> str | None:
     laplace, drawn = _ratios(mode), _ratios(posterior)
     gaps = np.array([drawn[end] - laplace[end] for end in ("lower", "upper")]) / drawn["std_error"]
     sizes = np.abs(gaps).max(axis=0)
@@ -104,8 +117,12 @@ def _skewed(mode: View, posterior: View) -> str | None:
     if not notable.any() or not (drawn["r_hat"] < 1.05).all():
         return None
     row, names = _largest(mode, sizes, notable)
+    # With many coefficients, one's posterior can be symmetric and yet lie far from the joint mode.
+    lopsided = np.abs(drawn["upper"] + drawn["lower"] - 2 * drawn["point"]) / drawn["std_error"]
+    skewed = (lopsided > sizes / 2)[notable]
+    shape = "skewed" if skewed.all() else "skewed or shifted" if skewed.any() else "shifted"
     return (
-        f"The posterior is skewed for {names}, which the MAP's symmetric approximation misses "
+        f"The posterior is {shape} for {names}, which the MAP's Gaussian approximation misses "
         f"(by up to {sizes[row]:.1f} posterior SDs at a limit). Prefer the posterior's interval."
     )
 
