@@ -68,6 +68,15 @@ def test_latex_escapes_labels_and_keeps_its_columns(comparison):
     assert [len(re.findall(r"(?<!\\)&", line)) for line in rows] == [2] * 2 * len(TERMS)
 
 
+def test_latex_keeps_three_fits_with_long_numbers_side_by_side():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1))
+    fit = pr.Model.from_arrays(x / 4.5, x[:, 0] + rng.logistic(size=300) < 0).mle()
+    source = pr.compare(fit, fit, fit).to_latex()
+    assert len(re.search(r"x0 & (.*?) &", source)[1]) >= 22
+    assert source.count(r"\begin{table}") == 1
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_and_long_tables_stay_on_the_page(comparison, tmp_path):
     rng = np.random.default_rng(0)

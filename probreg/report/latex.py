@@ -1,6 +1,7 @@
 """A document as LaTeX tables that need only the booktabs package."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Sequence
 
@@ -10,7 +11,13 @@ from probreg.report.text import one_line
 _LINES_ON_A_PAGE = 50
 _FLOATS_IN_A_ROW = 10
 # Widths in points of \footnotesize text, and of the narrowest standard page.
-_CHARACTER, _DIGIT, _PADDING, _PAGE, _NARROWEST_LABEL = 4.5, 3.9, 12, 345, 70
+_CHARACTER, _DIGIT, _PADDING, _PAGE, _NARROWEST_LABEL = 4.5, 4.25, 8, 345, 60
+_UNLIKE_A_DIGIT = {
+    **dict.fromkeys(".,il", 2.4),
+    **dict.fromkeys(" ()frst", 3.35),
+    **dict.fromkeys("-<>%mw", 7.1),
+    **dict.fromkeys(string.ascii_uppercase, 6.7),
+}
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
@@ -75,17 +82,26 @@ def as_latex(document: Document) -> str:
     return f"{needs}\n{body}\n"
 
 
+def _cells(document: Document) -> list[Sequence[str]]:
+    return [document.header, *(row for row in document.rows if not isinstance(row, str))]
+
+
 def _width(document: Document, columns: Sequence[int]) -> float:
-    rows = [document.header, *(row for row in document.rows if not isinstance(row, str))]
+    rows = _cells(document)
+    return sum(max(_cell_width(row[j]) for row in rows) + _PADDING for j in columns)
+
+
+def _cell_width(cell: str) -> float:
     # An exponent is set as a power of ten, which takes more room.
-    lengths = (max(len(re.sub(r"e-?\d", "#" * 6, row[j])) for row in rows) for j in columns)
-    return sum(_DIGIT * length + _PADDING for length in lengths)
+    return sum(_UNLIKE_A_DIGIT.get(sign, _DIGIT) for sign in re.sub(r"e-?\d", "#" * 6, cell))
 
 
 def _column_groups(document: Document) -> list[list[int]]:
+    rows = _cells(document)
+    room = _PAGE - min(max(_cell_width(row[0]) for row in rows), _NARROWEST_LABEL)
     groups: list[list[int]] = [[]]
     for column in range(1, len(document.header)):
-        if groups[-1] and _width(document, [*groups[-1], column]) > _PAGE - _NARROWEST_LABEL:
+        if groups[-1] and _width(document, [*groups[-1], column]) > room:
             groups.append([])
         groups[-1].append(column)
     return groups
@@ -143,7 +159,7 @@ def _table(
     caption = escape(f"{document.title}. {document.caption}{'' if first else ' (continued)'}.")
     lines = [
         r"\begin{table}[htbp]",
-        r"\centering\footnotesize",
+        rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{_PADDING // 2}pt}}",
         rf"\caption{{{caption}}}\smallskip",
         rf"\begin{{tabular}}{{@{{}}{labels}{'r' * len(columns)}@{{}}}}",
         r"\toprule",
