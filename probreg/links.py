@@ -6,20 +6,23 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg.errors import DataError
+from probreg.errors import DataError, checks_keywords
 from probreg.results.predictions import check_temperature
 
 
+@checks_keywords
 def sigmoid(z: Any) -> Any:
     """The probability for a logit: 1 / (1 + exp(-z))."""
     return special.expit(_numbers(z))
 
 
+@checks_keywords
 def logit(p: Any) -> Any:
     """The log-odds of a probability: log(p / (1 - p))."""
     return special.logit(_probabilities(p))
 
 
+@checks_keywords
 def odds(p: Any) -> Any:
     """The odds of a probability: p / (1 - p), which is infinite at 1."""
     p = _probabilities(p)
@@ -27,6 +30,7 @@ def odds(p: Any) -> Any:
         return p / (1 - p)
 
 
+@checks_keywords
 def softmax(z: Any, temperature: float = 1.0) -> Any:
     """Probabilities for logits, along the last axis. A temperature above 1 flattens them."""
     check_temperature(temperature)

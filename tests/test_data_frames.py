@@ -57,7 +57,7 @@ STORES = {
     "multi-index": lambda f: f.set_index(["count", "dose"]),
     "mapping": lambda f: {name: f[name].to_numpy() for name in f},
     "polars": lambda f: pl.from_pandas(f.convert_dtypes()),
-    "polars NaN": lambda f: pl.from_pandas(f, nan_to_null=False),
+    "polars NaN": lambda f: pl.from_pandas(f).with_columns(pl.col(pl.Float64).fill_null(np.nan)),
     "polars lazy": lambda f: pl.from_pandas(f).lazy(),
     "polars boolean": lambda f: pl.from_pandas(f).cast({"smoker": pl.Boolean}),
     "polars categorical": lambda f: pl.from_pandas(f).cast({"region": pl.Categorical}),
@@ -330,6 +330,7 @@ def test_a_later_edit_does_not_reach_small_data():
         np.testing.assert_array_equal(made.moments.mean, twin.moments.mean)
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="frames are copied where pandas edits in place")
 def test_large_data_are_not_copied_and_a_later_edit_is_noticed():
     values = np.asfortranarray(np.random.default_rng(0).integers(1, 3, (600_000, 4)), dtype=float)
     designs = over(values)
