@@ -5,7 +5,9 @@ from collections import ChainMap
 from typing import TYPE_CHECKING, Any
 
 from probreg.data.design import Design, Options
+from probreg.data.schema import Schema
 from probreg.errors import names_its_keywords
+from probreg.fits.has_schema import HasSchema
 from probreg.fits.map import MAPFit, fit_map
 from probreg.fits.training import Training
 from probreg.priors.spec import Prior
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @names_its_keywords
-class Model:
+class Model(HasSchema):
     """A logistic regression for two outcome labels, or a softmax regression for more.
 
     `data` is a pandas, polars, pyarrow or Dask frame. Rows with a missing value in a column
@@ -75,27 +77,11 @@ class Model:
         return model
 
     @property
-    def classes(self) -> list[Any]:
-        """The outcome's labels, reference first."""
-        return list(self._training.schema.classes)
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of the design matrix's columns."""
-        return list(self._training.schema.terms)
-
-    @property
-    def nobs(self) -> int:
-        """The observations used. A row with a count of 3 is three."""
-        return self._training.schema.nobs
-
-    @property
-    def n_dropped(self) -> int:
-        """The rows left out for a missing value."""
-        return self._training.schema.n_dropped
+    def _schema(self) -> Schema:
+        return self._training.schema
 
     def __repr__(self) -> str:
-        schema = self._training.schema
+        schema = self._schema
         return (
             f"<probreg.Model {schema.formula or 'from arrays'}: {len(schema.classes)} classes "
             f"(reference {schema.classes[0]!r}), {len(schema.terms):,} terms, "
@@ -110,12 +96,12 @@ class Model:
         """
         from probreg.fits.mle import fit_mle
 
-        with blas_for(self._training.schema.size):
+        with blas_for(self._schema.size):
             return fit_mle(self._training, robust, cluster)
 
     def map(self, prior: Prior = None) -> MAPFit:
         """The posterior's mode under a Gaussian prior, with Laplace intervals."""
-        with blas_for(self._training.schema.size):
+        with blas_for(self._schema.size):
             return fit_map(self._training, prior)
 
     def posterior(
@@ -158,7 +144,7 @@ class Model:
         """Firth's bias-reduced fit, which is finite under separation."""
         from probreg.fits.firth import fit_firth
 
-        with blas_for(self._training.schema.size):
+        with blas_for(self._schema.size):
             return fit_firth(self._training)
 
     def gradient_descent(
@@ -187,7 +173,7 @@ class Model:
         """A separate logistic regression of each class against all the others."""
         from probreg.fits.one_vs_rest import fit_one_vs_rest
 
-        with blas_for(self._training.schema.size):
+        with blas_for(self._schema.size):
             return fit_one_vs_rest(self._training)
 
     def validate(self) -> "Validation":

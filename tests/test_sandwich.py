@@ -139,6 +139,19 @@ def test_what_needs_a_likelihood_is_refused():
         assert "AIC" not in dict(fit._describe().facts)
 
 
-def test_a_factor_that_is_also_the_cluster_is_named():
-    with pytest.warns(pr.ProbregWarning, match="'site' is both the cluster and a factor"):
-        pr.Model("y ~ age + C(site)", sites()).mle(cluster="site")
+@pytest.mark.parametrize("as_array", [False, True])
+def test_terms_that_describe_one_cluster_have_no_clustered_error(as_array):
+    frame = sites()
+    with pytest.warns(pr.ProbregWarning, match="each describe a single one"):
+        fit = pr.Model("y ~ age + C(site)", frame).mle(cluster=frame.site if as_array else "site")
+    table = fit.coefficients().set_index("term")
+    x = np.column_stack([frame.age, np.eye(11)[frame.site]])
+    p = fit.predict_proba()[1].to_numpy()
+    scores = np.eye(11)[frame.site].T @ (x * (frame.y.to_numpy() - p)[:, None])
+    influence = scores @ np.linalg.inv(x.T * p * (1 - p) @ x)[0]
+    assert_allclose(table.std_error["age"], np.sqrt(influence @ influence * 1.1), rtol=1e-5)
+    assert table.std_error.drop("age").isna().all()
+    assert list(fit.effects().std_error.notna()) == [True] + [False] * 10
+    assert fit.predict_interval().lower.isna().all()
+    with pytest.warns(pr.ProbregWarning, match="no Wald test"):
+        assert list(fit.test_terms().p_value.notna()) == [True, False]

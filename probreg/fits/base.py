@@ -14,6 +14,7 @@ from probreg.data.schema import Schema
 from probreg.data.source import DaskSource, LocalSource, Source
 from probreg.data.table import is_dask_frame
 from probreg.errors import DataError, names_its_keywords
+from probreg.fits.has_schema import HasSchema
 from probreg.fits.printing import Printable
 from probreg.fits.training import Training
 from probreg.report.document import Document
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable):
+class Fit(Printable, HasSchema):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _estimates: Estimates
@@ -39,26 +40,6 @@ class Fit(Printable):
     _training: Training | None
 
     method: ClassVar[str]
-
-    @property
-    def classes(self) -> list[Any]:
-        """The outcome's labels, reference first."""
-        return list(self._schema.classes)
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of the design matrix's columns."""
-        return list(self._schema.terms)
-
-    @property
-    def nobs(self) -> int:
-        """The observations used. A row with a count of 3 is three."""
-        return self._schema.nobs
-
-    @property
-    def n_dropped(self) -> int:
-        """The rows left out for a missing value."""
-        return self._schema.n_dropped
 
     def coefficients(self, level: float = 0.95, interval: str | None = None) -> pd.DataFrame:
         """Effects on the log-odds of each outcome against the reference.
@@ -129,7 +110,7 @@ class Fit(Printable):
         return effects(self._with_intervals(), design, variables, scale, by, level)
 
     def evaluate(
-        self, data: Any = None, *, y: Any = None, weights: Any = None, offset: Any = None
+        self, data: Any = None, y: Any = None, *, weights: Any = None, offset: Any = None
     ) -> "Scores":
         """Confusion matrix, accuracy, precision, recall, F1, log loss, Brier score and AUC.
 

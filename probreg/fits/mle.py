@@ -75,6 +75,12 @@ class MLEFit(Fit):
         else:
             df = estimates.degrees_of_freedom
             tests = term_tests.wald_tests(self._schema, estimates.basis, self._maximum, df)
+            tests = [
+                test._replace(statistic=math.nan, p_value=math.nan)
+                if set(term.columns) & set(estimates.unmeasured)
+                else test
+                for test, term in zip(tests, self._schema.encoder.terms, strict=True)
+            ]
             name = "Wald chi-square" if df is None else f"Wald F on df and {df:,.0f}"
             if untested := [test.term for test in tests if test.df and math.isnan(test.statistic)]:
                 warn(
@@ -173,7 +179,7 @@ class MLEFit(Fit):
         infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
         if infinite.empty or self._sandwich is not None:
             return view
-        note = "An infinite term shows its profile limit and likelihood-ratio p-value."
+        note = "An infinite term's limit, and any p-value, come from the profile likelihood."
         if infinite["lower"].isna().any():
             note = 'coefficients(interval="profile") gives limits for the infinite terms.'
         notes = (*view.description.notes, note)
@@ -193,7 +199,9 @@ class MLEFit(Fit):
 
     def _describe(self) -> Description:
         errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""
-        notes = [separation_note(self._estimates), aliasing_note(self._estimates)]
+        notes = [
+            note(self._estimates) for note in (separation_note, aliasing_note, cluster_terms_note)
+        ]
         return Description(
             title="Maximum likelihood",
             interval="Wald",
@@ -227,6 +235,8 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
         warn(note, CollinearityWarning)
     if note := separation_note(estimates):
         warn(note, SeparationWarning)
+    if note := cluster_terms_note(estimates):
+        warn(note)
     return MLEFit(estimates, mle.loglik, training, kind)
 
 
@@ -239,7 +249,8 @@ def _with_sandwich(
         covariance = sandwich.robust_covariance(design, plain.basis, mle)
         estimates, kind = replace(plain, covariance=covariance), "robust (HC0)"
     else:
-        covariance, count = sandwich.clustered_covariance(design, plain.basis, mle, cluster)
+        scores = sandwich.cluster_scores(design, plain.basis, mle, cluster)
+        covariance, count = sandwich.clustered_covariance(scores, mle), len(scores)
         estimates = replace(plain, covariance=covariance, degrees_of_freedom=count - 1)
         name = f" by {cluster}" if isinstance(cluster, str) else ""
         kind = f"clustered{name} ({count:,} clusters, t on {count - 1:,} df)"
@@ -250,6 +261,7 @@ def _with_sandwich(
             f"would be 0 if {kind}, because the model fits the clusters or rows behind it "
             "exactly. Use more clusters, drop the terms that single one out, or use plain errors."
         )
-    if isinstance(cluster, str) and (note := cluster_terms_note(plain.schema, cluster)):
-        warn(note)
+    if cluster is not None:
+        single = sandwich.terms_of_single_clusters(plain.schema, plain.basis, scores, usual)
+        estimates = replace(estimates, unmeasured=single)
     return estimates, kind + (", with sampling weights" if plain.schema.sampling_weights else "")

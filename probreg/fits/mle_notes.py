@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.results.estimates import PointEstimates
-from probreg.results.scenarios import factors_of
 
 
 def aliasing_note(estimates: PointEstimates) -> str | None:
@@ -20,15 +18,14 @@ def aliasing_note(estimates: PointEstimates) -> str | None:
     )
 
 
-def cluster_terms_note(schema: Schema, cluster: str) -> str | None:
-    """A cluster with a coefficient of its own has a score of 0 for it, whatever the noise."""
-    factors = factors_of(schema.encoder, cluster)
-    if not any(f.levels is not None and f.expression.wrapped_column == cluster for f in factors):
+def cluster_terms_note(estimates: PointEstimates) -> str | None:
+    names = [estimates.schema.terms[term] for term in estimates.unmeasured]
+    if not names:
         return None
     return (
-        f"{cluster!r} is both the cluster and a factor in the formula. Clustered errors are far "
-        "too small for whatever compares or describes single clusters: its own terms and effects, "
-        "the terms it interacts with, the intercept and predictions. Use plain errors for those."
+        f"Clustered errors compare clusters, and {listing(names, 6)} each describe a single one. "
+        "Their errors are NaN, as are those of their effects and of predictions. The other "
+        "terms' are sound. Use plain errors for these."
     )
 
 

@@ -18,6 +18,7 @@ from probreg.data.sample import Sample
 from probreg.data.schema import Observations, Schema
 from probreg.errors import DataError, SeparationWarning, listing, names_its_keywords, warn
 from probreg.fits.base import Fit
+from probreg.fits.has_schema import HasSchema
 from probreg.fits.mle import MLEFit, fit_mle
 from probreg.fits.scores import Scores, score_fit
 from probreg.fits.training import Training
@@ -48,7 +49,7 @@ class _AgainstTheRest(MLEFit):
     _whole: Schema
 
     def evaluate(
-        self, data: Any = None, *, y: Any = None, weights: Any = None, offset: Any = None
+        self, data: Any = None, y: Any = None, *, weights: Any = None, offset: Any = None
     ) -> Scores:
         """The scores of this class against the rest. New rows keep their original labels."""
         binary, classes = self._schema, self._whole.classes
@@ -65,7 +66,7 @@ class _AgainstTheRest(MLEFit):
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class OneVsRest:
+class OneVsRest(HasSchema):
     """K maximum-likelihood fits, as `fit[label]`. `loglik` is of the normalised probabilities."""
 
     _schema: Schema
@@ -74,26 +75,6 @@ class OneVsRest:
     _training: Training | None
 
     method = "one_vs_rest"
-
-    @property
-    def classes(self) -> list[Any]:
-        """The outcome's labels. Each has a fit of its own."""
-        return list(self._schema.classes)
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of the design matrix's columns."""
-        return list(self._schema.terms)
-
-    @property
-    def nobs(self) -> int:
-        """The observations used. A row with a count of 3 is three."""
-        return self._schema.nobs
-
-    @property
-    def n_dropped(self) -> int:
-        """The rows left out for a missing value."""
-        return self._schema.n_dropped
 
     def __getitem__(self, label: Any) -> MLEFit:
         position = class_position(label, self._schema.classes)
@@ -132,7 +113,7 @@ class OneVsRest:
         """The class whose own fit gives it the highest probability."""
         return self._reader._for_rows(functools.partial(self._labels, threshold), data, None)
 
-    def evaluate(self, data: Any = None, *, y: Any = None, weights: Any = None) -> Scores:
+    def evaluate(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Scores:
         """The scores of the normalised probabilities. `data=None` means the training rows."""
         return score_fit(self._reader, data, y, weights, None, self._predicted)
 

@@ -84,7 +84,7 @@ class Penalised:
 
     def pilot(self) -> "Penalised | None":
         pilot = self.inner.pilot()
-        return pilot and replace(self, inner=pilot)
+        return None if pilot is None else replace(self, inner=pilot)
 
 
 @dataclass(frozen=True)
@@ -113,4 +113,4 @@ class Restricted:
 
     def pilot(self) -> "Restricted | None":
         pilot = self.inner.pilot()
-        return pilot and replace(self, inner=pilot)
+        return None if pilot is None else replace(self, inner=pilot)

@@ -49,7 +49,7 @@ def held_logliks(likelihood: Likelihood, mle: MaximumLikelihood, held: Sequence[
             for span in spans(len(open_), _LIMITS_IN_A_PASS) if len(open_) else []:
                 some = [held[i] * free for i in open_[span]]
                 logliks[open_[span]] = _maxima_together(likelihood, mle, some)
-        for i in np.flatnonzero(np.isnan(logliks)):
+        for i in np.flatnonzero(np.isnan(logliks)).tolist():
             logliks[i] = _supremum_at_zero(likelihood, mle, held[i] * free).optimum.value
     return logliks
 

@@ -85,10 +85,8 @@ def robust_covariance(design: Design, basis: Basis, mle: MaximumLikelihood) -> A
     return mle.covariance @ add_up(parts) @ mle.covariance
 
 
-def clustered_covariance(
-    design: Design, basis: Basis, mle: MaximumLikelihood, cluster: Any
-) -> tuple[Array, int]:
-    """With the factor G/(G-1) (Liang and Zeger 1986), and the number of clusters G."""
+def cluster_scores(design: Design, basis: Basis, mle: MaximumLikelihood, cluster: Any) -> Array:
+    """The sum of the scores in each cluster, (clusters, coefficients)."""
     if not isinstance(cluster, str):
         cluster = _array_of_clusters(cluster, design)
     parts = design.fitted.collect(partial(_Scores(design.schema, basis, mle).by_cluster, cluster))
@@ -97,14 +95,37 @@ def clustered_covariance(
         labels = np.fromiter((label for labels, _ in parts for label in labels), dtype=object)
         stacked = pd.DataFrame(np.concatenate([sums for _, sums in parts]))
         sums = stacked.groupby(pd.factorize(labels)[0]).sum().to_numpy()
-    count = len(sums)
-    if count < 2:
+    if len(sums) < 2:
         raise DataError(
             "All the fitted rows are in one cluster, and clustered errors compare clusters. "
             "Cluster on a column with more groups, or leave cluster= out."
         )
-    influence = sums @ mle.covariance
-    return influence.T @ influence * count / (count - 1), count
+    return sums
+
+
+def clustered_covariance(scores: Array, mle: MaximumLikelihood) -> Array:
+    """With the factor G/(G-1) (Liang and Zeger 1986)."""
+    influence = scores @ mle.covariance
+    return influence.T @ influence * len(scores) / (len(scores) - 1)
+
+
+def terms_of_single_clusters(
+    schema: Schema, basis: Basis, scores: Array, plain_errors: Array
+) -> tuple[int, ...]:
+    """The columns whose errors a comparison of clusters cannot measure.
+
+    A column that lies within one cluster has a score of zero in all of them, whatever the noise.
+    If a term has such a column for every cluster but the baseline, its lower-order terms
+    describe the baseline alone.
+    """
+    by_column = scores.reshape(-1, *schema.shape) @ basis.to_working(np.eye(basis.width)).T
+    confined = (np.linalg.norm(by_column, axis=0) * plain_errors < 1e-5).any(axis=0)
+    found, terms = set(np.flatnonzero(confined).tolist()), schema.encoder.terms
+    for term in terms:
+        if confined[list(term.columns)].sum() >= len(scores) - 1:
+            found |= {c for lower in terms if lower.factors < term.factors for c in lower.columns}
+            found |= {0} if basis.intercept else set()
+    return tuple(sorted(found))
 
 
 def _array_of_clusters(cluster: Any, design: Design) -> Column:

@@ -95,7 +95,7 @@ class Dense(NamedTuple):
         if xp is not np or len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
             return xp.stack([self.gram(each) for each in weights])
         # Each product of two columns is formed once, and serves all the weights.
-        upper = sum(
+        upper: Any = sum(
             _over_rows(_column_products(zt[:, span]), weights[:, span].T)
             for span in spans(zt.shape[1], max(200, 250_000 * 2 // self.width**2))
         )

@@ -38,7 +38,9 @@ def conditioned(basis: Basis, rows_in: Callable[[Basis], Rows]) -> tuple[Basis, 
         good, suspect = np.flatnonzero(unexplained > _SUSPECT), unexplained <= _SUSPECT
         root = linalg.cholesky(products[np.ix_(good, good)])
         step = np.eye(basis.width)
-        step[np.ix_(good, suspect)] = -linalg.cho_solve((root, False), products[good][:, suspect])
+        step[np.ix_(good, np.flatnonzero(suspect))] = -linalg.cho_solve(
+            (root, False), products[good][:, suspect]
+        )
         lengths = np.sqrt(rows.reduce(_squared_lengths, step[:, suspect].T))
         aliased = suspect.copy()
         aliased[suspect] = lengths <= noise @ np.abs(mix @ step[:, suspect])

@@ -162,10 +162,13 @@ def _mark_unknowns(estimates: PointEstimates, contrasts: Sequence[Contrast], val
 
     The limit model holds a separated cell's risk as known, so its interval would be too narrow.
     """
-    open_ended = []
+    open_ended, terms = [], estimates.schema.encoder.terms
+    unmeasured = {
+        v for t in terms if set(t.columns) & set(estimates.unmeasured) for v in t.variables
+    }
+    values[:, [contrast.variable in unmeasured for contrast in contrasts], 1:] = np.nan
     if estimates.separation is not None:
         infinite = (estimates.limits() != 0).any(axis=0) & estimates.basis.identified
-        terms = estimates.schema.encoder.terms
         moving = {v for term in terms if infinite[list(term.columns)].any() for v in term.variables}
         for i, contrast in enumerate(contrasts):
             if contrast.variable in moving:

@@ -40,7 +40,8 @@ class PointEstimates:
     """`theta` is (J, terms) in working coordinates, and always finite.
 
     `covariance` is that of flat theta, or None where the fit has no intervals. Intervals use
-    Student's t on `degrees_of_freedom` if it is given.
+    Student's t on `degrees_of_freedom` if it is given. `unmeasured` lists the terms whose
+    errors the covariance does not capture.
     """
 
     schema: Schema
@@ -49,6 +50,7 @@ class PointEstimates:
     covariance: Array | None
     degrees_of_freedom: float | None = None
     separation: "Separation | None" = None
+    unmeasured: tuple[int, ...] = ()
 
     def critical_value(self, level: float) -> float:
         upper = tails(level)[1]
@@ -65,7 +67,7 @@ class PointEstimates:
     @cached_property
     def deviations(self) -> Array:
         """(rank, J, terms): changes of theta whose outer products sum to the covariance."""
-        if self.covariance is None:
+        if self.covariance is None or self.unmeasured:
             return np.full((1, *self.theta.shape), np.nan)
         sd = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
         sd[sd == 0] = 1
@@ -107,6 +109,7 @@ class PointEstimates:
             half = in_data_units(self.covariance.reshape(stacked)).reshape(square)
             variance = in_data_units(half.T.reshape(stacked)).reshape(square).diagonal()
             np.sqrt(np.maximum(variance, 0).reshape(limits.shape), out=error, where=limits == 0)
+        error[:, list(self.unmeasured)] = np.nan
         estimate = in_data_units(self.theta) + limits
         margin = self.critical_value(level) * error
         return {

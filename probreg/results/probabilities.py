@@ -76,7 +76,7 @@ def probability_intervals(
     """(3, K, rows): the probability and its lower and upper limits."""
     if isinstance(estimates, PointEstimates):
         return _delta_intervals(estimates, z, offset, level)
-    draws = np.empty((len(estimates.schema.classes), rows, len(estimates.theta)), dtype)
+    draws: Array = np.empty((len(estimates.schema.classes), rows, len(estimates.theta)), dtype)
     for span, theta in batches(estimates, rows, dtype):
         draws[..., span] = np.moveaxis(softmax(all_logits(z, theta, offset)), 0, -1)
     return np.stack([draws.mean(axis=-1, dtype=float), *quantiles(draws, tails(level))])
@@ -104,6 +104,6 @@ def _delta_intervals(
         )
         result[1:, k] = special.expit([log_odds - margin, log_odds + margin])
         # A probability that is 0 or 1 only as a limit has no Wald limit on its other side.
-        result[1:, k, np.isneginf(own)] = [[0], [np.nan]]
-        result[1:, k, np.isneginf(largest)] = [[np.nan], [1]]
+        result[1:, k, np.isneginf(own)] = np.array([[0], [np.nan]])
+        result[1:, k, np.isneginf(largest)] = np.array([[np.nan], [1]])
     return result

@@ -86,6 +86,7 @@ _WHOLE_POINT = record(
     covariance=optional(ARRAY),
     degrees_of_freedom=optional(NUMBER),
     separation=optional(_SEPARATION),
+    unmeasured=tuple_of(COUNT),
 )
 _POINT = Codec(
     lambda value, store: _WHOLE_POINT.write(fit_to_share(value), store), _WHOLE_POINT.read

@@ -1,6 +1,7 @@
 """The parts of sampling that differ on a JAX device."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +25,9 @@ def compiled_trajectory(rows: Stack, frame: tuple[Tensor, ...], *start: Any) -> 
         shaped = theta.reshape(len(theta), rows.blocks.y.shape[1], -1)
         return rows.reduce(score, shaped).reshape(theta.shape)
 
-    return trajectory(lambda u: whitened_force(gradient, frame, u), *start, jnp, rows.repeat)
+    position, momentum, angle, steps = start
+    force = functools.partial(whitened_force, gradient, frame)
+    return trajectory(force, position, momentum, angle, steps, jnp, rows.repeat)
 
 
 def sample_with_numpyro(device: Any, model: pm.Model, acceptance: float, **settings: Any) -> Any:
