@@ -101,7 +101,7 @@ class Column:
         """Codes and labels, for numbers too."""
         if not self.is_numeric:
             return self.values, self.labels
-        codes, uniques = pd.factorize(self.values, size_hint=64)
+        codes, uniques = self._factorised()
         if self.kind == "integer" and (np.abs(uniques) >= 2**53).any():
             raise DataError(
                 f"Column {self.name!r} holds codes too long to tell apart as numbers. "
@@ -109,6 +109,13 @@ class Column:
             )
         as_label = {"real": float, "integer": int, "boolean": bool}[self.kind]
         return codes, tuple(as_label(value) for value in uniques)
+
+    def _factorised(self) -> tuple[Array, Array]:
+        """Small whole numbers serve as their own codes, which is quicker than hashing them."""
+        values = self.values
+        if self.kind != "real" and len(values) > 1_000 and 0 <= values.min() <= values.max() < 256:
+            return values.astype(np.intp), np.arange(values.max() + 1)
+        return pd.factorize(values, size_hint=64)
 
     def counts(self, weights: Array | None) -> dict[Any, float]:
         """The weight of each label that has rows. No value may be missing."""

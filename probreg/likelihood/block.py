@@ -11,7 +11,7 @@ from probreg.data.schema import Observations
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.bernoulli import Bernoulli
 from probreg.likelihood.categorical import Categorical
-from probreg.likelihood.matrices import Columns
+from probreg.likelihood.matrices import Columns, View
 from probreg.threads import spans, thread_map, worker_count
 
 _NUMBERS_IN_A_BLOCK = 800_000
@@ -49,6 +49,13 @@ class Block(NamedTuple):
 
     def pull(self, by_row: Tensor) -> Tensor:
         return self.z.pull(by_row if self.weights is None else by_row * self.weights)
+
+    def in_float64(self) -> "Block":
+        """A view of another dtype is converted once here, and not in each product."""
+        z = self.z
+        if not isinstance(z, View) or z.x.dtype == float:
+            return self
+        return self._replace(z=z._replace(x=z.x.astype(float)))
 
     def astype(self, dtype: Any) -> "Block":
         """A contiguous copy in another precision."""
@@ -106,6 +113,7 @@ def score(block: Block, theta: Tensor) -> Tensor:
 
 
 def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
+    block = block.in_float64()
     rows = block.distribution(theta)
     return block.total(rows.log_prob()), block.pull(rows.residual())
 
@@ -122,6 +130,7 @@ def gram(block: Block) -> Tensor:
 
 def largest_change(block: Block, theta: Array, step: Array) -> Tensor:
     """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
+    block = block.in_float64()
     change = abs(block.z.logits(step))
     if change.max() < 1e-7:
         return change.max()

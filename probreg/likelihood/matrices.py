@@ -15,6 +15,7 @@ from probreg.array_types import Array, Matrix, Tensor
 from probreg.threads import spans
 
 _FEWEST_GRAMS_SHARING_PRODUCTS = 10
+_NUMBERS_IN_THE_CACHE = 70_000
 
 
 @functools.lru_cache(maxsize=16)
@@ -97,7 +98,7 @@ class Dense(NamedTuple):
         # Each product of two columns is formed once, and serves all the weights.
         upper: Any = sum(
             _over_rows(_column_products(zt[:, span]), weights[:, span].T)
-            for span in spans(zt.shape[1], max(200, 250_000 * 2 // self.width**2))
+            for span in spans(zt.shape[1], max(200, 7 * _NUMBERS_IN_THE_CACHE // self.width**2))
         )
         return upper.T[:, _pair_positions(self.width)]
 
@@ -183,16 +184,25 @@ class View(NamedTuple):
         return pulled.reshape(*residual.shape[:-1], self.width)
 
     def gram(self, weights: Array | None) -> Array:
-        centred = self._centred()
-        if weights is not None:
-            centred *= np.sqrt(weights)
-        return _over_rows(centred, centred.T) / np.outer(self._scales(), self._scales())
+        roots = np.ones(len(self.x)) if weights is None else np.sqrt(weights)
+        gram = np.zeros((len(self.scale) + 1,) * 2)
+        for span in spans(len(roots), max(1_000, _NUMBERS_IN_THE_CACHE // self.width)):
+            rooted = self.x[span] - self.centre
+            rooted *= roots[span, None]
+            gram[1:, 1:] += _over_rows(rooted.T, rooted)
+            gram[0, 1:] += np.dot(roots[span], rooted)
+        gram[1:, 0], gram[0, 0] = gram[0, 1:], roots @ roots
+        first = int(not self.intercept)
+        return gram[first:, first:] / np.outer(self._scales(), self._scales())
 
     def grams(self, weights: Array) -> Array:
         return self.astype(float).grams(weights)
 
     def dense(self) -> Array:
-        centred = self._centred()
+        by_row = self.x.strides[0] > self.x.strides[1]
+        centred = np.empty((self.width, len(self.x)), order="F" if by_row else "C")
+        centred[: self.intercept] = 1
+        np.subtract(self.x.T, self.centre[:, None], out=centred[self.intercept :])
         centred /= self._scales()[:, None]
         return centred
 
@@ -207,13 +217,6 @@ class View(NamedTuple):
 
     def _scales(self) -> Array:
         return np.concatenate([np.ones(int(self.intercept)), self.scale])
-
-    def _centred(self) -> Array:
-        by_row = self.x.strides[0] > self.x.strides[1]
-        centred = np.empty((self.width, len(self.x)), order="F" if by_row else "C")
-        centred[: self.intercept] = 1
-        np.subtract(self.x.T, self.centre[:, None], out=centred[self.intercept :])
-        return centred
 
 
 Columns: TypeAlias = Dense | Sparse | View
