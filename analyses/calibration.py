@@ -63,7 +63,7 @@ def ranks_of_one(scenario, rng):
         return None
     prior = dict.fromkeys(TERMS, pr.Normal(0, scenario.prior_sd))
     fit = pr.Model.from_arrays(x, y).posterior(prior, draws=DRAWS, seed=int(rng.integers(2**31)))
-    if scenario.transition not in fit._run.description:
+    if scenario.transition not in " ".join(str(fit).split()):
         return None
     draws = fit.idata.posterior["beta"].to_numpy()[:, ::THINNING].reshape(-1, *truth.shape)
     betas = np.concatenate([truth[None], draws[: RANKS - 1]])
