@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
 from probreg.inference.mode import LogPosterior
+from probreg.inference.pareto import fit_pareto
 from probreg.likelihood.likelihood import Likelihood
 
 _PROBE_SDS = 3.0
@@ -106,11 +106,7 @@ def pareto_k(log_weights: Array) -> float:
     count = int(3 * np.sqrt(len(log_weights)))
     largest = np.exp(np.sort(log_weights)[-count - 1 :] - log_weights.max())
     excess = np.maximum(largest[1:] - largest[0], 1e-200)
-    points, quartile = 30 + int(np.sqrt(count)), excess[int(count / 4 + 0.5) - 1]
-    rates = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
-    rate = rates @ special.softmax(count * (np.log(-rates / shapes) - shapes - 1))
-    return float((np.log1p(-rate * excess).sum() + 5) / (count + 10))
+    return float(fit_pareto(excess[None])[0][0])
 
 
 def coefficient_name(schema: Schema, position: Any) -> str:

@@ -5,9 +5,9 @@ each row and draw, and raises an error on a row that every draw gives the same p
 """
 
 import numpy as np
-from scipy import special
 
 from probreg.array_types import Array
+from probreg.inference.pareto import first_quartile, fit_pareto
 
 _SHORTEST_TAIL = 5
 
@@ -43,25 +43,12 @@ def _smooth(log_tail: Array, cutoff: Array) -> tuple[Array, Array]:
     if length < _SHORTEST_TAIL:
         return log_tail, np.full(len(cutoff), np.inf)
     with np.errstate(all="ignore"):
-        k, scale = _fit_pareto(np.exp(log_tail) - cutoff[:, None])
+        observed = np.exp(log_tail) - cutoff[:, None]
+        observed[first_quartile(observed) <= observed[:, 0]] = np.nan
+        k, scale = fit_pareto(observed)
         exponential = -np.log1p(-np.arange(0.5, length) / length)
         excess = (scale / k)[:, None] * np.expm1(k[:, None] * exponential)
         smoothed = np.minimum(np.log(cutoff[:, None] + excess), 0)
     fits = np.isfinite(smoothed).all(axis=1)
     unfitted = np.where(cutoff > 0.5, np.nan, np.inf)
     return np.where(fits[:, None], smoothed, log_tail), np.where(fits, k, unfitted)
-
-
-def _fit_pareto(excess: Array) -> tuple[Array, Array]:
-    """Shape and scale for each ascending row, by Zhang and Stephens (2009)."""
-    length = excess.shape[1]
-    points = 30 + int(length**0.5)
-    quartile = excess[:, [int(length / 4 + 0.5) - 1]]
-    quartile[quartile <= excess[:, :1]] = np.nan
-    grid = (1 - np.sqrt(points / np.arange(0.5, points))) / (3 * quartile) + 1 / excess[:, -1:]
-    shapes = np.log1p(-grid[:, :, None] * excess[:, None]).mean(axis=2)
-    profile = length * (np.log(-grid / shapes) - shapes - 1)
-    rate = (special.softmax(profile, axis=1) * grid).sum(axis=1)
-    shape = np.log1p(-rate[:, None] * excess).mean(axis=1)
-    # A weak prior, worth ten draws, pulls the shape towards 0.5.
-    return (length * shape + 5) / (length + 10), -shape / rate
