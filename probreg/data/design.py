@@ -25,9 +25,8 @@ from probreg.errors import DataError
 class Design:
     """`inputs` holds every input row and `fitted` the usable ones, each as parts of Samples."""
 
-    def __init__(self, schema: Schema, inputs: Source, fitted: Source, frame: Any = None) -> None:
+    def __init__(self, schema: Schema, inputs: Source, fitted: Source) -> None:
         self.schema, self.inputs, self.fitted = schema, inputs, fitted
-        self.dask_frame = frame
         self.observations = fitted.map(schema.observations)
         self._borrowed_hashes = self._hash_borrowed()
 
@@ -46,7 +45,7 @@ class Design:
         expressions, outcome = list(formula.expressions.values()), formula.outcome
         inputs = tables.map(partial(_read_table, expressions, outcome, options))
         schema, fitted = learn(text, formula, inputs, options)
-        return cls(schema, inputs, fitted, data if is_dask_frame(data) else None)
+        return cls(schema, inputs, fitted)
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any, intercept: bool, options: Options) -> "Design":
@@ -68,12 +67,11 @@ class Design:
     def from_schema(cls, schema: Schema, data: Any, y: Any, options: Options) -> "Design":
         """The design of a saved fit, from its training data. The caller checks `fingerprint`."""
         weights = options.sampling_weights if options.weights is None else options.weights
-        frame = data if is_dask_frame(data) else None
-        parts = LocalSource([data]) if frame is None else DaskSource(frame.to_delayed())
+        parts = DaskSource(data.to_delayed()) if is_dask_frame(data) else LocalSource([data])
         inputs = parts.map(
             partial(schema.read_labelled, y=y, weights=weights, offset=options.offset)
         )
-        return cls(schema, inputs, fitted_rows(inputs, schema), frame)
+        return cls(schema, inputs, fitted_rows(inputs, schema))
 
     def check_unchanged(self) -> None:
         """Call before reading the rows again: large data are still the caller's."""

@@ -16,9 +16,6 @@ class Source(Protocol):
     def collect(self, function: Callable[[Any], Any]) -> list[Any]:
         """`function` of each part, in order. For Dask this is one round trip."""
 
-    def cached(self) -> "Source":
-        """The same parts, kept in memory where they are computed."""
-
 
 class LocalSource:
     is_local = True
@@ -31,9 +28,6 @@ class LocalSource:
 
     def collect(self, function: Callable[[Any], Any]) -> list[Any]:
         return [function(part) for part in self.parts]
-
-    def cached(self) -> "LocalSource":
-        return self
 
 
 class DaskSource:
@@ -59,11 +53,6 @@ class DaskSource:
 
         results = dask.compute(*self.map(function).delayed())
         return [result for result in results if result is not None]
-
-    def cached(self) -> "DaskSource":
-        import dask
-
-        return DaskSource(list(dask.persist(*self.delayed())))
 
 
 class _Steps:

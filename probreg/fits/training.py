@@ -17,7 +17,7 @@ class Training:
 
     def __init__(self, design: Design, device: Any = "cpu", basis: Basis | None = None) -> None:
         self.schema, self.device = design.schema, Device.of(device)
-        if self.device is not None and design.dask_frame is not None:
+        if self.device is not None and not design.inputs.is_local:
             raise DataError(
                 "A Dask frame is fitted on its workers' CPUs. Leave device= out, or pass the "
                 "frame's .compute()."
