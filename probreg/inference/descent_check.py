@@ -12,7 +12,7 @@ from scipy import linalg
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
 from probreg.inference.descent import CrossEntropy, Epoch
-from probreg.inference.mle import Subspace, identified, maximum_likelihood
+from probreg.inference.mle import Subspace, maximum_likelihood
 from probreg.inference.objective import Objective, Penalised, WorkingPrior
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.likelihood import Likelihood
@@ -48,7 +48,7 @@ class Referee:
         self._loss, self._working, self._has_prior = loss, working, prior is not None
         self._is_wide = working.size > MAX_DENSE_COEFFICIENTS
         self._objective: Objective = working
-        self._subspace = Subspace.of(identified(working))
+        self._subspace = Subspace.of(working.identified())
         if prior is not None:
             self._objective = Penalised(working, WorkingPrior.of(prior, working.basis))
             self._subspace = Subspace(None)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from probreg.array_types import Array
-from probreg.inference.mle import Subspace, identified, not_reached
+from probreg.inference.mle import Subspace, not_reached
 from probreg.inference.objective import Penalised, Restricted, WorkingPrior
 from probreg.inference.optimiser import approach_roughly_curved
 from probreg.likelihood.block import Block
@@ -31,13 +31,13 @@ class FirthEstimates:
 
 def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
     check_dense(likelihood.size, "Firth's fit")
-    subspace, start = Subspace.of(identified(likelihood)), likelihood.start()
+    subspace, start = Subspace.of(likelihood.identified()), likelihood.start()
     if likelihood.pilot() is not None:
         # On tall data a weak ridge comes close, in far cheaper passes.
         ridge = WorkingPrior(start, 0.3 * np.eye(len(start)))
         start = subspace.maximise(Penalised(likelihood, ridge), start).theta
     objective = Jeffreys(likelihood, subspace)
-    if identified(likelihood).any():
+    if likelihood.identified().any():
         axes = sparse.eye_array(len(start)) if subspace.axes is None else subspace.axes
         moves = Restricted(objective, start, axes)
         start = moves.expand(approach_roughly_curved(moves, np.zeros(axes.shape[1])))

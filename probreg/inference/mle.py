@@ -36,13 +36,8 @@ def maximum_likelihood(likelihood: Likelihood) -> MaximumLikelihood:
     top = supremum(likelihood, likelihood.start())
     covariance = top.subspace.covariance(top.optimum.information)
     separation = top.separation and completed(top.separation, likelihood)
-    rank = int(identified(likelihood).sum())
+    rank = int(likelihood.identified().sum())
     return MaximumLikelihood(top.optimum.theta, covariance, top.optimum.value, rank, separation)
-
-
-def identified(likelihood: Likelihood) -> Array:
-    """Which coordinates of theta are not aliased."""
-    return np.tile(likelihood.basis.identified, likelihood.schema.shape[0])
 
 
 @dataclass(frozen=True)
@@ -101,7 +96,7 @@ class Supremum:
 
 def supremum(likelihood: Likelihood, start: Array, held: Array | None = None) -> Supremum:
     """`held` has independent rows of weights on theta, whose values stay as at `start`."""
-    limit, subspace = likelihood, Subspace.of(identified(likelihood), held)
+    limit, subspace = likelihood, Subspace.of(likelihood.identified(), held)
     separation, dimensions, patient = None, 0, False
     while True:
         optimum = subspace.maximise(limit, start, exists=patient)
@@ -134,7 +129,7 @@ def _finite_part(
 ) -> tuple[Subspace, Array]:
     """The moves that the limit determines, and `stalled` less its separating part."""
     directions = separation.directions.reshape(-1, likelihood.size)
-    infinite, free = pivots(directions), identified(likelihood)
+    infinite, free = pivots(directions), likelihood.identified()
     free[infinite] = False
     return Subspace.of(free, held), stalled - stalled[infinite] @ directions
 

@@ -1,13 +1,13 @@
 """Profile-likelihood limits and likelihood-ratio statistics, for contrasts of theta."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from probreg.array_types import Array
-from probreg.inference.mle import MaximumLikelihood, Supremum, identified, not_reached, supremum
+from probreg.inference.mle import MaximumLikelihood, Supremum, not_reached, supremum
 from probreg.inference.separation_search import in_the_limit
 from probreg.likelihood.block import with_score
 from probreg.likelihood.likelihood import Likelihood
@@ -24,7 +24,7 @@ def profile_limits(
     """For rows of weights on theta. A limit is infinite on a side to which separation leads."""
     target = mle.loglik - special.chdtri(1, 1 - level) / 2
     # A lower limit is minus the upper limit of the opposite contrast.
-    sides = np.concatenate([-contrasts, contrasts]) * identified(likelihood)
+    sides = np.concatenate([-contrasts, contrasts]) * likelihood.identified()
     limit, signs = likelihood, np.zeros(len(sides))
     if mle.separation is not None:
         limit, signs = in_the_limit(likelihood, mle.separation), mle.separation.signs(sides)
@@ -41,7 +41,7 @@ def profile_limits(
 
 def held_logliks(likelihood: Likelihood, mle: MaximumLikelihood, held: Sequence[Array]) -> Array:
     """For each set of independent contrasts, the log-likelihood's supremum where they are zero."""
-    free = identified(likelihood)
+    free = likelihood.identified()
     logliks = np.array([np.nan if len(contrasts) else mle.loglik for contrasts in held])
     with blas_for(likelihood.size):
         if mle.separation is None:
@@ -59,23 +59,17 @@ def _maxima_together(likelihood: Likelihood, mle: MaximumLikelihood, held: list[
     # A change less its product with these leaves the contrasts as they were.
     leans = [np.linalg.solve(h @ mle.covariance @ h.T, h @ mle.covariance) for h in held]
     thetas = np.array([mle.theta - h @ mle.theta @ k for h, k in zip(held, leans, strict=True)])
-    maxima, last = np.full(len(held), np.nan), np.full(len(held), np.inf)
-    open_ = np.arange(len(held))
-    for _ in range(_MOST_GRADIENT_PASSES):
-        values, gradients = likelihood.rows.reduce(with_score, likelihood.shaped(thetas[open_]))
-        gradients = gradients.reshape(len(open_), -1)
+
+    def advance(open_: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
         steps = gradients @ mle.covariance
         for row, i in enumerate(open_):
             steps[row] -= held[i] @ steps[row] @ leans[i]
         lengths = np.einsum("md,md->m", steps, gradients)
         thetas[open_] += steps
         done = np.abs(lengths) < 1e-11 * np.maximum(1, mle.loglik - values)
-        maxima[open_[done]] = values[done]
-        going = ~done & (lengths < 0.5 * last[open_])
-        last[open_] = lengths
-        if not len(open_ := open_[going]):
-            break
-    return maxima
+        return lengths, np.where(done, values, np.nan)
+
+    return _iterate_together(likelihood, thetas, advance, contraction=0.5)
 
 
 def _supremum_at_zero(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> Supremum:
@@ -105,25 +99,41 @@ def _upper_limits_together(
     lean = contrasts @ mle.covariance
     variances = np.einsum("md,md->m", lean, contrasts)
     thetas = mle.theta + lean * np.sqrt(2 * (mle.loglik - target) / variances)[:, None]
-    limits, last = np.full(len(contrasts), np.nan), np.full(len(contrasts), np.inf)
-    open_ = np.arange(len(contrasts))
-    for _ in range(_MOST_GRADIENT_PASSES):
-        values, gradients = likelihood.rows.reduce(with_score, likelihood.shaped(thetas[open_]))
-        gradients = gradients.reshape(len(open_), -1)
+
+    def advance(open_: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
         uphill = gradients @ mle.covariance
         room = 2 * (values - target) + np.einsum("md,md->m", uphill, gradients)
         multipliers = np.sqrt(np.maximum(room, 0) / variances[open_])[:, None]
         steps = uphill + multipliers * lean[open_]
-        # Squared, in standard errors.
         lengths = np.einsum("md,md->m", steps, gradients + multipliers * contrasts[open_])
         thetas[open_] += steps
-        done = (lengths < 1e-14) & (room > 0)
-        limits[open_[done]] = np.einsum("md,md->m", thetas, contrasts)[open_[done]]
-        going = ~done & (lengths < 0.7 * last[open_])
+        limits = np.einsum("md,md->m", thetas[open_], contrasts[open_])
+        return lengths, np.where((lengths < 1e-14) & (room > 0), limits, np.nan)
+
+    return _iterate_together(likelihood, thetas, advance, contraction=0.7)
+
+
+def _iterate_together(
+    likelihood: Likelihood,
+    thetas: Array,
+    advance: Callable[[Array, Array, Array], tuple[Array, Array]],
+    contraction: float,
+) -> Array:
+    """An answer for each row of `thetas`, or NaN if its steps stop shrinking by `contraction`.
+
+    `advance(rows, logliks, gradients)` moves those rows in place. It returns each step's squared
+    length in standard errors, and each answer, which is NaN until it is found.
+    """
+    answers, last = np.full(len(thetas), np.nan), np.full(len(thetas), np.inf)
+    open_ = np.arange(len(thetas))
+    for _ in range(_MOST_GRADIENT_PASSES):
+        values, gradients = likelihood.rows.reduce(with_score, likelihood.shaped(thetas[open_]))
+        lengths, answers[open_] = advance(open_, values, gradients.reshape(len(open_), -1))
+        going = np.isnan(answers[open_]) & (lengths < contraction * last[open_])
         last[open_] = lengths
         if not len(open_ := open_[going]):
             break
-    return limits
+    return answers
 
 
 def _upper_limit(

@@ -15,6 +15,7 @@ from probreg.errors import ConvergenceError
 from probreg.inference.separation import Separation, along, leads_of, project, without_rounding
 from probreg.inference.separation_cone import FAILED, Cone, distinct, unit_rows
 from probreg.likelihood.block import Block, family
+from probreg.likelihood.categorical import with_reference
 from probreg.likelihood.likelihood import Likelihood
 
 _TINY_LOG_ODDS = -6.0
@@ -32,7 +33,7 @@ def find_separation(
 
     The cone has only the tightest constraints until it is `completed`.
     """
-    free = np.tile(likelihood.basis.identified, likelihood.schema.shape[0])
+    free = likelihood.identified()
     products = likelihood.rows.reduce(_products_of_likely_pairs, likelihood.shaped(stalled))
     null = _null_space(products[np.ix_(free, free)])
     directions = np.zeros((len(null), likelihood.size))
@@ -107,18 +108,14 @@ class LimitBlock(Block):
         return cls(block.z, block.y, block.labels, block.weights, offset)
 
     def logits(self, theta: Array) -> Array:
-        logits = _with_reference(self.z.logits(theta)) + self.offset
+        logits = with_reference(self.z.logits(theta)) + self.offset
         logits = np.where(np.isinf(logits), logits.max(axis=-2, keepdims=True) + _NEVER, logits)
         return logits[..., 1:, :] - logits[..., :1, :]
 
 
-def _with_reference(logits: Array) -> Array:
-    return np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
-
-
 def _products_of_likely_pairs(block: Block, theta: Array) -> Array:
     """The information if each row's likely classes were equally so, and the rest impossible."""
-    logits = _with_reference(block.logits(theta))
+    logits = with_reference(block.logits(theta))
     own = block.labels == np.arange(len(logits))[:, None]
     levelled = np.where(own | (logits - logits.max(axis=0) > _TINY_LOG_ODDS), 0.0, _NEVER)
     rows = family(len(block.y))(levelled[1:] - levelled[:1], block.y)

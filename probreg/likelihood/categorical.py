@@ -8,6 +8,11 @@ from probreg.array_types import Array, Tensor
 from probreg.likelihood.matrices import Columns, joined, pairs
 
 
+def with_reference(logits: Array) -> Array:
+    """From (..., J, rows) to (..., K, rows): the reference's logit is zero."""
+    return np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
+
+
 class Categorical:
     """The distribution of each row. `logits` is (..., J, rows); `y` comes from `encode`."""
 

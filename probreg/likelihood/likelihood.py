@@ -94,6 +94,10 @@ class Likelihood:
         """The JAX device that holds the rows, or None."""
         return getattr(self.rows, "device", None)
 
+    def identified(self) -> Array:
+        """Which coordinates of theta are not aliased."""
+        return np.tile(self.basis.identified, self.schema.shape[0])
+
     def start(self) -> Array:
         """The fit of the intercepts alone, were there no offset."""
         beta = np.zeros(self.schema.shape)

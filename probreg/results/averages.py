@@ -7,6 +7,7 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.data.sample import Sample
+from probreg.likelihood.categorical import with_reference
 from probreg.likelihood.rows import add_up
 from probreg.results.estimates import Draws, Estimates, PointEstimates
 from probreg.results.probabilities import (
@@ -15,7 +16,6 @@ from probreg.results.probabilities import (
     limit_logits,
     precision_for,
     softmax,
-    with_reference,
 )
 from probreg.results.scenarios import Change, Changes, Scenario
 from probreg.threads import in_shares, spans

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.data.column import Column
 from probreg.data.design import Design
 from probreg.data.encoder import ArrayEncoder, Encoder
 from probreg.data.levels import Tally
@@ -18,7 +17,7 @@ from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
 from probreg.results import predictions
 from probreg.results.estimates import Estimates, PointEstimates
-from probreg.results.scenarios import factors_of, levels_of, survey
+from probreg.results.scenarios import column_of, factors_of, levels_of, survey
 
 _POINTS = 100
 _MOST_GROUPS = 12
@@ -153,13 +152,6 @@ def _sample(
     else:
         parts = design.fitted.collect(lambda rows: rows.take(slice(1)))
         like = next(part for part in parts if len(part)).predictors
-        predictors = {name: _column(like[name], values) for name, values in columns.items()}
+        predictors = {name: column_of(like[name], values) for name, values in columns.items()}
     offsets = None if offset is None else np.full(size, offset)
     return Sample(predictors, pd.RangeIndex(size), np.ones(size, dtype=bool), offset=offsets)
-
-
-def _column(like: Column, values: Sequence[Any]) -> Column:
-    if like.is_numeric:
-        return replace(like, values=np.array(values, dtype=float))
-    codes = {label: code for code, label in enumerate(dict.fromkeys([*like.labels, *values]))}
-    return replace(like, values=np.array([codes[value] for value in values]), labels=tuple(codes))

@@ -7,17 +7,13 @@ import numpy as np
 from scipy import special
 
 from probreg.array_types import Array
+from probreg.likelihood.categorical import with_reference
 from probreg.results.estimates import Draws, Estimates, PointEstimates, quantiles, tails
 from probreg.threads import spans
 
 _NUMBERS_IN_A_BATCH = 200_000
 # Past this many logits, float32 is used: its rounding is far below the Monte Carlo error.
 _MOST_LOGITS_IN_DOUBLE_PRECISION = 100_000_000
-
-
-def with_reference(logits: Array) -> Array:
-    """From (..., J, rows) to (..., K, rows): the reference's logit is zero."""
-    return np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
 
 
 def all_logits(z: Any, theta: Array, offset: Array | None) -> Array:

@@ -101,11 +101,12 @@ def _has_slope(design: Design, variable: str, unit: float) -> bool:
     return all(design.fitted.collect(functools.partial(has_slope, transforms, variable, unit)))
 
 
-def constant_column(like: Column, value: Any, rows: int) -> Column:
+def column_of(like: Column, values: Sequence[Any]) -> Column:
+    """Made-up values, in the form of a training column."""
     if like.is_numeric:
-        return replace(like, values=np.full(rows, float(value)))
-    labels = like.labels if value in like.labels else (*like.labels, value)
-    return replace(like, values=np.full(rows, labels.index(value)), labels=labels)
+        return replace(like, values=np.array(values, dtype=float))
+    codes = {label: code for code, label in enumerate(dict.fromkeys([*like.labels, *values]))}
+    return replace(like, values=np.array([codes[value] for value in values]), labels=tuple(codes))
 
 
 class Change(NamedTuple):
@@ -163,7 +164,8 @@ class Changes:
         if kind == "slope":
             delta = self._derivative(column, value)
         elif kind == "set":
-            delta = self._columns(constant_column(column, value, len(self._sample)))[1] - observed
+            constant = column_of(column, [value]).take(np.zeros(len(self._sample), dtype=np.intp))
+            delta = self._columns(constant)[1] - observed
         else:
             delta = self._with_one_added(column) - observed
         moved = Sparse(delta) if sparse.issparse(delta) else Dense(delta.T)
