@@ -37,7 +37,10 @@ class Observations(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """`n_rows` counts fitted rows; `nobs` counts observations, a row once for each count."""
+    """`n_rows` counts fitted rows; `nobs` counts observations, a row once for each count.
+
+    `dropped_by` has each column that is missing in dropped rows, and in how many, most first.
+    """
 
     formula: str | None
     outcome_name: str
@@ -50,6 +53,7 @@ class Schema:
     weights: Argument | None = None
     sampling_weights: Argument | None = None
     offset: Argument | None = None
+    dropped_by: tuple[tuple[str, int], ...] = ()
 
     @property
     def terms(self) -> tuple[str, ...]:

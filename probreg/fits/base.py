@@ -200,7 +200,9 @@ class Fit(Printable, HasSchema):
             schema, schema.classes[1:], columns, tables.steps(schema, None)
         )
         coefficients = _coefficient_table(schema, columns)
-        return View(self.method, schema, self._describe(), coefficients, ratios, level)
+        slopes = schema.terms[schema.encoder.intercept :]
+        spreads = dict(zip(slopes, self._estimates.basis.scale.tolist(), strict=True))
+        return View(self.method, schema, self._describe(), coefficients, ratios, level, spreads)
 
     def _fit_to_check(self) -> tuple[str, "Fit"]:
         return column_title(self.method, self.method), self

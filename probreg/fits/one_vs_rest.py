@@ -164,7 +164,7 @@ class OneVsRest(HasSchema):
         )
         coefficients = _stacked([view.coefficients for view in views])
         ratios = _stacked([view.odds_ratios for view in views])
-        return View(self.method, schema, description, coefficients, ratios, level)
+        return View(self.method, schema, description, coefficients, ratios, level, views[0].spreads)
 
     @property
     def _reader(self) -> Fit:

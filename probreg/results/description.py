@@ -1,5 +1,6 @@
 """What a fit says about itself, for every printed form."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,7 +26,10 @@ class Description:
 
 
 class View(NamedTuple):
-    """A fit as the reports see it. The tables are those to print, at this level."""
+    """A fit as the reports see it. The tables are those to print, at this level.
+
+    `spreads` has each term's typical distance from its centre, by name, in the data's units.
+    """
 
     method: str
     schema: Schema
@@ -33,3 +37,4 @@ class View(NamedTuple):
     coefficients: pd.DataFrame
     odds_ratios: pd.DataFrame
     level: float
+    spreads: Mapping[str, float]
