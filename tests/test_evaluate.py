@@ -160,3 +160,11 @@ def test_labels_stay_text_in_print_and_plots(classes):
     assert all(plot(ax=ax) is figure for plot, ax in zip(plots, axes, strict=True))
     figure.canvas.draw()
     plt.close("all")
+
+
+def test_scores_say_whether_sampling_weights_entered_them():
+    frame = simulated()
+    survey = pr.Model("y ~ age", frame, sampling_weights="dose").mle()
+    assert survey.evaluate().weighted and survey.evaluate(frame).weighted
+    assert not survey.evaluate(frame[["y", "age"]]).weighted
+    assert not pr.Model("y ~ age", frame, weights="count").mle().evaluate().weighted

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 import tracemalloc
 
 import arviz_stats
@@ -118,8 +119,10 @@ def test_loo_names_rows_that_each_decide_a_coefficient():
     frame = two_by_two().set_axis(range(100, 180))
     frame["site"] = [f"lone {row}" if row < 110 else "common" for row in frame.index]
     fit = pr.Model("y ~ x + site", frame).posterior({"site": pr.Normal(0, 6)}, seed=1)
-    with pytest.warns(pr.ProbregWarning, match=r"of 80 observations.*rows are 10\d"):
+    with pytest.warns(pr.ProbregWarning, match="of 80 observations") as caught:
         loo = fit.loo()
+    assert not re.search(r"1\d\d", str(caught[0].message))
+    assert loo.pareto_k["row"].values.tolist() == frame.index.tolist()
     assert loo.warning and loo.pareto_k[10:].max() < 0.7
 
 

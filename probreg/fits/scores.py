@@ -26,10 +26,12 @@ class Scores(Metrics):
     `confusion` has the observed classes as rows and the most probable ones as columns.
     `per_class` has the columns outcome, precision, recall, f1, auc and support. `n_rows` counts
     the rows scored, and `n_dropped` those with a missing value or no determined prediction.
+    `weighted` is true with sampling weights: `confusion` and support are then not counts.
     """
 
     n_rows: int
     n_dropped: int
+    weighted: bool
     _rows: Predicted
     _is_training: bool
 
@@ -92,6 +94,7 @@ def score_fit(
         **vars(evaluation.measure(schema.classes, rows)),
         n_rows=len(rows.labels),
         n_dropped=missing + len(predictions.labels) - len(rows.labels),
+        weighted=schema.sampling_weights is not None and bool((rows.weights != 1).any()),
         _rows=rows,
         _is_training=data is None,
     )

@@ -12,7 +12,6 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.sample import Sample
 from probreg.data.schema import Observations
-from probreg.errors import listing
 from probreg.likelihood.block import make_blocks
 from probreg.results.estimates import Draws
 from probreg.results.probabilities import batches
@@ -50,17 +49,15 @@ class LeaveOneOut:
 
     @property
     def problem(self) -> str | None:
+        """It reaches saved files and reports, so it names no row."""
         doubtful = np.flatnonzero(self.pareto_k > self.good_k)
         if not len(doubtful):
             return None
-        worst = doubtful[np.argsort(-self.pareto_k[doubtful])]
         remedy = "More draws may help" if self.good_k < 0.7 else "A narrower prior may help"
         return (
             f"LOO is unreliable for {self.counts[doubtful].sum():,.0f} of {self.counts.sum():,.0f} "
-            f"observations (Pareto k above {self.good_k:.2f}; worst first, the rows are "
-            f"{listing(self.rows[worst].tolist(), 5)}). The posterior without one of them is too "
-            f"far from these draws to estimate, so elpd may be too high. {remedy}. Check those "
-            "rows for outliers and rare levels, or refit without each and score it with evaluate()."
+            f"observations (Pareto k above {self.good_k:.2f}), so elpd may be too high. {remedy}. "
+            "loo().pareto_k shows which they are: check them for outliers and rare levels."
         )
 
     def to_arviz(self) -> Any:
