@@ -7,6 +7,7 @@ nav:
   - index.md
   - tutorial.md
   - data.md
+  - files.md
   - choosing.md
   - separation.md
   - effects.md

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Each name is imported when it is first used, so that `probreg --help` answers at once.
 if TYPE_CHECKING:
+    from probreg.data.files import read
     from probreg.errors import (
         CollinearityWarning,
         ConvergenceError,
@@ -56,11 +57,13 @@ __all__ = [
     "load",
     "logit",
     "odds",
+    "read",
     "sigmoid",
     "softmax",
 ]
 
 _EXPORTS = {
+    "data.files": ["read"],
     "errors": [name for name in __all__ if name.endswith(("Error", "Warning"))],
     "fits.base": ["Fit"],
     "fits.comparison": ["Comparison", "compare"],

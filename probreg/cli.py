@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
-_ALL_OTHER_COLUMNS = re.compile(r"(?<![\w)\]])\.(?!\w)")
 _SPREADSHEET_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
 
 
@@ -63,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     example = 'example: probreg compare births.csv "low ~ age + smoke + C(race)" --seed 1'
     compare = commands.add_parser("compare", help=about, description=about, epilog=example)
     add = compare.add_argument
-    add("file", metavar="FILE", type=Path, help="a CSV, TSV, Excel or Parquet file")
+    add("file", metavar="FILE", type=Path, help="CSV, TSV, Excel, Parquet, Stata, SPSS or SAS")
     add("formula", metavar="FORMULA", help="outcome ~ predictors, in quotation marks")
     add("--reference", metavar="LABEL", help="the baseline outcome (default: the first, sorted)")
     add("--weights", metavar="COLUMN", help="a column that counts how often each row occurs")
@@ -73,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=formats, default="table", help="of the output (default: table)")
     add("--report", metavar="HTML", type=Path, help="also write a report, with its plots")
     add("--save", metavar="FIT", type=Path, help="also save the fits, for probreg.load")
-    add("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: UTF-8)")
+    add("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
     compare.set_defaults(run=_compare)
     return parser
 
@@ -108,12 +107,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _model(arguments: argparse.Namespace) -> "probreg.Model":
-    from probreg.data.files import read_table
-
-    def needed(name: str) -> bool:
-        named = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", arguments.formula)
-        dotted = _ALL_OTHER_COLUMNS.search(re.sub("`[^`]*`", "", arguments.formula))
-        return bool(named or dotted) or name == arguments.weights
+    from probreg.data.files import read_by_line
 
     def against(reference: Any) -> "probreg.Model":
         # The formula sees this function's local names, so it has no others.
@@ -121,7 +115,7 @@ def _model(arguments: argparse.Namespace) -> "probreg.Model":
             arguments.formula, _table, reference=reference, weights=arguments.weights
         )
 
-    _table = read_table(arguments.file, arguments.encoding, needed)
+    _table = read_by_line(arguments.file, arguments.encoding)
     if arguments.reference is None:
         return against(None)
     with warnings.catch_warnings(action="ignore"):

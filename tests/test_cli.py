@@ -96,6 +96,19 @@ def test_only_a_column_in_use_can_be_ambiguous(run, no_sampling):
         assert "'(1)' in column 'cost'" in run(formula=formula)[2]
 
 
+def test_a_bad_row_is_named_by_its_line(run, no_sampling):
+    Path("data.csv").write_text('Title\n\ny,x,note\n0,1,"a\nb"\n1,inf,c\n1,2,d\n')
+    assert "in row 6" in run(formula="y ~ x")[2]
+
+
+def test_a_stata_file_gives_the_odds_ratio_of_its_table(no_sampling, capsys):
+    labels = {"y": {0: "well", 1: "ill"}}
+    two_by_two().to_stata("data.dta", value_labels=labels)
+    assert main(["compare", "data.dta", "y ~ x", "--format", "csv"]) == 0
+    row = pd.read_csv(io.StringIO(capsys.readouterr().out)).iloc[0]
+    assert (row.outcome, row.odds_ratio) == ("ill", pytest.approx((20 / 20) / (10 / 30)))
+
+
 def test_a_warning_is_a_plain_sentence_on_standard_error(run, no_sampling):
     two_by_two(unexposed=(0, 40)).to_csv("data.csv", index=False)
     status, out, err = run("--format", "csv", formula="y ~ x")
@@ -113,7 +126,7 @@ def test_a_warning_is_a_plain_sentence_on_standard_error(run, no_sampling):
         ("--weights dose", FORMULA, "whole counts"),
         ("--prior-sd 0", FORMULA, "must be positive"),
         ("--seed -1", FORMULA, "--seed must be"),
-        ("--encoding nil", FORMULA, "no encoding"),
+        ("--encoding nil", FORMULA, "unknown encoding"),
         ("--save absent/fit", FORMULA, "--save absent.fit cannot be written"),
         ("--report .", FORMULA, "is a folder"),
         ("--report ./data.csv", FORMULA, "overwrite the data"),
