@@ -44,11 +44,11 @@ def _decoded(data: bytes, encoding: str | None) -> str:
 
     way_out = "If it is text, give its encoding, such as --encoding cp1250 or encoding='cp1250'."
     try:
-        source = data.decode(encoding).removeprefix("\ufeff") if encoding else data
+        data = data.decode(encoding).encode() if encoding else data
     except (UnicodeError, LookupError) as error:
         raise DataError(f"It cannot be decoded ({error}). {way_out}") from error
     # A byte-order mark decides first, and then these two in turn.
-    found = UnicodeDammit(source or "", user_encodings=["utf-8", "cp1252"])
+    found = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"])
     text = found.unicode_markup or ""
     if "\0" in text or not (found.original_encoding or "utf").startswith(("utf", "cp1252")):
         raise DataError(f"It is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. {way_out}")
