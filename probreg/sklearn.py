@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from probreg.array_types import Array
 from probreg.errors import DataError, MissingExtraError, check_choice, checks_keywords
@@ -74,7 +74,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
         if len(labels.cat.categories) < 2:
             raise DataError("A classifier needs rows of two or more classes, and y has one class.")
         if hasattr(self, "feature_names_in_"):
-            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+            X = _named(X, self.feature_names_in_)
         model = Model.from_arrays(
             X,
             labels,
@@ -178,6 +178,14 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
                 "rows, because of infinite or aliased terms. Use method='map'."
             )
         return probabilities
+
+
+def _named(X: Any, names: Array) -> pd.DataFrame:
+    if not sparse.issparse(X):
+        return pd.DataFrame(X, columns=names, copy=False)
+    X = sparse.csc_matrix(X)
+    column = pd.arrays.SparseArray.from_spmatrix
+    return pd.DataFrame({name: column(X[:, [j]]) for j, name in enumerate(names)})
 
 
 def _intercepts_and_slopes(fit: Fit, has_intercept: bool) -> tuple[Array, Array]:

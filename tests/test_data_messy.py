@@ -109,15 +109,6 @@ def test_an_outcome_in_one_column_keeps_its_missing_values(frame):
         assert pr.Model.from_arrays(frame[["age"]], y).n_dropped == 3
 
 
-def test_a_shuffled_outcome_beside_renumbered_rows_is_pointed_out(frame):
-    shuffled = frame.sample(frac=1, random_state=0)
-    x, y = shuffled[["age"]], shuffled.y
-    for pair in [(x.reset_index(drop=True), y), (x, y.reset_index(drop=True))]:
-        with pytest.warns(pr.ProbregWarning, match="to_numpy"):
-            pr.Model.from_arrays(*pair)
-    assert pr.Model.from_arrays(x, y[::-1]).nobs == len(frame)
-
-
 @pytest.mark.parametrize("names", [["age"], ["age", "dose"], ["region", "old", "age"]])
 def test_new_rows_can_be_records_or_a_series(frame, names):
     for model in [

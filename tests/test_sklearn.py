@@ -140,3 +140,14 @@ def test_wrong_settings_are_named():
         ProbregClassifier(C=1)
     with pytest.raises(pr.DataError, match="True or False"):
         ProbregClassifier(fit_intercept="False").fit(*data())
+
+
+def test_a_sparse_frame_fits_as_its_dense_form_does():
+    rng = np.random.default_rng(0)
+    dense = pd.DataFrame(rng.normal(size=(80, 3)) * (rng.random((80, 3)) < 0.4), columns=[*"abc"])
+    frame, y = dense.astype(pd.SparseDtype(float, 0)), rng.integers(0, 2, 80)
+    expected = ProbregClassifier("mle").fit(dense, y)
+    fitted = ProbregClassifier("mle").fit(frame, y)
+    assert list(fitted.fit_.coefficients().term) == ["Intercept", "a", "b", "c"]
+    for fit in (fitted, pr.Model.from_arrays(frame, y).mle()):
+        assert_allclose(fit.predict_proba(frame), expected.predict_proba(dense), atol=1e-6)

@@ -17,7 +17,7 @@ from probreg.data.moments import Moments
 from probreg.data.options import Options
 from probreg.data.sample import Sample, as_matrix, read_columns, read_matrix
 from probreg.data.schema import Schema
-from probreg.data.source import DaskSource, LocalSource, Source
+from probreg.data.source import LocalSource, Source, parts_of
 from probreg.data.table import Table, is_dask_frame, is_frame
 from probreg.errors import DataError
 
@@ -67,7 +67,7 @@ class Design:
     def from_schema(cls, schema: Schema, data: Any, y: Any, options: Options) -> "Design":
         """The design of a saved fit, from its training data. The caller checks `fingerprint`."""
         weights = options.sampling_weights if options.weights is None else options.weights
-        parts = DaskSource(data.to_delayed()) if is_dask_frame(data) else LocalSource([data])
+        parts = parts_of(data, y=y, weights=weights, offset=options.offset)
         inputs = parts.map(
             partial(schema.read_labelled, y=y, weights=weights, offset=options.offset)
         )
@@ -114,10 +114,13 @@ def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
     if not is_dask_frame(data):
         table = Table(data)
         return LocalSource([table]), table.names
-    given = (options.weights, options.sampling_weights, options.offset)
-    if any(each is not None and not isinstance(each, str) for each in given):
-        raise DataError("With a Dask frame, give the weights and the offset as column names.")
-    return DaskSource(data.to_delayed()).map(Table), [str(name) for name in data.columns]
+    parts = parts_of(
+        data,
+        weights=options.weights,
+        sampling_weights=options.sampling_weights,
+        offset=options.offset,
+    )
+    return parts.map(Table), [str(name) for name in data.columns]
 
 
 def _read_table(

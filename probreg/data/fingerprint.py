@@ -48,7 +48,11 @@ def checksum(sample: Sample) -> int:
 def guard(checksums: Container[int | None], sample: Sample) -> Sample:
     """A Dask partition, if it is one of those that the model was made from."""
     if checksum(sample) not in checksums:
-        raise changed("a Dask frame, and reads it on every pass")
+        raise DataError(
+            "The rows of the Dask frame have changed between two passes over it, as when a file "
+            "is rewritten or a step is random. Fix them in memory with frame = frame.persist(), "
+            "or write them to Parquet, and make the model from that."
+        )
     return sample
 
 

@@ -15,7 +15,8 @@ from probreg.data.column import Column, check_finite, require_numbers, row_label
 from probreg.data.encoder import ArrayEncoder, Encoder
 from probreg.data.expression import Expression
 from probreg.data.factor import evaluate
-from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame, warn_if_renumbered
+from probreg.data.pairing import check_same_order
+from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame
 from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
@@ -26,7 +27,8 @@ class Sample:
     """Rows of input. `predictors` is a mapping of columns or a matrix, as the encoder needs.
 
     `complete` marks the rows that can be predicted. `positions` says where the rows lie in
-    `table`, the whole frame, from which any further column can be read.
+    `table`, the whole frame, from which any further column can be read. For rows with no index,
+    `first_series` has the name and the index of the first Series that was paired with them.
     """
 
     predictors: Any
@@ -38,6 +40,7 @@ class Sample:
     table: Table | None = None
     positions: Any = None
     borrowed: bool = False
+    first_series: tuple[str, pd.Index] | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -106,19 +109,29 @@ class Sample:
     def series(self, given: Any, role: str) -> pd.Series:
         """A column name or an array, as one value for each input row."""
         if not isinstance(given, str):
-            return as_series(given, role, self.index, bool(self.table and self.table.has_index))
+            series = as_series(given, role, self.index, self._has_index)
+            if self.first_series and isinstance(given, pd.Series | pd.DataFrame):
+                check_same_order(given.index, role, self.first_series[1], self.first_series[0])
+            return series
         if self.table is None:
             raise DataError(f"{role}={given!r} names a column, but X has none. Pass an array.")
         return self.table.series(given).copy()
 
+    @property
+    def _has_index(self) -> bool:
+        return self.table is not None and self.table.has_index
+
+    def _noting(self, given: Any, role: str) -> "Sample":
+        if self._has_index or self.first_series or not isinstance(given, pd.Series | pd.DataFrame):
+            return self
+        return replace(self, first_series=(role, given.index))
+
     def with_outcome(self, given: Any) -> "Sample":
         """Add the outcome: an expression over the frame, or labels."""
         if not isinstance(given, Expression):
-            if isinstance(given, pd.Series | pd.DataFrame) and self.table and self.table.has_index:
-                warn_if_renumbered(given.index, self.index)
             series = self.series(given, "y")
             name = "y" if series.name in (None, "") else str(series.name)
-            return self._with_labels(Column.read(name, series))
+            return self._noting(given, "y")._with_labels(Column.read(name, series))
         columns = {v: Column.read(v, self.series(v, "outcome")) for v in given.variables}
         evaluated = evaluate(given, columns)
         if len(evaluated.columns) > 1:
@@ -142,7 +155,8 @@ class Sample:
         if isinstance(given, Real):
             given = np.full(len(self), given)
         offset = self._numbers(given, "offset")
-        return replace(self, offset=offset, complete=self.complete & ~np.isnan(offset))
+        complete = self.complete & ~np.isnan(offset)
+        return replace(self._noting(given, "offset"), offset=offset, complete=complete)
 
     def with_weights(self, given: Any, counts: bool) -> "Sample":
         if given is None:
@@ -165,7 +179,7 @@ class Sample:
                     "sampling_weights= instead."
                 )
             weights = np.round(weights)
-        return replace(self, weights=weights)
+        return replace(self._noting(given, role), weights=weights)
 
     def _numbers(self, given: Any, role: str) -> Array:
         name = given if isinstance(given, str) else role
@@ -194,7 +208,7 @@ def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
         table = data if isinstance(data, Table) else Table(data)
         wanted = names if encoder.named or set(names) <= set(table.names) else table.names
         x = table.numbers(wanted)
-        borrowed = table.borrowed and x is not None and not x.flags.writeable
+        borrowed = table.borrowed and isinstance(x, np.ndarray) and not x.flags.writeable
         if x is None:
             x = np.empty((len(table), len(wanted)), order="F")
             for j, name in enumerate(wanted):

@@ -1,7 +1,12 @@
 """Where the parts of a data set live: in this process, or behind a Dask scheduler."""
 
+import uuid
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, Protocol
+
+from probreg.data.table import is_dask_frame
+from probreg.errors import DataError
 
 
 class Source(Protocol):
@@ -35,11 +40,22 @@ class DaskSource:
 
     is_local = False
 
-    def __init__(self, partitions: list[Any], steps: tuple[Callable[[Any], Any], ...] = ()) -> None:
-        self._partitions, self._steps = partitions, steps
+    def __init__(
+        self, partitions: list[Any], steps: tuple[Callable[[Any], Any], ...] = (), frame: Any = None
+    ) -> None:
+        self._partitions, self._steps, self._frame = partitions, steps, frame
 
     def map(self, function: Callable[[Any], Any]) -> "DaskSource":
-        return DaskSource(self._partitions, (*self._steps, function))
+        return DaskSource(self._partitions, (*self._steps, function), self._frame)
+
+    def to_frame(self) -> Any:
+        """The parts as a Dask frame or series, which Dask pairs with the input by partition.
+
+        One built from delayed parts would be joined by index, which restarts in each file.
+        """
+        steps = _Steps(self._steps)
+        meta = steps(self._frame._meta)
+        return self._frame.map_partitions(steps, meta=meta, enforce_metadata=False)
 
     def delayed(self) -> list[Any]:
         import dask
@@ -55,9 +71,26 @@ class DaskSource:
         return [result for result in results if result is not None]
 
 
+def parts_of(data: Any, **beside: Any) -> Source:
+    """A Dask frame's partitions, or other data as one part. `beside` is to be paired with it."""
+    if not is_dask_frame(data):
+        return LocalSource([data])
+    for name, given in beside.items():
+        if not isinstance(given, str | Real | None):
+            raise DataError(
+                f"With a Dask frame, give {name}= as one of its column names: values from "
+                "elsewhere cannot be paired with its rows."
+            )
+    return DaskSource(data.to_delayed(), frame=data.copy())
+
+
 class _Steps:
     def __init__(self, steps: tuple[Callable[[Any], Any], ...]) -> None:
-        self.steps = steps
+        self.steps, self._token = steps, uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        """Spares Dask from hashing a whole fit to name the task."""
+        return self._token
 
     def __call__(self, part: Any) -> Any:
         for step in self.steps:

@@ -7,10 +7,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Matrix
 from probreg.data.column import Column
-from probreg.errors import DataError, unknown_name, warn
+from probreg.data.pairing import check_columns, paired
+from probreg.errors import DataError, unknown_name
 
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 # Larger data are used where they lie, and guarded by a fingerprint.
@@ -72,13 +74,28 @@ class Table:
         return series if self.borrowed else series.copy()
 
     def all_numeric(self, names: Sequence[str]) -> bool:
-        return self._is_matrix(names) or all(
-            Column.read(name, self.series(name)).is_numeric for name in names
-        )
+        if self._is_matrix(names) or self._is_sparse(names):
+            return True
+        return all(Column.read(name, self.series(name)).is_numeric for name in names)
 
-    def numbers(self, names: Sequence[str]) -> Array | None:
+    def numbers(self, names: Sequence[str]) -> Matrix | None:
         """These columns as one matrix, without a copy if possible, if all are plain numbers."""
+        if self._is_sparse(names):
+            columns = self._frame[[self._labels[name] for name in names]]
+            return sparse.csr_array(columns.sparse.to_coo(), dtype=float)
         return self._frame.to_numpy(dtype=float) if self._is_matrix(names) else None
+
+    def _is_sparse(self, names: Sequence[str]) -> bool:
+        """Whether all are sparse columns of numbers that leave out their zeros."""
+        if not (self.has_index and names and len(self._labels) == len(self.names)):
+            return False
+        dtypes = (self.series(name).dtype for name in names)
+        return all(
+            isinstance(t, pd.SparseDtype)
+            and t.kind in "fiub"
+            and t == pd.SparseDtype(t.subtype, t.type(0))
+            for t in dtypes
+        )
 
     def _is_matrix(self, names: Sequence[str]) -> bool:
         if not self.has_index or list(names) != self.names:
@@ -87,12 +104,13 @@ class Table:
 
 
 def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series:
-    """One value for each row. A pandas series is matched by index if the rows have one."""
+    """One value for each row. A pandas series is paired by index if the rows have one."""
+    if hasattr(values, "to_delayed"):
+        values = values.compute()
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if isinstance(values, pd.Series):
-        if by_index and not values.index.equals(index):
-            values = _align(values, name, index)
+        values = paired(values, name, index) if by_index else values
     elif nw.dependencies.is_into_series(values):
         values = _to_pandas(nw.from_native(values, series_only=True))
     else:
@@ -114,29 +132,8 @@ def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Ser
     return values.copy()
 
 
-def _align(values: pd.Series, name: str, index: pd.Index) -> pd.Series:
-    if values.index.is_unique and index.is_unique and index.isin(values.index).all():
-        return values.reindex(index)
-    raise DataError(
-        f"The index of {name} does not match the index of the rows. Give both the same index, "
-        f"or pass {name} as an array (.to_numpy()) to match by position."
-    )
-
-
-def warn_if_renumbered(of_y: pd.Index, of_rows: pd.Index) -> None:
-    """After a shuffle, a frame rebuilt from an array keeps its order but loses its index."""
-    fresh = pd.RangeIndex(len(of_rows))
-    if len(of_y) != len(fresh) or of_y.equals(fresh) == of_rows.equals(fresh):
-        return
-    if fresh.isin(of_y).all() and fresh.isin(of_rows).all():
-        warn(
-            "y is matched to the rows by index, but one index runs 0, 1, 2... and the other is "
-            "shuffled, as happens when one of them is reset. If the rows are already in the same "
-            "order, pass y.to_numpy(). If the indexes are right, pass y.loc[X.index]."
-        )
-
-
 def _frame_from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+    check_columns(data)
     one_row = all(np.ndim(values) == 0 for values in data.values())
     try:
         return pd.DataFrame([dict(data)] if one_row else dict(data))

@@ -11,8 +11,7 @@ import pandas as pd
 from probreg.array_types import Array
 from probreg.data.sample import Sample
 from probreg.data.schema import Schema
-from probreg.data.source import DaskSource, LocalSource, Source
-from probreg.data.table import is_dask_frame
+from probreg.data.source import DaskSource, Source, parts_of
 from probreg.errors import DataError, names_its_keywords
 from probreg.fits.has_schema import HasSchema
 from probreg.fits.printing import Printable
@@ -221,28 +220,32 @@ class Fit(Printable, HasSchema):
             )
         return self._training
 
-    def _samples(self, data: Any, read: Callable[[Any], Sample]) -> Source:
+    def _samples(self, data: Any, read: Callable[[Any], Sample], **beside: Any) -> Source:
         """New rows through `read`, or with data=None, every row of the training data."""
         if data is None:
             inputs = self._rows("A call with no data").design().inputs
             return inputs.map(functools.partial(_predictable, self._schema))
-        parts = DaskSource(data.to_delayed()) if is_dask_frame(data) else LocalSource([data])
-        return parts.map(read)
+        return parts_of(data, **beside).map(read)
 
     def _for_rows(self, compute: Callable[[Sample], Any], data: Any, offset: Any) -> Any:
         if data is None and offset is not None:
             raise DataError("offset= is for new rows. Pass data too.")
-        samples = self._samples(data, functools.partial(self._schema.read, offset=offset))
+        read = functools.partial(self._schema.read, offset=offset)
+        samples = self._samples(data, read, offset=offset)
         if isinstance(samples, DaskSource):
-            import dask.dataframe
-
-            return dask.dataframe.from_delayed(samples.map(compute).delayed(), verify_meta=False)
+            return samples.map(functools.partial(_indexed_by_row, compute)).to_frame()
         return samples.collect(compute)[0]
 
 
 def _coefficient_table(schema: Schema, columns: Mapping[str, Array]) -> pd.DataFrame:
     shown = {name: values for name, values in columns.items() if name != "median"}
     return tables.long_table(schema.classes[1:], schema.terms, shown)
+
+
+def _indexed_by_row(compute: Callable[[Sample], Any], sample: Sample) -> Any:
+    """A long table too carries its rows' index, which Dask takes every partition to have kept."""
+    result = compute(sample)
+    return result.set_axis(sample.index.repeat(len(result) // max(1, len(sample))))
 
 
 def _predictable(schema: Schema, sample: Sample) -> Sample:
