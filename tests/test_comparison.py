@@ -130,10 +130,7 @@ def test_each_of_two_priors_is_set_against_the_mle():
     assert "MAP's prior" not in printed
 
 
-def test_few_events_under_the_default_prior_suggest_a_narrower_one():
+def test_few_events_bring_no_advice_to_narrow_every_prior():
     rng = np.random.default_rng(0)
     model = pr.Model.from_arrays(rng.normal(size=(100, 4)), np.arange(100) < 19)
-    assert "ScaledNormal(sd=1.2)" in words(pr.compare(model.map()))
-    assert "consider" not in words(pr.compare(model.map(pr.ScaledNormal(1))))
-    model = pr.Model.from_arrays(rng.normal(size=(100, 4)), np.arange(100) < 20)
-    assert "consider" not in words(pr.compare(model.map()))
+    assert "ScaledNormal" not in words(pr.compare(model.mle(), model.map()))

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from cases import two_by_two
 from markdown_it import MarkdownIt
 
 import probreg as pr
@@ -83,6 +84,11 @@ def test_latex_compiles_and_long_tables_stay_on_the_page(comparison, tmp_path):
     x = pd.DataFrame(rng.normal(size=(600, 30))).add_prefix("a_rather_long_name_for_predictor_")
     model = pr.Model.from_arrays(x, rng.integers(0, 4, 600))
     tables = comparison.to_latex() + pr.compare(*[model.mle()] * 5).to_latex()
+    letters = [chr(code) for code in (*range(0xA1, 0x250), *range(0x384, 0x500), 0x1EC7, 0x5E74)]
+    names = ["Śląskie", *("".join(letters[at : at + 8]) for at in range(0, len(letters), 8))]
+    x = pd.DataFrame(rng.normal(size=(600, len(names))), columns=names)
+    tables += pr.Model.from_arrays(x, rng.choice(["нет", "ναι"], 600)).map().to_latex()
+    assert "Śląskie &" in tables
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}"
     (tmp_path / "t.tex").write_text(document + r"\end{document}", encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-draftmode", "t.tex"]
@@ -101,3 +107,40 @@ def test_the_report_is_one_file_with_every_part(comparison, tmp_path):
     assert [link[:22] for link in parsed.links] == ["data:image/png;base64,"] * 3
     assert "using 300 observations" in source
     assert plt.get_fignums() == open_before
+
+
+def test_a_formula_in_markdown_has_no_backslash():
+    assert "y ~ x" in pr.Model("y ~ x", two_by_two()).mle().to_markdown()
+
+
+@pytest.mark.parametrize("name", ["x.docx", "x.pdf", "x.md"])
+def test_a_report_is_only_written_as_html(comparison, tmp_path, name):
+    with pytest.raises(pr.DataError, match=r"HTML file.*'x\.html'"):
+        comparison.report(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def verdicts(result, path):
+    result.report(path / "report.html")
+    return dict(
+        re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", (path / "report.html").read_text("utf-8"))
+    )
+
+
+def test_a_report_lists_each_check_of_an_mle(tmp_path):
+    with pytest.warns(pr.SeparationWarning):
+        found = verdicts(pr.Model("y ~ x", two_by_two((10, 20), (8, 8))).mle(), tmp_path)
+    assert found["Separation"].startswith("Warning")
+    assert found["Collinearity"].startswith("Passed")
+    assert found["Convergence"].startswith("Passed")
+
+
+def test_a_report_flags_a_prior_that_matters_and_says_what_it_could_not_check(tmp_path):
+    fit = pr.Model("y ~ x", two_by_two()).posterior(pr.Normal(-1, 0.3), seed=1)
+    found = verdicts(fit, tmp_path)
+    assert re.match(r"Warning.*coefficients: .*x", found["Prior sensitivity"])
+    assert found["Convergence (R-hat and ESS)"].startswith("Passed")
+    assert found["LOO&#x27;s Pareto k"].startswith("Passed")
+    fit.save(tmp_path / "fit")
+    found = verdicts(pr.load(tmp_path / "fit"), tmp_path)
+    assert found["Prior sensitivity"].startswith("Not checked: a saved fit has no training rows")

@@ -136,3 +136,19 @@ def test_the_default_prior_is_drawn_with_its_stated_sd_against_any_reference():
     )
     with pytest.raises(pr.DataError, match="Pass outcome="):
         comparison.plot_coefficient("age")
+
+
+def test_the_forest_draws_an_awkward_unit_per_a_round_amount():
+    data = two_by_two().assign(x=lambda rows: 0.001 * rows.x)
+    (ax,) = pr.Model("y ~ x", data).mle().plot().axes
+    assert ax.get_yticklabels()[0].get_text() == "x, per 0.001"
+    assert marked(ax, "o") == [pytest.approx(3)]
+
+
+def test_calibration_of_a_rare_event_has_the_whole_range_and_wilsons_intervals():
+    counts = [(6, 600), (24, 400)]
+    (ax,) = pr.Model("y ~ x", two_by_two(*counts)).mle().evaluate().plot_calibration().axes
+    assert all(low <= 0 and high >= 1 for low, high in (ax.get_xlim(), ax.get_ylim()))
+    expected = [stats.binomtest(*each).proportion_ci(method="wilson") for each in counts]
+    bars = [segment[:, 1] for segment in ax.collections[0].get_segments()]
+    np.testing.assert_allclose(bars, expected, rtol=1e-6)

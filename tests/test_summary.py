@@ -1,9 +1,11 @@
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from cases import simulated, two_by_two
 from rich.cells import cell_len
 from scipy import sparse, stats
@@ -77,6 +79,53 @@ def test_curves_have_a_note_and_no_odds_ratios(curve):
         assert (", " in row(fit, term).removeprefix(term)) == (term == "smoker")
         assert (f"\n{term}  " in str(pr.compare(fit))) == (term == "smoker")
     assert "spline or polynomial (age)" in words(fit)
+    assert list(fit.odds_ratios().term) == list(pr.compare(fit).table.term) == ["smoker"]
+
+
+def in_awkward_units():
+    """Income has an interquartile range near 80,000, and molarity one near 0.00001."""
+    return simulated().assign(income=lambda d: 1e5 * d.dose, molarity=lambda d: 2e-5 * d["shift"])
+
+
+@pytest.mark.parametrize(
+    ("label", "step"),
+    [
+        ("age", 1),
+        ("income, per 100,000", 1e5),
+        ("molarity, per 0.00001", 1e-5),
+        ("income:smoker, per 100,000 of income †", 1e5),
+        ("income:molarity, per 100,000 of income and 0.00001 of molarity †", 1),
+        ("income:region[T.north], per 100,000 †", 1e5),
+    ],
+)
+def test_an_awkward_unit_is_shown_per_a_round_amount(label, step):
+    data, formula = in_awkward_units(), "y ~ age + income * (smoker + molarity + region)"
+    rescaled = data.assign(income=data.income / 1e5, molarity=data.molarity / 1e-5)
+    expected, term = smf.logit(formula, rescaled).fit(disp=0), label.split(",")[0]
+    fit = pr.Model(formula, data).mle()
+    line = next(
+        line for line in fit.to_markdown().splitlines() if f"| {label} |" in line.replace("\\", "")
+    )
+    shown = [float(n) for n in re.findall(r"-?[\d.]+", "|".join(line.split("|")[2:5]))]
+    ratios = np.exp([expected.params[term], *expected.conf_int().loc[term]])
+    np.testing.assert_allclose(shown[:2], [expected.params[term], expected.bse[term]], rtol=0.005)
+    np.testing.assert_allclose(shown[2:], ratios, atol=0.005, rtol=0.005)
+    per_unit = fit.coefficients().set_index("term").estimate[term]
+    assert per_unit * step == pytest.approx(expected.params[term])
+
+
+def test_three_fits_of_an_awkward_unit_stay_side_by_side():
+    comparison = pr.Model("y ~ age + income", in_awkward_units()).compare(seed=1)
+    assert row(comparison, "income, per 100,000").count("(") == 3
+    assert "income, per 100,000" in comparison.to_latex()
+    assert "income, per 100,000" in comparison.to_html()
+    assert comparison.table.query("term == 'income'").odds_ratio.between(0.9999, 1.0001).all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + region + age", "y ~ C(site) + age"])
+def test_age_stays_per_year_in_any_design(formula):
+    fit = pr.Model(formula, simulated(1000).assign(site=np.arange(1000) % 80)).map()
+    assert ", per " not in str(fit)
 
 
 def test_a_jump_is_not_a_curve():
@@ -114,3 +163,11 @@ def test_printing_loads_neither_matplotlib_nor_pymc():
         "assert not {'matplotlib', 'pymc', 'arviz'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_scores_with_sampling_weights_are_shares_and_say_so():
+    data = two_by_two(exposed=(30, 40)).assign(w=lambda d: 1 + 2.5 * d.y)
+    scores = pr.Model("y ~ x", data, sampling_weights="w").mle().evaluate()
+    assert "weighted by the sampling weights" in words(scores)
+    # Weighted, events are the majority in both groups: 140 of 180 in all.
+    assert f"0 0.0% {40 / 180:.1%} 1 0.0% {140 / 180:.1%}" in words(scores)

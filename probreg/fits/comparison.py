@@ -10,19 +10,19 @@ from probreg.data.levels import class_position
 from probreg.errors import DataError, check_choice, listing, names_its_keywords, unknown_name
 from probreg.fits.base import Fit
 from probreg.fits.printing import Printable
+from probreg.report.comparison_notes import differences
 from probreg.report.document import Document
 from probreg.report.summary import column_title, comparison_document
-from probreg.report.terms import baselines
 from probreg.report.wording import versus
 from probreg.results.description import View
-from probreg.results.differences import differences, weak_prior_advice
+from probreg.results.terms import baselines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LOO_ERRORS = (
-    "Each SE is that of one LOO score, and does not say whether a lead is real. "
-    "arviz_stats.compare, given each fit's loo(), has the SE of the difference (dse)."
+    "Each SE is that of one LOO score. To judge whether one fit really predicts better, use the "
+    "SE of the difference: the column dse of arviz_stats.compare, given each fit's loo()."
 )
 
 
@@ -121,6 +121,9 @@ class Comparison(Printable):
         name = list(self._fits)[-1]
         return column_title(name, self[name].method), self[name]
 
+    def _named_fits(self) -> Mapping[str, Fit]:
+        return self._fits
+
     def _views(self, level: float) -> dict[str, View]:
         return {name: fit._view(level, self._first.classes) for name, fit in self._fits.items()}
 
@@ -141,11 +144,9 @@ class Comparison(Printable):
         ]
 
     def _differences(self, views: Mapping[str, View]) -> list[str]:
-        fits = self._fits.values()
-        one_analysis = len(self) > 1 and self._same_rows() and self._same_model()
-        advice = (weak_prior_advice(fit._schema) for fit in fits if _has_default_prior(fit))
-        found = differences(list(views.values()), _aliased(fits)) if one_analysis else []
-        return [*found, *dict.fromkeys(each for each in advice if each)]
+        if len(self) > 1 and self._same_rows() and self._same_model():
+            return differences(list(views.values()), _aliased(self._fits.values()))
+        return []
 
     def _same_rows(self) -> bool:
         return len(self) == 1 or len({fit._rows_fingerprint for fit in self._fits.values()}) == 1
@@ -207,11 +208,6 @@ def _loo_caution(name: str, fit: Any) -> str | None:
         return f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
     problem = fit._loo.problem if fit._training else vars(fit).get("_loo_problem")
     return problem and f"{name}: {problem}"
-
-
-def _has_default_prior(fit: Fit) -> bool:
-    prior = getattr(fit, "_prior", None)
-    return prior is not None and prior.is_default
 
 
 def _check_comparable(fits: Mapping[str, Fit]) -> None:

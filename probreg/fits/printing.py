@@ -1,10 +1,12 @@
 """The printed forms that a fit and a comparison share."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from probreg.errors import names_its_keywords
+from probreg.errors import DataError, names_its_keywords
+from probreg.fits.diagnostics import diagnose
 from probreg.report import formats
 from probreg.report.document import Document
 from probreg.report.latex import as_latex
@@ -49,13 +51,24 @@ class Printable:
         """Write one HTML file with the table, the plots, diagnostics and a methods paragraph."""
         from probreg.report.page import page
 
+        path = Path(path).expanduser()
+        if path.suffix.lower() not in (".html", ".htm", ""):
+            raise DataError(
+                f"A report is an HTML file, so it cannot be named {path.name!r}. Name it "
+                f"{path.stem + '.html'!r}, which a browser prints to PDF and Word can open. "
+                "to_markdown() and to_latex() give the table in other formats."
+            )
         document, views = self._document(level), self._views(level)
+        checks = {
+            name: diagnose(fit, views[name].description.notes)
+            for name, fit in self._named_fits().items()
+        }
         name, fit = self._fit_to_check()
-        checks = {}
+        plots = {}
         if fit._training is not None:
             scores = fit.evaluate()
-            checks = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
-        Path(path).write_text(page(document, views, name, checks), encoding="utf-8")
+            plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
+        path.write_text(page(document, views, checks, name, plots), encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())
@@ -66,6 +79,10 @@ class Printable:
     def _fit_to_check(self) -> tuple[str, Any]:
         """The fit whose calibration and ROC curve a report shows, and its name."""
         raise NotImplementedError
+
+    def _named_fits(self) -> Mapping[str, Any]:
+        fit: Any = self
+        return {fit.method: fit}
 
     def _views(self, level: float) -> dict[str, View]:
         """By the fits' names, all against one reference."""

@@ -41,7 +41,7 @@ class Scores(Metrics):
 
         check_count("bins", bins)
         curves = self._by_class(functools.partial(evaluation.calibration_curve, bins=bins))
-        return check_plots.plot_calibration(curves, ax)
+        return check_plots.plot_calibration(curves, self.weighted, ax)
 
     def plot_roc(self, *, ax: "Axes | None" = None) -> "Figure":
         """The ROC curve of the event, or of each class against the rest."""
@@ -53,7 +53,7 @@ class Scores(Metrics):
         """The confusion matrix, shaded by each cell's share of its observed class."""
         from probreg.report import check_plots
 
-        return check_plots.plot_confusion(self.confusion, ax)
+        return check_plots.plot_confusion(self.confusion, self.weighted, ax)
 
     def __repr__(self) -> str:
         return self._page().text()
@@ -62,7 +62,9 @@ class Scores(Metrics):
         return self._page().html()
 
     def _page(self) -> checks.Page:
-        return checks.scores_page(self, self._is_training, self.n_rows, self.n_dropped)
+        return checks.scores_page(
+            self, self._is_training, self.n_rows, self.n_dropped, self.weighted
+        )
 
     def _by_class(self, curve: Callable[[Predicted, int], Any]) -> dict[Any, Any]:
         classes = list(self.confusion.index)

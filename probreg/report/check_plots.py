@@ -10,41 +10,56 @@ from matplotlib.figure import Figure
 
 from probreg.array_types import Array
 from probreg.report import text
-from probreg.report.checks import count, is_outside
+from probreg.report.checks import count_or_share, is_outside
 from probreg.report.style import (
     FAINT,
     GREY,
-    MARKERS,
     PALETTE,
     figure_and_axes,
     line_style,
     plain_label,
+    point_style,
 )
 from probreg.results.evaluation import area_under
 
+_Z_95 = 1.959964
 _MOST_LEGEND_ENTRIES = 20
 _MOST_CLASSES_WITH_COUNTS = 20
 
 
-def plot_calibration(curves: Mapping[Any, pd.DataFrame], ax: Axes | None) -> Figure:
-    """Each curve has the columns predicted and observed."""
+def plot_calibration(curves: Mapping[Any, pd.DataFrame], weighted: bool, ax: Axes | None) -> Figure:
+    """Each curve has the columns predicted, observed and weight.
+
+    A sum of sampling weights is not a sample size, so `weighted` shares get no intervals.
+    """
     figure, axes = _unit_square(ax, len(curves))
     for position, (label, curve) in enumerate(curves.items()):
-        axes.plot(
-            curve["predicted"],
-            curve["observed"],
-            marker=MARKERS[position % len(MARKERS)],
-            markersize=4.5,
-            label=plain_label(label, 26, 2),
-            **line_style(position),
-        )
+        look = line_style(position)
+        if not weighted:
+            limits = _wilson_interval(curve["observed"], curve["weight"])
+            axes.vlines(curve["predicted"], *limits, color=look["color"], linewidth=1, alpha=0.6)
+        look |= point_style(position)
+        axes.plot(curve["predicted"], curve["observed"], label=plain_label(label, 26, 2), **look)
+    scale = ""
     # Rare outcomes would otherwise crowd into one corner.
-    shares = pd.concat(curves.values())[["predicted", "observed"]].to_numpy()
-    top = min(1, 1.1 * shares.max())
-    limits = (-0.02 * top, 1.02 * top) if top > 0 else (-0.02, 1.02)
-    axes.set(xlim=limits, ylim=limits, xlabel="Predicted probability", ylabel="Observed share")
+    if pd.concat(curves.values())["predicted"].median() < 0.05:
+        roots = (lambda p: np.sign(p) * np.sqrt(np.abs(p)), lambda root: root * np.abs(root))
+        axes.set_xscale("function", functions=roots)
+        axes.set_yscale("function", functions=roots)
+        ticks, scale = [0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 1], " (square-root scale)"
+        axes.set(xticks=ticks, yticks=ticks, xlim=(-4e-4, 1.04), ylim=(-4e-4, 1.04))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+    observed = "Observed share, weighted" if weighted else "Observed share, with 95% interval"
+    axes.set(xlabel=f"Predicted probability{scale}", ylabel=observed)
     _title_and_legend(axes, "Calibration", list(curves))
     return figure
+
+
+def _wilson_interval(share: pd.Series, n: pd.Series) -> tuple[pd.Series, pd.Series]:
+    centre = share + _Z_95**2 / (2 * n)
+    margin = _Z_95 * np.sqrt(share * (1 - share) / n + (_Z_95 / (2 * n)) ** 2)
+    return (centre - margin) / (1 + _Z_95**2 / n), (centre + margin) / (1 + _Z_95**2 / n)
 
 
 def plot_roc(curves: Mapping[Any, tuple[Array, Array]], ax: Axes | None) -> Figure:
@@ -62,7 +77,7 @@ def plot_roc(curves: Mapping[Any, tuple[Array, Array]], ax: Axes | None) -> Figu
 
 def _unit_square(ax: Axes | None, curves: int) -> tuple[Figure, Axes]:
     figure, (axes,) = figure_and_axes(ax, (4.8 if curves == 1 else 7.8, 4.8))
-    axes.axline((0, 0), slope=1, color=GREY, linewidth=0.7, alpha=0.6)
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7, alpha=0.6)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return figure, axes
 
@@ -76,7 +91,7 @@ def _title_and_legend(axes: Axes, title: str, labels: list[Any]) -> None:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
 
 
-def plot_confusion(confusion: pd.DataFrame, ax: Axes | None) -> Figure:
+def plot_confusion(confusion: pd.DataFrame, weighted: bool, ax: Axes | None) -> Figure:
     counts, is_small = confusion.to_numpy(), len(confusion) <= 3
     shape = (30 // len(confusion) + 3, 5) if is_small else (26, 2)
     names = [plain_label(each, *shape) for each in confusion.index]
@@ -90,15 +105,17 @@ def plot_confusion(confusion: pd.DataFrame, ax: Axes | None) -> Figure:
     figure.colorbar(image, ax=axes, label="Share of the observed class")
     if len(names) <= _MOST_CLASSES_WITH_COUNTS:
         size = "medium" if is_small else "small" if counts.max() < 1e5 else "x-small"
+        show = count_or_share(confusion, weighted)
         for (i, j), cell in np.ndenumerate(counts):
             colour = "white" if shares[i, j] > 0.6 else "black"
-            axes.text(j, i, count(cell), ha="center", va="center", color=colour, fontsize=size)
+            axes.text(j, i, show(cell), ha="center", va="center", color=colour, fontsize=size)
     shown = slice(None, None, -(-len(names) // 50))
     ticks = np.arange(len(names))[shown]
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(ticks, names[shown], **(slant if is_slanted else {}))
     axes.set_yticks(ticks, names[shown])
-    axes.set(xlabel="Predicted", ylabel="Observed", title="Confusion matrix")
+    title = "Confusion matrix" + ": weighted shares" * weighted
+    axes.set(xlabel="Predicted", ylabel="Observed", title=title)
     axes.spines[:].set_visible(False)
     return figure
 

@@ -1,6 +1,6 @@
 """Scores and predictive checks, as text for a terminal and as HTML for a notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -52,12 +52,19 @@ class Page(NamedTuple):
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def count(value: float) -> str:
-    """A count, or a sum of sampling weights."""
-    return f"{value:,.0f}" if value == round(value) or value >= 1000 else text.number(value)
+def _count(value: float) -> str:
+    return f"{value:,.0f}"
 
 
-def scores_page(scores: Metrics, is_training: bool, rows: int, dropped: int) -> Page:
+def count_or_share(confusion: pd.DataFrame, weighted: bool) -> Callable[[float], str]:
+    """How to show a cell. Sums of sampling weights are not counts, so they are shown as shares."""
+    total = confusion.to_numpy().sum()
+    return (lambda weight: f"{weight / total:.1%}") if weighted else _count
+
+
+def scores_page(
+    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool
+) -> Page:
     overall = {
         "Accuracy": scores.accuracy,
         "Precision": scores.precision,
@@ -68,45 +75,52 @@ def scores_page(scores: Metrics, is_training: bool, rows: int, dropped: int) -> 
         "AUC": scores.auc,
     }
     parts: list[str | Table] = [
-        _rows_scored(scores, is_training, rows, dropped),
+        _rows_scored(scores, is_training, rows, dropped, weighted),
         Table(list(overall), [[text.number(value) for value in overall.values()]], left=0),
     ]
     if len(scores.confusion) <= _MOST_CLASSES_IN_A_MATRIX:
-        parts.append(_confusion(scores.confusion))
+        parts.append(_confusion(scores.confusion, weighted))
     if len(scores.confusion) > 2:
-        parts.append(_per_class(scores.per_class))
+        parts.append(_per_class(scores, weighted))
     return Page([*parts, *_score_notes(scores, is_training)])
 
 
-def _rows_scored(scores: Metrics, is_training: bool, rows: int, dropped: int) -> str:
+def _rows_scored(
+    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool
+) -> str:
     classes, total = list(scores.confusion.index), scores.per_class["support"].sum()
     source = f"{rows:,} {'training' if is_training else 'new'} row{'s' * (rows != 1)}"
-    weight = "" if total == rows else f" with a total weight of {count(total)}"
+    if not weighted and total != rows:
+        source += f" with a total weight of {_count(total)}"
+    title = "Scores weighted by the sampling weights," if weighted else "Scores"
     left_out = f"{dropped:,} dropped for a missing value or prediction" if dropped else "0 dropped"
     meaning = (
         f"are for the event {classes[1]!r}"
         if len(classes) == 2
         else "are averages over the classes, each against the rest"
     )
-    return f"Scores on {source}{weight} ({left_out}). Precision, recall, F1 and AUC {meaning}."
+    return f"{title} on {source} ({left_out}). Precision, recall, F1 and AUC {meaning}."
 
 
-def _confusion(confusion: pd.DataFrame) -> Table:
+def _confusion(confusion: pd.DataFrame, weighted: bool) -> Table:
     names = [text.one_line(label) for label in confusion.index]
     columns = names
     if sum(len(name) + 2 for name in names) + max(map(len, names)) > text.WIDTH - 12:
         columns = [f"({k + 1})" for k in range(len(names))]
         names = [f"{number} {name}" for number, name in zip(columns, names, strict=True)]
-    rows = zip(names, confusion.to_numpy(), strict=True)
-    return Table(["Observed \\ predicted", *columns], [[n, *map(count, row)] for n, row in rows])
+    show = count_or_share(confusion, weighted)
+    rows = [[name, *map(show, row)] for name, row in zip(names, confusion.to_numpy(), strict=True)]
+    return Table(["Observed \\ predicted" + " (weighted)" * weighted, *columns], rows)
 
 
-def _per_class(table: pd.DataFrame) -> Table:
+def _per_class(scores: Metrics, weighted: bool) -> Table:
+    show = count_or_share(scores.confusion, weighted)
     rows = [
-        [str(outcome), *(f"{value:.3f}".replace("nan", "NaN") for value in values), count(support)]
-        for outcome, *values, support in table.itertuples(index=False)
+        [str(outcome), *(f"{value:.3f}".replace("nan", "NaN") for value in values), show(support)]
+        for outcome, *values, support in scores.per_class.itertuples(index=False)
     ]
-    return Table(["Class", "Precision", "Recall", "F1", "AUC", "Observed"], rows)
+    observed = "Weighted share" if weighted else "Observed"
+    return Table(["Class", "Precision", "Recall", "F1", "AUC", observed], rows)
 
 
 def _score_notes(scores: Metrics, is_training: bool) -> list[str]:
@@ -135,7 +149,7 @@ def predictive_page(
         [
             *([] if by is None else [str(row["group"])]),
             str(row["outcome"]),
-            count(row["nobs"]),
+            _count(row["nobs"]),
             _share(row["observed"]),
             _share(row["replicated"]),
             f"{_share(row['lower'])} to {_share(row['upper'])}",
@@ -158,8 +172,8 @@ def predictive_page(
         parts.append(f"{left_out:,} observations with no value of {by!r} are left out.")
     if kind == "posterior":
         parts.append(
-            "A fit matches the overall shares through its intercept, and a factor's through its "
-            "terms. A column that the formula omits, or bands of a number, is a harder test."
+            "A fit always matches the overall shares, and those of any factor in its formula. For "
+            "a harder test, let by= name a column that the formula omits, or a number cut in bands."
         )
     return Page(parts)
 

@@ -12,9 +12,10 @@ from matplotlib.lines import Line2D
 
 from probreg.errors import DataError, check_choice
 from probreg.report import style, text, wording
-from probreg.report.summary import Interval, column_titles, ratio_lookup
-from probreg.report.terms import Kind, baselines, kinds, marked, ratio_rows
+from probreg.report.ratios import Interval, ShownTerm, ratio_lookup, shown_terms, with_ratios
+from probreg.report.summary import column_titles
 from probreg.results.description import View
+from probreg.results.terms import baselines, curved_factors
 
 _MOST_TERMS, _MOST_ROWS = 40, 400
 # In powers of ten: how far the axis follows a limit past the estimates, an estimate past the
@@ -31,9 +32,10 @@ def forest(views: Mapping[str, View], terms: Any = None, ax: Any = None) -> Figu
     """Every view is against the same reference. One Axes takes the outcomes one below another."""
     first = next(iter(views.values()))
     reference, *outcomes = first.schema.classes
-    available = ratio_rows(view.schema for view in views.values())
+    shown = shown_terms(list(views.values()))
+    available = with_ratios(shown)
     chosen = _chosen(available, terms, len(outcomes))
-    labels = {term: style.plain_label(marked(term, kind), lines=3) for term, kind in chosen.items()}
+    labels = {name: style.plain_label(term.label, lines=3) for name, term in chosen.items()}
     panels: list[list[Row]] = [[(labels[t], (o, t)) for t in chosen] for o in outcomes]
     titles = [f"{_title(outcome, 26)}\n{_title(f'vs {reference}', 26)}" for outcome in outcomes]
     if len(outcomes) == 1:
@@ -48,7 +50,7 @@ def forest(views: Mapping[str, View], terms: Any = None, ax: Any = None) -> Figu
     columns = style.panel_columns(len(panels))
     size = _size(list(labels.values()), len(views), len(panels), columns)
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
-    lookups = [ratio_lookup(view) for view in views.values()]
+    lookups = [ratio_lookup(view, shown) for view in views.values()]
     span = _span([v for lookup in lookups for (_, t), v in lookup.items() if t in chosen])
     for position, (each, rows, title) in enumerate(zip(axes, panels, titles, strict=True)):
         _log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
@@ -69,7 +71,7 @@ def _title(label: Any, width: int) -> str:
     return style.plain_label(label, width, lines=2)
 
 
-def _chosen(available: dict[str, Kind], terms: Any, outcomes: int) -> dict[str, Kind]:
+def _chosen(available: dict[str, ShownTerm], terms: Any, outcomes: int) -> dict[str, ShownTerm]:
     if not available:
         raise DataError(
             "There is no odds ratio to plot: the model has only an intercept, splines or "
@@ -195,19 +197,20 @@ def _legend(ax: Axes, views: Mapping[str, View], outside: str | None) -> None:
     style.legend(ax, handles, labels, outside, across)
 
 
-def _footnotes(views: Mapping[str, View], chosen: Mapping[str, Kind], total: int) -> str:
+def _footnotes(views: Mapping[str, View], chosen: Mapping[str, ShownTerm], total: int) -> str:
     levels = {
         f"{factor} = {level}": None
         for view in views.values()
         for factor, level in baselines(view.schema).items()
         if any(f"{factor}[" in term for term in chosen)
     }
-    has_curves = any("curve" in kinds(view.schema).values() for view in views.values())
+    has_curves = any(curved_factors(view.schema) for view in views.values())
+    kinds = {term.kind for term in chosen.values()}
     notes = [
         "Splines and polynomials have no odds ratio, and are left out." * has_curves,
         f"The first {len(chosen)} of {total:,} terms." * (len(chosen) < total),
-        "† A ratio of odds ratios." * ("interaction" in chosen.values()),
-        "‡ Odds, not an odds ratio." * ("odds" in chosen.values()),
+        "† A ratio of odds ratios." * ("interaction" in kinds),
+        "‡ Odds, not an odds ratio." * ("odds" in kinds),
         f"Baselines: {'; '.join(levels)}." * bool(levels),
     ]
     return " ".join(note for note in notes if note)

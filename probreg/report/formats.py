@@ -8,7 +8,7 @@ from probreg.report import text
 from probreg.report.document import Document
 
 # An underscore inside a word starts no emphasis, and names are full of them.
-_MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]|$#]|(?<![^\W_])_|_(?![^\W_])")
 
 STYLE = """\
 .probreg { max-width: 60em; line-height: 1.4; }
@@ -80,7 +80,8 @@ def as_markdown(document: Document) -> str:
 
 def _markdown(label: str) -> str:
     signs_escaped = _MARKDOWN_SIGNS.sub(r"\\\g<0>", text.one_line(label).strip())
-    return html.escape(signs_escaped, quote=False)
+    # Not every reader knows \~, and a tilde between spaces strikes nothing out.
+    return re.sub("(?<! )~|~(?! )", "&#126;", html.escape(signs_escaped, quote=False))
 
 
 def escape(label: str) -> str:

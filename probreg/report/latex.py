@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from probreg.report.document import Document
+from probreg.report.latex_letters import definitions
 from probreg.report.text import one_line
 
 _LINES_ON_A_PAGE = 50
@@ -18,10 +19,6 @@ _UNLIKE_A_DIGIT = {
     **dict.fromkeys("-<>%mw", 7.1),
     **dict.fromkeys(string.ascii_uppercase, 6.7),
 }
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-)
 _SIGNS = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     # After a line break, a bare [ or * would be read as its argument.
@@ -39,19 +36,6 @@ _SIGNS = {
     "‡": r"\ddag{}",
     "×": r"$\times$",
     "−": "$-$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "≠": r"$\neq$",
-    "≈": r"$\approx$",
-    "∞": r"$\infty$",
-    "√": r"$\surd$",
-    **{
-        unicodedata.lookup(
-            f"GREEK {'SMALL' if name.islower() else 'CAPITAL'} LETTER "
-            + name.upper().replace("LAMBDA", "LAMDA")
-        ): f"$\\{name}$"
-        for name in _GREEK.split()
-    },
 }
 _TRANSLATION = str.maketrans(_SIGNS)
 
@@ -77,8 +61,8 @@ def as_latex(document: Document) -> str:
     ]
     body = "\n\n".join(parts)
     needs = r"% Needs \usepackage{booktabs}."
-    if any(ord(character) > 0x17F for character in body):
-        needs += " Some labels may need XeLaTeX or LuaLaTeX, and a font that has their letters."
+    if "[U+" in body:
+        needs += " Some labels need XeLaTeX or LuaLaTeX, and a font that has their letters."
     return f"{needs}\n{body}\n"
 
 
@@ -172,7 +156,7 @@ def _table(
     if last:
         notes = escape(_notes(document))
         lines.append(rf"\par\medskip\parbox{{\linewidth}}{{\scriptsize\raggedright {notes}}}")
-    return "\n".join([*lines, r"\end{table}"])
+    return "\n".join([lines[0], *definitions("".join(lines)), *lines[1:], r"\end{table}"])
 
 
 def _numbers(cell: str) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
@@ -12,8 +12,8 @@ from probreg.report.forest import forest
 from probreg.report.formats import escape
 from probreg.report.style import save_figure
 from probreg.report.summary import column_titles
-from probreg.report.terms import ratio_rows
-from probreg.results.description import View
+from probreg.results.description import Check, View
+from probreg.results.terms import ratio_terms
 
 _PAGE_STYLE = """\
 body { font: 16px system-ui, sans-serif; color: #1a1a1a; background: #fff; margin: 2em auto;
@@ -24,13 +24,17 @@ img { max-width: 100%; height: auto; }"""
 
 
 def page(
-    document: Document, views: Mapping[str, View], checked: str, checks: Mapping[str, Figure]
+    document: Document,
+    views: Mapping[str, View],
+    checks: Mapping[str, Sequence[Check]],
+    plotted: str,
+    plots: Mapping[str, Figure],
 ) -> str:
-    """`checks` are plots of how well the fit named `checked` predicts its own rows."""
+    """`checks` are each fit's. `plots` show how well the fit named `plotted` predicts its rows."""
     sections = {
         "Results": formats.html_body(document),
         "Forest plot": _forest_image(views),
-        "Diagnostics": _diagnostics(views) + _check_images(checked, checks),
+        "Diagnostics": _diagnostics(views, checks) + _check_images(plotted, plots),
         "Methods": f"<p>{escape(wording.methods_paragraph(list(views.values())))}</p>",
     }
     lines = [
@@ -47,16 +51,16 @@ def page(
 
 
 def _forest_image(views: Mapping[str, View]) -> str:
-    if not ratio_rows(view.schema for view in views.values()):
+    if not ratio_terms(view.schema for view in views.values()):
         return ""
     return _image(forest(views), "A forest plot of the odds ratios in the table above", scale=115)
 
 
-def _check_images(checked: str, checks: Mapping[str, Figure]) -> str:
-    if not checks:
+def _check_images(plotted: str, plots: Mapping[str, Figure]) -> str:
+    if not plots:
         return ""
-    caution = f"{checked}: predictions for the fitted rows. Expect worse on new ones."
-    images = (_image(figure, name, scale=90) for name, figure in checks.items())
+    caution = f"{plotted}: predictions for the fitted rows. Expect worse on new ones."
+    images = (_image(figure, name, scale=90) for name, figure in plots.items())
     return "\n".join(["", *images, f"<p>{escape(caution)}</p>"])
 
 
@@ -68,15 +72,8 @@ def _image(figure: Figure, alt: str, scale: int) -> str:
     return f'<img alt="{alt}" width="{width}" src="data:image/png;base64,{data}">'
 
 
-def _diagnostics(views: Mapping[str, View]) -> str:
-    """The AIC and BIC are left out where there are several fits, whose rows may differ."""
-    pairs = []
-    for name, title in column_titles(views).items():
-        description = views[name].description
-        facts = [
-            f"{label}: {value}."
-            for label, value in description.facts
-            if len(views) == 1 or label not in ("AIC", "BIC")
-        ]
-        pairs.append((title, " ".join([*facts, *(description.notes or ["No warnings."])])))
-    return formats.html_pairs(pairs)
+def _diagnostics(views: Mapping[str, View], checks: Mapping[str, Sequence[Check]]) -> str:
+    return "\n".join(
+        f"<h3>{escape(title)}</h3>\n{formats.html_pairs(checks[name])}"
+        for name, title in column_titles(views).items()
+    )

@@ -5,7 +5,7 @@ from typing import Any
 
 from probreg.report import text, wording
 from probreg.report.document import Document
-from probreg.report.terms import Kind, kinds, marked, ratio_rows, term_notes
+from probreg.report.ratios import ShownTerm, ratio_lookup, shown_terms, with_ratios
 from probreg.results.description import View
 
 # A screen gets this many rows. Markdown, LaTeX and HTML files get them all.
@@ -17,15 +17,6 @@ _WRITTEN = {
     "firth": "Firth",
     "gradient_descent": "Gradient descent",
 }
-Interval = tuple[float, float, float]
-
-
-def ratio_lookup(view: View) -> dict[tuple[Any, str], Interval]:
-    """(ratio, lower, upper) by outcome and term, where the term has an odds ratio."""
-    shown = ratio_rows([view.schema])
-    table = view.odds_ratios[["outcome", "term", "odds_ratio", "lower", "upper"]]
-    rows = table.itertuples(index=False, name=None)
-    return {(outcome, term): (r, low, up) for outcome, term, r, low, up in rows if term in shown}
 
 
 def summary_document(view: View, most_rows: int | None = None) -> Document:
@@ -37,7 +28,8 @@ def summary_document(view: View, most_rows: int | None = None) -> Document:
     if description.facts:
         about["Fit"] = wording.facts(view)
 
-    table, ratios = view.coefficients, ratio_lookup(view)
+    terms = shown_terms([view])
+    table, ratios = view.coefficients, ratio_lookup(view, terms)
     # An estimate of 0 comes out of the optimiser as something like 1e-17.
     table = table.assign(
         estimate=table.estimate.mask(table.estimate.abs() < 1e-9 * table.std_error, 0)
@@ -52,12 +44,12 @@ def summary_document(view: View, most_rows: int | None = None) -> Document:
     def cells(outcome: Any, term: str) -> list[str]:
         record, ratio = records[outcome, term], ratios.get((outcome, term))
         return [
-            *(show(record[name]) for name, (_, show) in columns.items()),
+            *(show(record[name] * terms[term].step) for name, (_, show) in columns.items()),
             text.ratios([ratio])[0] if ratio else "",
             *(show(record[name]) for name, (_, show) in tests.items()),
         ]
 
-    rows, left_out = _rows(schema.classes, kinds(schema), cells, most_rows)
+    rows, left_out = _rows(schema.classes, terms, cells, most_rows)
     limits = f" ({text.percent(view.level)})" if description.interval else ""
     caption = f"Coefficients, and odds ratios with {wording.intervals(view)}"
     if view.method == "posterior":
@@ -73,7 +65,11 @@ def summary_document(view: View, most_rows: int | None = None) -> Document:
             *(label for label, _ in tests.values()),
         ],
         rows=rows,
-        notes=[*_left_out(left_out, "coefficients()"), *term_notes([schema]), *description.notes],
+        notes=[
+            *_left_out(left_out, "coefficients()"),
+            *wording.term_notes([schema]),
+            *description.notes,
+        ],
     )
 
 
@@ -90,14 +86,15 @@ def comparison_document(
     """Every view is against the first one's reference. `scores` is by criterion and then fit."""
     first = next(iter(views.values()))
     schemas = [view.schema for view in views.values()]
-    lookups = [ratio_lookup(view) for view in views.values()]
+    terms = shown_terms(list(views.values()))
+    lookups = [ratio_lookup(view, terms) for view in views.values()]
 
     def cells(outcome: Any, term: str) -> list[str]:
         found = [lookup.get((outcome, term)) for lookup in lookups]
         shown = iter(text.ratios([each for each in found if each]))
         return [next(shown) if each else "" for each in found]
 
-    rows, left_out = _rows(first.schema.classes, ratio_rows(schemas), cells, most_rows)
+    rows, left_out = _rows(first.schema.classes, with_ratios(terms), cells, most_rows)
     if scores:
         rows.append("Model fit")
         rows += [[label, *(by.get(name, "") for name in views)] for label, by in scores.items()]
@@ -111,7 +108,7 @@ def comparison_document(
         notes=[
             *_left_out(left_out, ".table"),
             *["No term has an odds ratio. Print a fit for its coefficients."] * (not any(lookups)),
-            *term_notes(schemas),
+            *wording.term_notes(schemas),
             *findings,
             *_notes_by_fit(views),
         ],
@@ -168,7 +165,7 @@ def _notes_by_fit(views: Mapping[str, View]) -> list[str]:
 
 def _rows(
     classes: Sequence[Any],
-    terms: Mapping[str, Kind],
+    terms: Mapping[str, ShownTerm],
     cells: Callable[[Any, str], list[str]],
     most_rows: int | None,
 ) -> tuple[list[Sequence[str] | str], int]:
@@ -179,7 +176,7 @@ def _rows(
     for outcome in outcomes:
         if len(outcomes) > 1:
             rows.append(wording.versus(outcome, reference))
-        rows += [[marked(term, kind), *cells(outcome, term)] for term, kind in shown]
+        rows += [[term.label, *cells(outcome, name)] for name, term in shown]
     return rows, len(terms) - len(shown)
 
 

@@ -7,9 +7,15 @@ import numpy as np
 
 from probreg.data.schema import Argument, Schema
 from probreg.errors import listing
-from probreg.report.terms import baselines
 from probreg.report.text import percent
 from probreg.results.description import View
+from probreg.results.terms import baselines, curved_factors, kinds
+
+_FOOTNOTES = {
+    "interaction": "† An interaction: a ratio of odds ratios, not an odds ratio. Each variable's "
+    "own row is its effect where those it interacts with are 0 or at their baseline.",
+    "odds": "‡ The odds in that group, not an odds ratio: these rows have no baseline.",
+}
 
 
 def model_name(schema: Schema) -> str:
@@ -52,8 +58,13 @@ def _outcome(schema: Schema) -> str:
 
 def _rows(schema: Schema) -> str:
     counted = f" ({schema.nobs:,} observations)" if schema.weights else ""
-    dropped = f"{schema.n_dropped:,} dropped for a missing value"
+    dropped = f"{schema.n_dropped:,} dropped {_why_dropped(schema)}"
     return f"{schema.n_rows:,} used{counted}, {dropped if schema.n_dropped else 'none dropped'}"
+
+
+def _why_dropped(schema: Schema) -> str:
+    columns = listing(schema.dropped_by, 6, lambda cause: f"{cause[0]} ({cause[1]:,})")
+    return "for a missing value" + f" in {columns}" * bool(columns)
 
 
 def _weights(schema: Schema) -> str | None:
@@ -64,6 +75,20 @@ def _weights(schema: Schema) -> str | None:
 
 def _source(argument: Argument) -> str:
     return "an array" if argument.column is None else f"the column {argument.column}"
+
+
+def term_notes(schemas: Sequence[Schema]) -> list[str]:
+    """What the marks on a table's rows mean, and why some terms have no odds ratio."""
+    present = {kind for schema in schemas for kind in kinds(schema).values()}
+    notes = [note for kind, note in _FOOTNOTES.items() if kind in present]
+    factors = (factor for schema in schemas for factor in curved_factors(schema).values())
+    if curved := list(dict.fromkeys(v for factor in factors for v in factor.expression.variables)):
+        notes.append(
+            f"No odds ratio is shown for a spline or polynomial ({listing(curved, show=str)}): its "
+            f"columns cannot change one at a time. See effects({curved[0]!r}) or "
+            f"plot_probabilities({curved[0]!r})."
+        )
+    return notes
 
 
 def intervals(view: View) -> str:
@@ -124,7 +149,7 @@ def _model_sentences(schema: Schema) -> str:
     text = f"We fitted a {model} on {terms}, using {size:,} observations."
     if schema.n_dropped:
         rows = "1 row was" if schema.n_dropped == 1 else f"{schema.n_dropped:,} rows were"
-        text += f" {rows} excluded for a missing value."
+        text += f" {rows} excluded {_why_dropped(schema)}."
     if schema.sampling_weights:
         text += " Observations were weighted by their sampling weights."
     if schema.offset:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from probreg.array_types import Array
 from probreg.data.schema import Schema
 
 
@@ -25,6 +27,13 @@ class Description:
     notes: tuple[str, ...] = ()
 
 
+class Check(NamedTuple):
+    """One diagnostic. A check's verdict starts with "Passed", "Warning" or "Not checked"."""
+
+    check: str
+    verdict: str
+
+
 class View(NamedTuple):
     """A fit as the reports see it. The tables are those to print, at this level.
 
@@ -38,3 +47,16 @@ class View(NamedTuple):
     odds_ratios: pd.DataFrame
     level: float
     spreads: Mapping[str, float]
+
+    def log_odds_ratios(self) -> Array:
+        """For each row of `coefficients`: the estimate, or a posterior's median."""
+        table = self.coefficients
+        points = table["median" if "median" in table else "estimate"].to_numpy(copy=True)
+        if self.method == "posterior" and "median" not in table:
+            rows = table["term"].isin(self.odds_ratios["term"]).to_numpy()
+            with np.errstate(divide="ignore"):
+                medians = np.log(self.odds_ratios["odds_ratio"].to_numpy())
+            # Beyond these bounds exp() has lost the median, and the mean stands in.
+            is_exact = (np.abs(medians) > 1e-12) & (np.abs(medians) < 700)
+            points[rows] = np.where(is_exact, medians, points[rows])
+        return points

@@ -11,6 +11,7 @@ from probreg.array_types import Array
 from probreg.data.levels import class_position
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
+from probreg.results.terms import ratio_terms
 
 
 def label_index(labels: Sequence[Any]) -> pd.Index:
@@ -71,14 +72,18 @@ def _own_column(schema: Schema, name: str) -> int:
 def odds_ratio_table(
     schema: Schema, outcomes: Sequence[Any], columns: Mapping[str, Array], step: Array
 ) -> pd.DataFrame:
-    """From the columns of the coefficients. The median, if there is one, survives exp()."""
+    """From the columns of the coefficients. The median, if there is one, survives exp().
+
+    The intercept and the columns of splines and polynomials have no odds ratio, and no row.
+    """
     point = columns.get("median", columns["estimate"])
     lower = np.where(step > 0, columns["lower"], columns["upper"])
     upper = np.where(step > 0, columns["upper"], columns["lower"])
-    slopes = slice(int(schema.encoder.intercept), None)
+    terms = ratio_terms([schema])
+    shown = np.array([term in terms for term in schema.terms], dtype=bool)
     with np.errstate(over="ignore"):
         ratios = {
-            name: np.exp(values * step)[:, slopes]
+            name: np.exp(values * step)[:, shown]
             for name, values in {"odds_ratio": point, "lower": lower, "upper": upper}.items()
         }
-    return long_table(outcomes, schema.terms[slopes], ratios)
+    return long_table(outcomes, list(terms), ratios)

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.schema import Schema
 from probreg.errors import listing
-from probreg.priors.spec import DEFAULT_SD
 from probreg.results.description import View
 
 # In standard errors: a smaller gap changes no conclusion.
 _NOTABLE = 0.25
 # A tail quantile's Monte Carlo error is 2.7 sd / sqrt(draws), and this allows three of them.
 _MONTE_CARLO_ALLOWANCE = 8
-_FEWEST_ROWS_PER_COEFFICIENT = 5
 
 
 def differences(views: Sequence[View], aliased: Sequence[str]) -> list[str]:
@@ -39,31 +36,16 @@ def differences(views: Sequence[View], aliased: Sequence[str]) -> list[str]:
     return _agreement(views)
 
 
-def weak_prior_advice(schema: Schema) -> str | None:
-    """For a fit under the default prior."""
-    slopes, rarest = len(schema.terms) - schema.encoder.intercept, min(schema.class_weights)
-    if slopes < 2 or rarest >= _FEWEST_ROWS_PER_COEFFICIENT * slopes:
-        return None
-    return (
-        f"The rarest class has {rarest:,.0f} row{'s' * (rarest != 1)} for {slopes:,} slopes, under "
-        "five each. The default prior is weak and barely shrinks such a model: consider "
-        f"prior=pr.ScaledNormal(sd={DEFAULT_SD / math.sqrt(slopes):.2g}), which is "
-        f"{DEFAULT_SD}/sqrt({slopes})."
-    )
-
-
 def _ratios(view: View) -> Mapping[str, Array]:
     """On the log scale, for the slopes."""
-    table = view.coefficients
+    table = view.coefficients.assign(point=view.log_odds_ratios())
     slopes = np.arange(len(table)) % len(view.schema.terms) >= view.schema.encoder.intercept
-    columns = {str(name): table[name].to_numpy()[slopes] for name in table}
-    with np.errstate(divide="ignore"):
-        point = np.log(view.odds_ratios["odds_ratio"].to_numpy())
-    return columns | {"point": np.where(np.isfinite(point), point, columns["estimate"])}
+    return {str(name): table[name].to_numpy()[slopes] for name in table}
 
 
 def _name(view: View, row: Any) -> str:
-    outcome, term = (view.odds_ratios[column].iloc[row] for column in ("outcome", "term"))
+    slopes = _ratios(view)
+    outcome, term = slopes["outcome"][row], slopes["term"][row]
     return term if len(view.schema.classes) == 2 else f"{term} (outcome {outcome})"
 
 
