@@ -62,7 +62,7 @@ def run_demo(plot: str | os.PathLike[str] | None = None) -> None:
         comparison = Model(f"{outcome} ~ {predictors}", data).compare(seed=1)
         print(f"\n{'=' * 80}\n{comparison}", flush=True)
         if plot is not None:
-            from probreg.report.style import save_figure
+            from probreg.report.plots.style import save_figure
 
             path = Path(plot).with_stem(Path(plot).stem + suffix)
             save_figure(comparison.plot(), path)

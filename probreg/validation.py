@@ -20,7 +20,9 @@ from probreg.fits.mle_notes import separation_note
 from probreg.fits.training import Training
 from probreg.likelihood.thinning import concatenate
 from probreg.limits import MAX_ROWS_REPEATED_TO_VALIDATE, check_memory
-from probreg.report.checks import Page, Table
+from probreg.report.tables.document import Document, Table
+from probreg.report.tables.html import as_html
+from probreg.report.tables.plain import as_text
 from probreg.results.predictions import probabilities
 
 TOLERANCES = {
@@ -52,19 +54,19 @@ class Validation:
         return self.passed
 
     def __repr__(self) -> str:
-        return self._page().text()
+        return as_text(self._document())
 
     def _repr_html_(self) -> str:
-        return self._page().html()
+        return as_html(self._document())
 
-    def _page(self) -> Page:
+    def _document(self) -> Document:
         verdict = f"Validation {'passed' if self.passed else 'did not pass'}. {self.reason}"
         rows = [
             [against, quantity, f"{gap:.1e}", f"{tolerance:.0e}", "yes" if passed else "NO"]
             for against, quantity, gap, tolerance, passed in self.table.itertuples(index=False)
         ]
         table = Table(["Against", "Quantity", "Largest gap", "Tolerance", "Agrees"], rows, left=2)
-        return Page([verdict, table, _UNITS] if rows else [verdict])
+        return Document([verdict, table, _UNITS] if rows else [verdict])
 
 
 class Answer(NamedTuple):

@@ -78,23 +78,37 @@ def test_latex_keeps_three_fits_with_long_numbers_side_by_side():
     assert source.count(r"\begin{table}") == 1
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+needs_pdflatex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="it is not installed")
+
+
+def compiled(tables, folder):
+    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}"
+    (folder / "t.tex").write_text(document + r"\end{document}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-draftmode", "t.tex"]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
+
+
+@needs_pdflatex
 def test_latex_compiles_and_long_tables_stay_on_the_page(comparison, tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(600, 30))).add_prefix("a_rather_long_name_for_predictor_")
     model = pr.Model.from_arrays(x, rng.integers(0, 4, 600))
     tables = comparison.to_latex() + pr.compare(*[model.mle()] * 5).to_latex()
-    letters = [chr(code) for code in (*range(0xA1, 0x250), *range(0x384, 0x500), 0x1EC7, 0x5E74)]
-    names = ["Śląskie", *("".join(letters[at : at + 8]) for at in range(0, len(letters), 8))]
-    x = pd.DataFrame(rng.normal(size=(600, len(names))), columns=names)
-    tables += pr.Model.from_arrays(x, rng.choice(["нет", "ναι"], 600)).map().to_latex()
-    assert "Śląskie &" in tables
-    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}"
-    (tmp_path / "t.tex").write_text(document + r"\end{document}", encoding="utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-draftmode", "t.tex"]
-    log = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
+    log = compiled(tables, tmp_path)
     assert b"Overfull" not in log
     assert b"too large" not in log
+
+
+@needs_pdflatex
+def test_latin_greek_and_cyrillic_labels_compile(tmp_path):
+    letters = "".join(map(chr, [*range(0xA1, 0x250), *range(0x384, 0x500), 0x1EC7]))
+    names = ["Śląskie", *(letters[at : at + 8] for at in range(0, len(letters), 8))]
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(600, len(names))), columns=names)
+    source = pr.Model.from_arrays(x, rng.choice(["нет", "ναι"], 600)).map().to_latex()
+    assert "Śląskie &" in source
+    compiled(source, tmp_path)
+    assert "Missing character" not in (tmp_path / "t.log").read_text("latin-1")
 
 
 def test_the_report_is_one_file_with_every_part(comparison, tmp_path):

@@ -16,10 +16,10 @@ from probreg.errors import DataError, names_its_keywords
 from probreg.fits.has_schema import HasSchema
 from probreg.fits.printing import Printable
 from probreg.fits.training import Training
-from probreg.report.document import Document
-from probreg.report.summary import column_title, summary_document
+from probreg.report.tables.document import Document
+from probreg.report.tables.summary import column_title, summary_document
 from probreg.results import predictions, tables
-from probreg.results.description import Description, View
+from probreg.results.description import Description, FitSummary
 from probreg.results.effects import effects
 from probreg.results.estimates import Estimates
 
@@ -127,7 +127,7 @@ class Fit(Printable, HasSchema):
         Other numbers are held at their means and other factors at their commonest levels, as the
         plot says. `by` draws each level of a second variable, or a number at three values.
         """
-        from probreg.report.curves import probability_plot
+        from probreg.report.plots.curves import probability_plot
         from probreg.results.curves import probability_curves
 
         design = self._rows("plot_probabilities()").design()
@@ -183,7 +183,7 @@ class Fit(Printable, HasSchema):
     def _data_fingerprint(self) -> str:
         return self._rows("Comparing fits").design().fingerprint
 
-    def _view(self, level: float, classes: Sequence[Any] | None = None) -> View:
+    def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
         """`classes` puts the outcomes in another order, with the reference to show first."""
         schema = self._schema
         if classes is None or list(classes) == self.classes:
@@ -201,12 +201,14 @@ class Fit(Printable, HasSchema):
         coefficients = _coefficient_table(schema, columns)
         slopes = schema.terms[schema.encoder.intercept :]
         spreads = dict(zip(slopes, self._estimates.basis.scale.tolist(), strict=True))
-        return View(self.method, schema, self._describe(), coefficients, ratios, level, spreads)
+        return FitSummary(
+            self.method, schema, self._describe(), coefficients, ratios, level, spreads
+        )
 
     def _fit_to_check(self) -> tuple[str, "Fit"]:
         return column_title(self.method, self.method), self
 
-    def _views(self, level: float) -> dict[str, View]:
+    def _views(self, level: float) -> dict[str, FitSummary]:
         return {self.method: self._view(level)}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:

@@ -12,7 +12,7 @@ from probreg.array_types import Array
 from probreg.fits.base import Fit
 from probreg.fits.mle import MLEFit
 from probreg.priors.gaussian import GaussianPrior
-from probreg.report.curves import Shape
+from probreg.report.plots.curves import Shape
 from probreg.results.estimates import Draws, PointEstimates
 
 # The profile likelihood is found where its signed root has these sizes, and interpolated.

@@ -11,10 +11,10 @@ from probreg.errors import DataError, check_choice, listing, names_its_keywords,
 from probreg.fits.base import Fit
 from probreg.fits.printing import Printable
 from probreg.report.comparison_notes import differences
-from probreg.report.document import Document
-from probreg.report.summary import column_title, comparison_document
-from probreg.report.wording import versus
-from probreg.results.description import View
+from probreg.report.tables.document import Document
+from probreg.report.tables.summary import column_title, comparison_document
+from probreg.report.wording import outcome_headings
+from probreg.results.description import FitSummary
 from probreg.results.terms import baselines
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Comparison(Printable):
         With three or more classes, `outcome` says which class to set against the reference.
         """
         from probreg.fits.coefficient_shapes import coefficient_shapes
-        from probreg.report.curves import coefficient_plot
+        from probreg.report.plots.curves import coefficient_plot
 
         check_choice(
             "term", term, dict.fromkeys(t for fit in self._fits.values() for t in fit.terms)
@@ -104,7 +104,8 @@ class Comparison(Printable):
         fits = {column_title(name, fit.method): fit for name, fit in self._fits.items()}
         if not (shapes := coefficient_shapes(fits, term, outcome, reference)):
             raise DataError(f"No fit has an interval for {term!r}. Add map() or posterior().")
-        title = f"{term} ({self._first._schema.outcome_name}: {versus(outcome, reference)})"
+        schema = self._first._schema
+        title = f"{term} ({schema.outcome_name}: {outcome_headings(schema)[outcome]})"
         return coefficient_plot(shapes, title, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -124,7 +125,7 @@ class Comparison(Printable):
     def _named_fits(self) -> Mapping[str, Fit]:
         return self._fits
 
-    def _views(self, level: float) -> dict[str, View]:
+    def _views(self, level: float) -> dict[str, FitSummary]:
         return {name: fit._view(level, self._first.classes) for name, fit in self._fits.items()}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
@@ -143,7 +144,7 @@ class Comparison(Printable):
             if fit.classes[0] != reference
         ]
 
-    def _differences(self, views: Mapping[str, View]) -> list[str]:
+    def _differences(self, views: Mapping[str, FitSummary]) -> list[str]:
         if len(self) > 1 and self._same_rows() and self._same_model():
             return differences(list(views.values()), _aliased(self._fits.values()))
         return []

@@ -97,7 +97,7 @@ class DescentFit(Fit):
 
     def plot_losses(self, ax: "Axes | None" = None) -> "Figure":
         """The loss against the epoch."""
-        from probreg.report.losses import plot_losses
+        from probreg.report.plots.losses import plot_losses
 
         return plot_losses(self._losses, self._status, ax)
 

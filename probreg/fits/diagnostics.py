@@ -74,7 +74,10 @@ def _under_a_prior() -> Check:
 
 
 def _pareto_k(fit: Any) -> Check:
-    check, reliable = "LOO's Pareto k", "No observation has too much influence for LOO to be used."
+    check, reliable = (
+        "LOO's Pareto k",
+        "No observation is influential enough to make LOO unreliable.",
+    )
     if "_loo_problem" in vars(fit):
         return _verdict(check, fit._loo_problem, reliable)
     if "_loo" not in vars(fit) and (reason := _obstacle(fit, "loo()")):

@@ -27,7 +27,7 @@ from probreg.fits.training import Training
 from probreg.inference import sandwich, term_tests
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.profile import held_logliks, profile_limits
-from probreg.results.description import Description, View
+from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import PointEstimates, tails
 
 # A profile limit takes refits of coefficients³ operations, and printing must be quick.
@@ -174,7 +174,7 @@ class MLEFit(Fit):
         affordable = max(5, _MOST_WORK_TO_PRINT / self._schema.size**3)
         return self._sandwich is None and 0 < count <= affordable
 
-    def _view(self, level: float, classes: Sequence[Any] | None = None) -> View:
+    def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
         view = super()._view(level, classes)
         infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
         if infinite.empty or self._sandwich is not None:

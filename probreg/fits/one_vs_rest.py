@@ -22,10 +22,10 @@ from probreg.fits.has_schema import HasSchema
 from probreg.fits.mle import MLEFit, fit_mle
 from probreg.fits.scores import Scores, score_fit
 from probreg.fits.training import Training
-from probreg.report.formats import Summary
-from probreg.report.summary import MOST_ROWS_PRINTED, summary_document
+from probreg.report.tables.printed import Summary
+from probreg.report.tables.summary import MOST_ROWS_PRINTED, summary_document
 from probreg.results import evaluation
-from probreg.results.description import Description, View
+from probreg.results.description import Description, FitSummary
 from probreg.results.evaluation import Predicted
 from probreg.results.predictions import most_likely
 from probreg.results.tables import label_index
@@ -127,7 +127,7 @@ class OneVsRest(HasSchema):
 
     def plot(self, level: float = 0.95, *, terms: Any = None, ax: Any = None) -> "Figure":
         """A forest plot of the odds ratios, with a panel for each class."""
-        from probreg.report.forest import forest
+        from probreg.report.plots.forest import forest
 
         return forest({self.method: self._view(level)}, terms, ax)
 
@@ -147,7 +147,7 @@ class OneVsRest(HasSchema):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _view(self, level: float) -> View:
+    def _view(self, level: float) -> FitSummary:
         views = [self[label]._view(level) for label in self]
         schema = replace(
             self._schema,
@@ -164,7 +164,9 @@ class OneVsRest(HasSchema):
         )
         coefficients = _stacked([view.coefficients for view in views])
         ratios = _stacked([view.odds_ratios for view in views])
-        return View(self.method, schema, description, coefficients, ratios, level, views[0].spreads)
+        return FitSummary(
+            self.method, schema, description, coefficients, ratios, level, views[0].spreads
+        )
 
     @property
     def _reader(self) -> Fit:

@@ -7,7 +7,10 @@ import pandas as pd
 
 from probreg.data.schema import Schema
 from probreg.errors import names_its_keywords
-from probreg.report import checks
+from probreg.report.tables import checks
+from probreg.report.tables.document import Document
+from probreg.report.tables.html import as_html
+from probreg.report.tables.plain import as_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,22 +35,22 @@ class PredictiveCheck:
 
     def plot(self, *, ax: Any = None) -> "Figure":
         """With `by` and more than two classes, there is a panel, and so an `ax`, for each class."""
-        from probreg.report import check_plots
+        from probreg.report.plots import checks as check_plots
 
         return check_plots.plot_predictive(self._shown(), self.kind, self.by, self.level, ax)
 
     def __repr__(self) -> str:
-        return self._page().text()
+        return as_text(self._document())
 
     def _repr_html_(self) -> str:
-        return self._page().html()
+        return as_html(self._document())
 
     def _shown(self) -> pd.DataFrame:
         """With two classes, the reference's rows only mirror the event's."""
         return self.table.iloc[1::2] if len(self._schema.classes) == 2 else self.table
 
-    def _page(self) -> checks.Page:
+    def _document(self) -> Document:
         left_out = self._schema.nobs - self.table["nobs"].sum() // len(self._schema.classes)
-        return checks.predictive_page(
+        return checks.predictive_document(
             self._shown(), self.kind, self.by, self.level, self.replicates, int(left_out)
         )

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from probreg.errors import DataError, names_its_keywords
 from probreg.fits.diagnostics import diagnose
-from probreg.report import formats
-from probreg.report.document import Document
-from probreg.report.latex import as_latex
-from probreg.report.summary import MOST_ROWS_PRINTED
-from probreg.results.description import View
+from probreg.report.tables.document import Document
+from probreg.report.tables.html import as_html
+from probreg.report.tables.latex import as_latex
+from probreg.report.tables.markdown import as_markdown
+from probreg.report.tables.printed import Summary
+from probreg.report.tables.summary import MOST_ROWS_PRINTED
+from probreg.results.description import FitSummary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,9 +23,9 @@ if TYPE_CHECKING:
 class Printable:
     """Each form says which outcome is compared with which, the rows used, and the method."""
 
-    def summary(self, level: float = 0.95) -> formats.Summary:
+    def summary(self, level: float = 0.95) -> Summary:
         """Text for 80 columns, which a notebook shows as HTML."""
-        return formats.Summary.of(self._document(level, MOST_ROWS_PRINTED))
+        return Summary.of(self._document(level, MOST_ROWS_PRINTED))
 
     def plot(self, level: float = 0.95, *, terms: Any = None, ax: Any = None) -> "Figure":
         """A forest plot of the odds ratios, with an arrow for a limit that is off the axis.
@@ -31,13 +33,13 @@ class Printable:
         `terms` chooses rows by name; by default, up to 40 are drawn. `ax` is one matplotlib
         Axes, or one for each outcome other than the reference.
         """
-        from probreg.report.forest import forest
+        from probreg.report.plots.forest import forest
 
         return forest(self._views(level), terms, ax)
 
     def to_markdown(self, level: float = 0.95) -> str:
         """The summary, as a pipe table with its notes."""
-        return formats.as_markdown(self._document(level))
+        return as_markdown(self._document(level))
 
     def to_latex(self, level: float = 0.95) -> str:
         """The summary, as a booktabs table with its caption and notes."""
@@ -45,7 +47,7 @@ class Printable:
 
     def to_html(self, level: float = 0.95) -> str:
         """The summary, as a fragment of HTML."""
-        return formats.as_html(self._document(level))
+        return as_html(self._document(level))
 
     def report(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
         """Write one HTML file with the table, the plots, diagnostics and a methods paragraph."""
@@ -84,7 +86,7 @@ class Printable:
         fit: Any = self
         return {fit.method: fit}
 
-    def _views(self, level: float) -> dict[str, View]:
+    def _views(self, level: float) -> dict[str, FitSummary]:
         """By the fits' names, all against one reference."""
         raise NotImplementedError
 

@@ -9,7 +9,10 @@ from probreg.data.sample import Sample
 from probreg.data.table import is_dask_frame
 from probreg.errors import DataError, check_count, names_its_keywords
 from probreg.fits.base import Fit
-from probreg.report import checks
+from probreg.report.tables import checks
+from probreg.report.tables.document import Document
+from probreg.report.tables.html import as_html
+from probreg.report.tables.plain import as_text
 from probreg.results import evaluation
 from probreg.results.evaluation import Metrics, Predicted
 
@@ -37,7 +40,7 @@ class Scores(Metrics):
 
     def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
         """Observed shares against predicted probabilities, in `bins` groups of about equal size."""
-        from probreg.report import check_plots
+        from probreg.report.plots import checks as check_plots
 
         check_count("bins", bins)
         curves = self._by_class(functools.partial(evaluation.calibration_curve, bins=bins))
@@ -45,24 +48,24 @@ class Scores(Metrics):
 
     def plot_roc(self, *, ax: "Axes | None" = None) -> "Figure":
         """The ROC curve of the event, or of each class against the rest."""
-        from probreg.report import check_plots
+        from probreg.report.plots import checks as check_plots
 
         return check_plots.plot_roc(self._by_class(evaluation.roc_curve), ax)
 
     def plot_confusion(self, *, ax: "Axes | None" = None) -> "Figure":
         """The confusion matrix, shaded by each cell's share of its observed class."""
-        from probreg.report import check_plots
+        from probreg.report.plots import checks as check_plots
 
         return check_plots.plot_confusion(self.confusion, self.weighted, ax)
 
     def __repr__(self) -> str:
-        return self._page().text()
+        return as_text(self._document())
 
     def _repr_html_(self) -> str:
-        return self._page().html()
+        return as_html(self._document())
 
-    def _page(self) -> checks.Page:
-        return checks.scores_page(
+    def _document(self) -> Document:
+        return checks.scores_document(
             self, self._is_training, self.n_rows, self.n_dropped, self.weighted
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.errors import listing
-from probreg.results.description import View
+from probreg.results.description import FitSummary
 
 # In standard errors: a smaller gap changes no conclusion.
 _NOTABLE = 0.25
@@ -16,47 +16,48 @@ _NOTABLE = 0.25
 _MONTE_CARLO_ALLOWANCE = 8
 
 
-def differences(views: Sequence[View], aliased: Sequence[str]) -> list[str]:
+def differences(summaries: Sequence[FitSummary], aliased: Sequence[str]) -> list[str]:
     """For the first MLE, MAP and posterior among these. The MLE leaves out the `aliased` terms."""
-    found = {view.method: view for view in reversed(views)}
+    found = {summary.method: summary for summary in reversed(summaries)}
     mle, mode, posterior = (found.get(method) for method in ("mle", "map", "posterior"))
-    by_prior: dict[str | None, View] = {}
-    for view in filter(None, (mode, posterior)):
-        by_prior.setdefault(view.description.prior, view)
+    by_prior: dict[str | None, FitSummary] = {}
+    for summary in filter(None, (mode, posterior)):
+        by_prior.setdefault(summary.description.prior, summary)
     sentences = []
     if mle and by_prior:
         sentences.append(_infinite(mle))
         sentences += [
-            _moved(mle, view, _cause(view, len(by_prior), aliased)) for view in by_prior.values()
+            _moved(mle, summary, _cause(summary, len(by_prior), aliased))
+            for summary in by_prior.values()
         ]
     if mode and posterior and len(by_prior) == 1:
         sentences.append(_off_the_mode(mode, posterior))
     if any(sentences):
         return [sentence for sentence in sentences if sentence]
-    return _agreement(views)
+    return _agreement(summaries)
 
 
-def _ratios(view: View) -> Mapping[str, Array]:
+def _ratios(summary: FitSummary) -> Mapping[str, Array]:
     """On the log scale, for the slopes."""
-    table = view.coefficients.assign(point=view.log_odds_ratios())
-    slopes = np.arange(len(table)) % len(view.schema.terms) >= view.schema.encoder.intercept
+    table = summary.coefficients.assign(point=summary.log_odds_ratios())
+    slopes = np.arange(len(table)) % len(summary.schema.terms) >= summary.schema.encoder.intercept
     return {str(name): table[name].to_numpy()[slopes] for name in table}
 
 
-def _name(view: View, row: Any) -> str:
-    slopes = _ratios(view)
+def _name(summary: FitSummary, row: Any) -> str:
+    slopes = _ratios(summary)
     outcome, term = slopes["outcome"][row], slopes["term"][row]
-    return term if len(view.schema.classes) == 2 else f"{term} (outcome {outcome})"
+    return term if len(summary.schema.classes) == 2 else f"{term} (outcome {outcome})"
 
 
-def _largest(view: View, sizes: Array, notable: Array) -> tuple[int, str]:
+def _largest(summary: FitSummary, sizes: Array, notable: Array) -> tuple[int, str]:
     """The row that differs most, and words for it."""
     row = int(np.where(notable, sizes, -np.inf).argmax())
     others = int(notable.sum()) - 1
-    return row, _name(view, row) + f" and {others:,} other{'s' * (others > 1)}" * (others > 0)
+    return row, _name(summary, row) + f" and {others:,} other{'s' * (others > 1)}" * (others > 0)
 
 
-def _infinite(mle: View) -> str | None:
+def _infinite(mle: FitSummary) -> str | None:
     (rows,) = np.nonzero(np.isinf(_ratios(mle)["estimate"]))
     if not len(rows):
         return None
@@ -67,7 +68,7 @@ def _infinite(mle: View) -> str | None:
     )
 
 
-def _cause(regularised: View, priors: int, aliased: Sequence[str]) -> str:
+def _cause(regularised: FitSummary, priors: int, aliased: Sequence[str]) -> str:
     is_mode = regularised.method == "map"
     whose = "" if priors == 1 else "MAP's " if is_mode else "posterior's "
     others = ["any skew"] * (not is_mode)
@@ -76,7 +77,7 @@ def _cause(regularised: View, priors: int, aliased: Sequence[str]) -> str:
     return f"The {whose}prior" + f", with {' and '.join(others)}," * bool(others)
 
 
-def _moved(mle: View, regularised: View, cause: str) -> str | None:
+def _moved(mle: FitSummary, regularised: FitSummary, cause: str) -> str | None:
     free, held = _ratios(mle), _ratios(regularised)
     with np.errstate(invalid="ignore"):
         shifts = np.abs(held["point"] - free["point"]) / free["std_error"]
@@ -91,7 +92,7 @@ def _moved(mle: View, regularised: View, cause: str) -> str | None:
     )
 
 
-def _off_the_mode(mode: View, posterior: View) -> str | None:
+def _off_the_mode(mode: FitSummary, posterior: FitSummary) -> str | None:
     laplace, drawn = _ratios(mode), _ratios(posterior)
     gaps = np.array([drawn[end] - laplace[end] for end in ("lower", "upper")]) / drawn["std_error"]
     sizes = np.abs(gaps).max(axis=0)
@@ -113,10 +114,10 @@ def _noise(columns: Mapping[str, Array]) -> Any:
     return _MONTE_CARLO_ALLOWANCE / np.sqrt(columns.get("ess_tail", np.inf))
 
 
-def _agreement(views: Sequence[View]) -> list[str]:
+def _agreement(summaries: Sequence[FitSummary]) -> list[str]:
     """Said only if it is true of every fit, every estimate and every limit."""
-    columns = [_ratios(view) for view in views if view.description.interval]
-    if len(columns) < max(2, len(views)) or not len(columns[0]["point"]):
+    columns = [_ratios(summary) for summary in summaries if summary.description.interval]
+    if len(columns) < max(2, len(summaries)) or not len(columns[0]["point"]):
         return []
     values = np.array([[each[name] for name in ("point", "lower", "upper")] for each in columns])
     if not np.isfinite(values).all():

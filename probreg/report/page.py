@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from probreg.report import formats, wording
-from probreg.report.document import Document
-from probreg.report.forest import forest
-from probreg.report.formats import escape
-from probreg.report.style import save_figure
-from probreg.report.summary import column_titles
-from probreg.results.description import Check, View
+from probreg.report import wording
+from probreg.report.plots.forest import forest
+from probreg.report.plots.style import save_figure
+from probreg.report.tables import html
+from probreg.report.tables.document import Document
+from probreg.report.tables.html import escape
+from probreg.report.tables.summary import column_titles
+from probreg.results.description import Check, FitSummary
 from probreg.results.terms import ratio_terms
 
 _PAGE_STYLE = """\
@@ -25,24 +26,24 @@ img { max-width: 100%; height: auto; }"""
 
 def page(
     document: Document,
-    views: Mapping[str, View],
+    summaries: Mapping[str, FitSummary],
     checks: Mapping[str, Sequence[Check]],
     plotted: str,
     plots: Mapping[str, Figure],
 ) -> str:
     """`checks` are each fit's. `plots` show how well the fit named `plotted` predicts its rows."""
     sections = {
-        "Results": formats.html_body(document),
-        "Forest plot": _forest_image(views),
-        "Diagnostics": _diagnostics(views, checks) + _check_images(plotted, plots),
-        "Methods": f"<p>{escape(wording.methods_paragraph(list(views.values())))}</p>",
+        "Results": html.body(document),
+        "Forest plot": _forest_image(summaries),
+        "Diagnostics": _diagnostics(summaries, checks) + _check_images(plotted, plots),
+        "Methods": f"<p>{escape(wording.methods_paragraph(list(summaries.values())))}</p>",
     }
     lines = [
         "<!DOCTYPE html>",
         '<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(document.title)}</title>",
-        f"<style>\n{_PAGE_STYLE}\n{formats.STYLE}\n</style>\n</head>",
+        f"<style>\n{_PAGE_STYLE}\n{html.STYLE}\n</style>\n</head>",
         f'<body class="probreg">\n<h1>{escape(document.title)}</h1>',
         *(f"<h2>{heading}</h2>\n{body}" for heading, body in sections.items() if body),
         "</body>\n</html>",
@@ -50,10 +51,12 @@ def page(
     return "\n".join(lines) + "\n"
 
 
-def _forest_image(views: Mapping[str, View]) -> str:
-    if not ratio_terms(view.schema for view in views.values()):
+def _forest_image(summaries: Mapping[str, FitSummary]) -> str:
+    if not ratio_terms(summary.schema for summary in summaries.values()):
         return ""
-    return _image(forest(views), "A forest plot of the odds ratios in the table above", scale=115)
+    return _image(
+        forest(summaries), "A forest plot of the odds ratios in the table above", scale=115
+    )
 
 
 def _check_images(plotted: str, plots: Mapping[str, Figure]) -> str:
@@ -72,8 +75,14 @@ def _image(figure: Figure, alt: str, scale: int) -> str:
     return f'<img alt="{alt}" width="{width}" src="data:image/png;base64,{data}">'
 
 
-def _diagnostics(views: Mapping[str, View], checks: Mapping[str, Sequence[Check]]) -> str:
-    return "\n".join(
-        f"<h3>{escape(title)}</h3>\n{formats.html_pairs(checks[name])}"
-        for name, title in column_titles(views).items()
-    )
+def _diagnostics(summaries: Mapping[str, FitSummary], checks: Mapping[str, Sequence[Check]]) -> str:
+    """The AIC and BIC are left out where there are several fits, whose rows may differ."""
+    parts = []
+    for name, title in column_titles(summaries).items():
+        facts = " ".join(
+            f"{label}: {value}."
+            for label, value in summaries[name].description.facts
+            if len(summaries) == 1 or label not in ("AIC", "BIC")
+        )
+        parts += [f"<h3>{escape(title)}</h3>", f"<p>{escape(facts)}</p>", html.pairs(checks[name])]
+    return "\n".join(parts)

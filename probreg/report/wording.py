@@ -8,7 +8,7 @@ import numpy as np
 from probreg.data.schema import Argument, Schema
 from probreg.errors import listing
 from probreg.report.text import percent
-from probreg.results.description import View
+from probreg.results.description import FitSummary
 from probreg.results.terms import baselines, curved_factors, kinds
 
 _FOOTNOTES = {
@@ -22,8 +22,10 @@ def model_name(schema: Schema) -> str:
     return "Logistic regression" if len(schema.classes) == 2 else "Softmax regression"
 
 
-def versus(outcome: Any, reference: Any) -> str:
-    return f"{outcome} vs {reference}"
+def outcome_headings(schema: Schema) -> dict[Any, str]:
+    """For each outcome that has coefficients of its own, what its odds ratios compare."""
+    reference, *outcomes = schema.classes
+    return {outcome: f"{outcome} vs {reference}" for outcome in outcomes}
 
 
 def about_model(schema: Schema) -> dict[str, str]:
@@ -31,7 +33,7 @@ def about_model(schema: Schema) -> dict[str, str]:
     levels = baselines(schema).items()
     lines = {
         "Formula": schema.formula,
-        "Outcome": _outcome(schema),
+        "Outcome": outcome_line(schema),
         "Rows": _rows(schema),
         "Weights": _weights(schema),
         "Offset": schema.offset and _source(schema.offset),
@@ -40,7 +42,7 @@ def about_model(schema: Schema) -> dict[str, str]:
     return {label: text for label, text in lines.items() if text}
 
 
-def _outcome(schema: Schema) -> str:
+def outcome_line(schema: Schema) -> str:
     counts = dict(zip(schema.classes, schema.class_weights, strict=True))
 
     def counted(label: Any, role: str = "") -> str:
@@ -91,20 +93,20 @@ def term_notes(schemas: Sequence[Schema]) -> list[str]:
     return notes
 
 
-def intervals(view: View) -> str:
-    kind = view.description.interval
-    return "no intervals" if kind is None else f"{percent(view.level)} {kind} intervals"
+def intervals(summary: FitSummary) -> str:
+    kind = summary.description.interval
+    return "no intervals" if kind is None else f"{percent(summary.level)} {kind} intervals"
 
 
-def facts(view: View) -> str:
-    return "; ".join(f"{label}: {value}" for label, value in view.description.facts)
+def facts(summary: FitSummary) -> str:
+    return "; ".join(f"{label}: {value}" for label, value in summary.description.facts)
 
 
-def methods_paragraph(views: Sequence[View]) -> str:
+def methods_paragraph(summaries: Sequence[FitSummary]) -> str:
     """Each different model, followed by how it was fitted."""
-    by_model: dict[str, list[View]] = {}
-    for view in views:
-        by_model.setdefault(_model_sentences(view.schema), []).append(view)
+    by_model: dict[str, list[FitSummary]] = {}
+    for summary in summaries:
+        by_model.setdefault(_model_sentences(summary.schema), []).append(summary)
     sentences = []
     for model, fits in by_model.items():
         priors = dict.fromkeys(fit.description.prior for fit in fits if fit.description.prior)
@@ -113,18 +115,18 @@ def methods_paragraph(views: Sequence[View]) -> str:
             users = dict.fromkeys(f.description.title for f in fits if f.description.prior == prior)
             named = " and ".join(each if each.isupper() else each.lower() for each in users)
             sentences.append(f"For the {named}, the prior on the log-odds scale was {prior}")
-    has_intervals = any(view.description.interval for view in views)
-    with_intervals = f" with {percent(views[0].level)} intervals" * has_intervals
+    has_intervals = any(summary.description.interval for summary in summaries)
+    with_intervals = f" with {percent(summaries[0].level)} intervals" * has_intervals
     sentences.append(f"Results are given as odds ratios{with_intervals}.")
-    sentences += dict.fromkeys(filter(None, map(_particulars, views)))
+    sentences += dict.fromkeys(filter(None, map(_particulars, summaries)))
     return " ".join([*sentences, f"The analysis used probreg {_version()}."])
 
 
-def _particulars(view: View) -> str | None:
-    if view.method == "posterior":
-        checks = "; ".join(f"{a[0].lower()}{a[1:]}: {b}" for a, b in view.description.facts)
+def _particulars(summary: FitSummary) -> str | None:
+    if summary.method == "posterior":
+        checks = "; ".join(f"{a[0].lower()}{a[1:]}: {b}" for a, b in summary.description.facts)
         return f"The posterior is summarised by its median and equal-tail interval ({checks})."
-    infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
+    infinite = summary.coefficients[np.isinf(summary.coefficients["estimate"])]
     if infinite.empty:
         return None
     profiled = infinite[["lower", "upper"]].notna().any(axis=None)

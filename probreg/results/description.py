@@ -34,7 +34,7 @@ class Check(NamedTuple):
     verdict: str
 
 
-class View(NamedTuple):
+class FitSummary(NamedTuple):
     """A fit as the reports see it. The tables are those to print, at this level.
 
     `spreads` has each term's typical distance from its centre, by name, in the data's units.

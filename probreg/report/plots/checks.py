@@ -1,4 +1,4 @@
-"""Plots of scores and predictive checks. Importing this loads matplotlib."""
+"""Plots of scores and predictive checks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from probreg.array_types import Array
 from probreg.report import text
-from probreg.report.checks import count_or_share, is_outside
-from probreg.report.style import (
+from probreg.report.plots.style import (
     FAINT,
     GREY,
     PALETTE,
@@ -20,6 +19,7 @@ from probreg.report.style import (
     plain_label,
     point_style,
 )
+from probreg.report.tables.checks import count_or_share, is_outside
 from probreg.results.evaluation import area_under
 
 _Z_95 = 1.959964

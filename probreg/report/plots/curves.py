@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from probreg.array_types import Array
 from probreg.errors import listing
-from probreg.report import style, text
+from probreg.report import text
+from probreg.report.plots import style
 from probreg.results.curves import Curves
 
 

@@ -73,7 +73,7 @@ def _drawn(letter: str) -> str:
     if "Α" <= letter <= "Ω" or "α" <= letter <= "ω":
         name = unicodedata.name(letter, "OMEGA").split()[-1]
         return f"$\\{name.title() if letter.isupper() else name.lower()}$"
-    base, *accents = unicodedata.normalize("NFD", letter)
+    base, *accents = list(unicodedata.normalize("NFD", letter))
     if not accents or not base.isalpha():
         return f"[U+{ord(letter):04X}]"
     drawn = _drawn(base)

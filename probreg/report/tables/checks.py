@@ -1,55 +1,16 @@
-"""Scores and predictive checks, as text for a terminal and as HTML for a notebook."""
+"""Scores and predictive checks as documents."""
 
-from collections.abc import Callable, Sequence
-from html import escape
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from probreg.errors import listing
 from probreg.report import text
+from probreg.report.tables.document import Document, Table
 from probreg.results.evaluation import Metrics
 
 _MOST_CLASSES_IN_A_MATRIX = 20
-
-
-class Table(NamedTuple):
-    """The first `left` columns are labels."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    left: int = 1
-
-    def html(self) -> str:
-        def row(tag: str, cells: Sequence[str]) -> str:
-            sides = ["left"] * self.left + ["right"] * (len(cells) - self.left)
-            return "<tr>{}</tr>".format(
-                "".join(
-                    f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
-                    for side, cell in zip(sides, cells, strict=True)
-                )
-            )
-
-        body = "".join(row("td", cells) for cells in self.rows)
-        return f"<table><thead>{row('th', self.header)}</thead><tbody>{body}</tbody></table>"
-
-
-class Page(NamedTuple):
-    """Paragraphs and tables."""
-
-    parts: Sequence[str | Table]
-
-    def text(self) -> str:
-        return "\n\n".join(
-            text.paragraph(part) if isinstance(part, str) else text.table(*part)
-            for part in self.parts
-        )
-
-    def html(self) -> str:
-        parts = (f"<p>{escape(p)}</p>" if isinstance(p, str) else p.html() for p in self.parts)
-        # These classes keep a notebook from reading $ signs in labels as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _count(value: float) -> str:
@@ -62,9 +23,9 @@ def count_or_share(confusion: pd.DataFrame, weighted: bool) -> Callable[[float],
     return (lambda weight: f"{weight / total:.1%}") if weighted else _count
 
 
-def scores_page(
+def scores_document(
     scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool
-) -> Page:
+) -> Document:
     overall = {
         "Accuracy": scores.accuracy,
         "Precision": scores.precision,
@@ -82,7 +43,7 @@ def scores_page(
         parts.append(_confusion(scores.confusion, weighted))
     if len(scores.confusion) > 2:
         parts.append(_per_class(scores, weighted))
-    return Page([*parts, *_score_notes(scores, is_training)])
+    return Document([*parts, *_score_notes(scores, is_training)])
 
 
 def _rows_scored(
@@ -140,9 +101,9 @@ def _score_notes(scores: Metrics, is_training: bool) -> list[str]:
     return notes
 
 
-def predictive_page(
+def predictive_document(
     table: pd.DataFrame, kind: str, by: str | None, level: float, replicates: int, left_out: int
-) -> Page:
+) -> Document:
     """`table` has the columns of `PredictiveCheck.table`, and only the outcomes to show."""
     outside = is_outside(table)
     rows = [
@@ -175,7 +136,7 @@ def predictive_page(
             "A fit always matches the overall shares, and those of any factor in its formula. For "
             "a harder test, let by= name a column that the formula omits, or a number cut in bands."
         )
-    return Page(parts)
+    return Document(parts)
 
 
 def _share(value: float) -> str:

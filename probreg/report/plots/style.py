@@ -1,4 +1,4 @@
-"""What every plot shares. Importing this loads matplotlib, so do it only to draw."""
+"""What every plot shares."""
 
 import textwrap
 from collections.abc import Sequence

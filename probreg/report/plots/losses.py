@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from probreg.array_types import Array
-from probreg.report.style import PALETTE, figure_and_axes
+from probreg.report.plots.style import PALETTE, figure_and_axes
 
 
 def plot_losses(losses: Array, status: str, ax: Any = None) -> Figure:

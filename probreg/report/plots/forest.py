@@ -1,6 +1,7 @@
 """The forest plot: odds ratios on a log axis, with a panel for each outcome."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from probreg.errors import DataError, check_choice
-from probreg.report import style, text, wording
+from probreg.report import text, wording
+from probreg.report.plots import style
 from probreg.report.ratios import Interval, ShownTerm, ratio_lookup, shown_terms, with_ratios
-from probreg.report.summary import column_titles
-from probreg.results.description import View
+from probreg.report.tables.summary import column_titles
+from probreg.results.description import FitSummary
 from probreg.results.terms import baselines, curved_factors
 
 _MOST_TERMS, _MOST_ROWS = 40, 400
@@ -28,41 +30,40 @@ Lookup = Mapping[tuple[Any, str], Interval]
 Row = tuple[str, tuple[Any, str] | None]
 
 
-def forest(views: Mapping[str, View], terms: Any = None, ax: Any = None) -> Figure:
-    """Every view is against the same reference. One Axes takes the outcomes one below another."""
-    first = next(iter(views.values()))
-    reference, *outcomes = first.schema.classes
-    shown = shown_terms(list(views.values()))
+def forest(summaries: Mapping[str, FitSummary], terms: Any = None, ax: Any = None) -> Figure:
+    """The fits share a reference outcome. One Axes takes the outcomes one below another."""
+    first = next(iter(summaries.values()))
+    outcomes = wording.outcome_headings(first.schema)
+    shown = shown_terms(list(summaries.values()))
     available = with_ratios(shown)
     chosen = _chosen(available, terms, len(outcomes))
     labels = {name: style.plain_label(term.label, lines=3) for name, term in chosen.items()}
     panels: list[list[Row]] = [[(labels[t], (o, t)) for t in chosen] for o in outcomes]
-    titles = [f"{_title(outcome, 26)}\n{_title(f'vs {reference}', 26)}" for outcome in outcomes]
+    halves = (re.split(" (?=vs )", heading, maxsplit=1) for heading in outcomes.values())
+    titles = ["\n".join(_title(half, 26) for half in each) for each in halves]
     if len(outcomes) == 1:
-        titles = [
-            _title(f"{first.schema.outcome_name}: {wording.versus(outcomes[0], reference)}", 50)
-        ]
+        titles = [_title(f"{first.schema.outcome_name}: {each}", 50) for each in outcomes.values()]
     elif isinstance(ax, Axes):
-        headings = [(_title(wording.versus(outcome, reference), 40), None) for outcome in outcomes]
+        headings = [(_title(heading, 40), None) for heading in outcomes.values()]
         panels = [[r for h, rows in zip(headings, panels, strict=True) for r in (h, *rows)]]
         titles = [_title(first.schema.outcome_name, 50)]
 
     columns = style.panel_columns(len(panels))
-    size = _size(list(labels.values()), len(views), len(panels), columns)
+    size = _size(list(labels.values()), len(summaries), len(panels), columns)
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
-    lookups = [ratio_lookup(view, shown) for view in views.values()]
+    lookups = [ratio_lookup(summary, shown) for summary in summaries.values()]
     span = _span([v for lookup in lookups for (_, t), v in lookup.items() if t in chosen])
     for position, (each, rows, title) in enumerate(zip(axes, panels, titles, strict=True)):
         _log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
         _draw_rows(each, rows, lookups, span)
         each.set_title(title, fontsize=10)
         if ax is not None or position >= len(axes) - columns:
-            each.set_xlabel(_axis_label(list(views.values()), short=columns > 1), fontsize=9)
+            each.set_xlabel(_axis_label(list(summaries.values()), short=columns > 1), fontsize=9)
         if ax is None and position % columns:
             each.tick_params(labelleft=False)
-    if len(views) > 1:
-        _legend(axes[0], views, "outside upper center" if ax is None else None)
-    notes = _footnotes(views, chosen, len(available) if terms is None else len(chosen))
+    if len(summaries) > 1:
+        _legend(axes[0], summaries, "outside upper center" if ax is None else None)
+    notes = _footnotes(summaries, chosen, len(available) if terms is None else len(chosen))
     style.footnote(axes[0], notes, across_figure=ax is None)
     return figure
 
@@ -180,31 +181,35 @@ def _draw_interval(
         ax.annotate(label, (edge, y), (offset, 0), ha=side, bbox=backing, **words)
 
 
-def _axis_label(views: Sequence[View], short: bool) -> str:
-    if not any(view.description.interval for view in views):
+def _axis_label(summaries: Sequence[FitSummary], short: bool) -> str:
+    if not any(summary.description.interval for summary in summaries):
         return "Odds ratio (log scale)"
-    level = text.percent(views[0].level)
+    level = text.percent(summaries[0].level)
     if short:
         return f"Odds ratio ({level} interval)"
-    kind = f" {views[0].description.interval}" if len(views) == 1 else ""
+    kind = f" {summaries[0].description.interval}" if len(summaries) == 1 else ""
     return f"Odds ratio with {level}{kind} interval (log scale)"
 
 
-def _legend(ax: Axes, views: Mapping[str, View], outside: str | None) -> None:
-    labels = [style.plain_label(title, 24, 2) for title in column_titles(views).values()]
-    handles = [Line2D([], [], linewidth=1.4, **style.point_style(fit)) for fit in range(len(views))]
-    across = min(len(views), 4 if max(map(len, labels)) < 14 else 2)
+def _legend(ax: Axes, summaries: Mapping[str, FitSummary], outside: str | None) -> None:
+    labels = [style.plain_label(title, 24, 2) for title in column_titles(summaries).values()]
+    handles = [
+        Line2D([], [], linewidth=1.4, **style.point_style(fit)) for fit in range(len(summaries))
+    ]
+    across = min(len(summaries), 4 if max(map(len, labels)) < 14 else 2)
     style.legend(ax, handles, labels, outside, across)
 
 
-def _footnotes(views: Mapping[str, View], chosen: Mapping[str, ShownTerm], total: int) -> str:
+def _footnotes(
+    summaries: Mapping[str, FitSummary], chosen: Mapping[str, ShownTerm], total: int
+) -> str:
     levels = {
         f"{factor} = {level}": None
-        for view in views.values()
-        for factor, level in baselines(view.schema).items()
+        for summary in summaries.values()
+        for factor, level in baselines(summary.schema).items()
         if any(f"{factor}[" in term for term in chosen)
     }
-    has_curves = any(curved_factors(view.schema) for view in views.values())
+    has_curves = any(curved_factors(summary.schema) for summary in summaries.values())
     kinds = {term.kind for term in chosen.values()}
     notes = [
         "Splines and polynomials have no odds ratio, and are left out." * has_curves,

@@ -1,0 +1,1 @@
+"""Figures. Each module here loads matplotlib, so import one only to draw."""

@@ -1,0 +1,42 @@
+"""A result as words and cells, before it takes the form of text, Markdown, LaTeX or HTML."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# A row that is one string is a heading.
+Row = Sequence[str] | str
+
+
+class Table(NamedTuple):
+    """The first `left` columns are labels, and the rest are numbers."""
+
+    header: Sequence[str]
+    rows: Sequence[Row]
+    left: int = 1
+    caption: str = ""
+
+    def columns(self) -> list[tuple[str, ...]]:
+        """Each column's cells, from its header down."""
+        cells = (row for row in self.rows if not isinstance(row, str))
+        return list(zip(self.header, *cells, strict=True))
+
+    def split(self, widths: Sequence[int], room: int) -> list["Table"]:
+        """Tables with the same labels, each with as many columns of numbers as fit in `room`."""
+        runs: list[list[int]] = [[]]
+        for column in range(self.left, len(widths)):
+            if runs[-1] and sum(widths[j] for j in (*runs[-1], column)) > room:
+                runs.append([])
+            runs[-1].append(column)
+        return [self._with_columns([*range(self.left), *run]) for run in runs]
+
+    def _with_columns(self, columns: Sequence[int]) -> "Table":
+        rows = [row if isinstance(row, str) else [row[j] for j in columns] for row in self.rows]
+        return self._replace(header=[self.header[j] for j in columns], rows=rows)
+
+
+class Document(NamedTuple):
+    """`parts` are paragraphs and tables. `about` is (label, text) pairs that go above them."""
+
+    parts: Sequence[str | Table]
+    title: str = ""
+    about: Sequence[tuple[str, str]] = ()
