@@ -21,6 +21,10 @@ MORE_FORMULAS = [
     "I(age - age.mean()) + I(dose > np.quantile(dose, 0.3))",
     "pd.cut(age, [-np.inf, 45, 55, np.inf])",
     "I(region.isin(['east'])) + I(region.str.upper()) + Q('age')",
+    "I((region == 'east') * age / 10**3) + I(np.where(region == 'east', 1, 2) * dose % 2)",
+    "I(region.map(codes) * age) + I(region.isin(['east']).astype(int) * cuts[0])",
+    "bs(age, knots=np.linspace(age.min(), age.max(), 5)[1:-1]) + I(round(dose, 1))",
+    "C(region, np.array([[1, 0], [0, 1], [-1, -1]]) / 2) + pd.cut(age, np.arange(0, 151, 50))",
 ]
 
 
@@ -109,8 +113,8 @@ def test_saving_names_the_expression_outside_the_list(formula, cause):
         schema_to_json(schema)
 
 
-def version_one(source="center(age)"):
-    """Written by hand. Every later version must read it."""
+def document(source="center(age)"):
+    """A schema in the current format, spelt out."""
     state = {"type": "dict", "value": [["ddof", 1], ["center", 50.0], ["scale", None]]}
     blank = {"is_column": True, "context": {}, "state": []}
     numbers = {"names": [source], "matrix": None}
@@ -127,7 +131,6 @@ def version_one(source="center(age)"):
         },
     ]
     return {
-        "version": 1,
         "formula": f"y ~ {source} + g",
         "outcome_name": "y",
         "outcome": {**blank, "source": "y", "variables": ["y"]},
@@ -144,16 +147,18 @@ def version_one(source="center(age)"):
         "class_weights": [30.0, 12.0],
         "n_rows": 20,
         "n_dropped": 1,
+        "dropped_by": [{"column": "age", "rows": 1}],
         "weights": {"column": "n"},
         "sampling_weights": None,
         "offset": None,
     }
 
 
-def test_version_one_is_read():
-    schema = schema_from_json(version_one())
+def test_a_document_is_read():
+    schema = schema_from_json(document())
     assert schema.terms == ("Intercept", "center(age)", "g[T.b]")
     assert (schema.nobs, schema.n_dropped, schema.weights.column) == (42, 1, "n")
+    assert schema.dropped_by == (("age", 1),)
     assert new_matrix(schema, {"age": [47, 60], "g": ["b", "a"]}).tolist() == [[-3, 1], [10, 0]]
 
 
@@ -181,12 +186,50 @@ def test_version_one_is_read():
 )
 def test_loading_refuses_code_outside_the_list(code):
     with pytest.raises(DataError, match="is not loaded"):
-        schema_from_json(version_one(f"center({code})"))
+        schema_from_json(document(f"center({code})"))
 
 
-def test_a_newer_version_says_so():
-    with pytest.raises(DataError, match="newer version"):
-        schema_from_json({"version": 2})
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("9**9**9", "whole number"),
+        ("1 << 10**10", "whole number"),
+        ("np.array([9, None])[:1] ** 10**9", "objects"),
+        ("np.arange(2e8)", "100,000 values"),
+        ("np.arange(0, 1, step=1e-9)", "100,000 values"),
+        ("np.linspace(0, 1, 10**9)", "100,000 values"),
+        ("age.isin(range(10**12))", "100,000 values"),
+        ("pd.cut(age, 10**9)", "100,000 values"),
+        ("np.array(age)[:, None]", "axis"),
+        ("'a' * 10**10", "repeats"),
+        ("10**10 * [age]", "repeats"),
+        ("I([age]) * 10**10", "repeats"),
+        ("'%9999999999d' % 1", "repeats"),
+        ("age.astype(str) * 10**10", "repeats"),
+        ("age.map({47: 'a'}) * 10**10", "repeats"),
+        ("age.astype('U999999999')", "type"),
+        ("round(5, -10**9)", "places"),
+    ],
+)
+def test_loading_refuses_a_formula_past_the_limits(code, cause):
+    with pytest.raises(DataError, match=f"is not loaded.*{cause}"):
+        schema_from_json(document(f"center(age + ({code}))"))
+
+
+@pytest.mark.parametrize(
+    ("term", "edited", "cause"),
+    [
+        ("poly(age, 2)", "poly(age, 10**6)", "degree"),
+        ("poly(age, 2)", "poly(age, degree=10**6, raw=True)", "degree"),
+        ("bs(age, df=4)", "bs(age, df=10**9)", "knots"),
+        ("I(region == 'east')", "I(region * 10**10 == 'east')", "repeats"),
+        ("I(age - age.max())", "I(age - np.arange(age.max() ** 5))", "values"),
+    ],
+)
+def test_an_edited_term_is_held_to_the_limits(term, edited, cause):
+    text = json.dumps(schema_to_json(design(f"y ~ {term}", simulated()).schema))
+    with pytest.raises(DataError, match=f"is not loaded.*{cause}"):
+        schema_from_json(json.loads(text.replace(term, edited)))
 
 
 def damaged(stored, replacement):
@@ -203,7 +246,7 @@ def damaged(stored, replacement):
 @pytest.mark.parametrize("replacement", [None, "x", -1, [], {}, [[]]])
 def test_damage_is_a_data_error_or_leaves_a_working_schema(replacement):
     refused = 0
-    for stored in damaged(version_one(), replacement):
+    for stored in damaged(document(), replacement):
         try:
             schema = schema_from_json(stored)
             width = new_matrix(schema, {"age": [47, 60], "g": ["b", "a"]}).shape[1]
@@ -221,7 +264,7 @@ def test_what_is_not_a_schema_is_damaged(stored):
 
 
 def test_a_transform_without_its_state_is_damaged():
-    stored = version_one()
+    stored = document()
     stored["encoder"]["factors"][0]["expression"]["state"][0]["value"].pop(1)
     with pytest.raises(DataError, match="lacks its state"):
         schema_from_json(stored)

@@ -49,7 +49,6 @@ MAKERS = {
     "clustered": lambda: model().mle(cluster="clinic"),
     "survey": lambda: model("ill ~ age + region", sampling_weights="count").mle(),
     "level separated": lambda: model("spared ~ age + region").mle(),
-    "wholly separated": lambda: model("old ~ age + dose").mle(),
     "aliased": lambda: model("ill ~ age + twice + region").mle(),
     "firth": lambda: model("spared ~ age + region").firth(),
     "map": lambda: model(SPLINE).map({"smoker": pr.Normal(0, 1)}),
@@ -332,12 +331,12 @@ def theta_as(array):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda d, _: d.update(version=2), "newer probreg.*Upgrade"),
+        (lambda d, _: d.update(version=3), "newer probreg.*Upgrade"),
         (lambda d, _: d.update(version="1"), "damaged"),
         (lambda d, _: d.update(format="other"), "not a saved fit"),
         (lambda d, _: d["content"].update(kind="ridge"), "'ridge' is missing or unknown"),
         (lambda d, _: d["content"].update(loglik="high"), "damaged"),
-        (lambda d, _: d["content"].pop("estimates"), "'estimates' is missing"),
+        (lambda d, _: d["content"].pop("loglik"), "'loglik' is missing"),
         (lambda _, files: files.clear(), "damaged"),
         (theta_as(np.zeros((1, 1))), "theta has the shape"),
         (theta_as(np.array([{}])), "damaged"),

@@ -14,12 +14,11 @@ from probreg.fits.comparison import Comparison
 from probreg.fits.one_vs_rest import OneVsRest
 from probreg.fits.posterior import PosteriorFit
 from probreg.fits.training import Training
-from probreg.inference.mle import maximum_likelihood
 from probreg.storage.codecs import Store
 from probreg.storage.container import damaged, read_container, write_container
 from probreg.storage.layout import CONTENT, FINDINGS
 from probreg.storage.schema_json import DAMAGE, schema_to_json
-from probreg.storage.separating_rows import SignsOnly
+from probreg.storage.separating_rows import SignsOnly, restored
 
 _AnyFit = Fit | OneVsRest
 
@@ -161,7 +160,7 @@ def _with_whole_separation(fit: Any) -> Any:
         return replace(fit, _fits=tuple(parts))
     if not isinstance(getattr(fit._estimates, "separation", None), SignsOnly):
         return fit
-    separation = maximum_likelihood(fit._training.likelihood()).separation
-    whole = replace(fit, _estimates=replace(fit._estimates, separation=separation))
+    estimates = restored(fit._estimates, fit._training, robust=fit._sandwich is not None)
+    whole = replace(fit, _estimates=estimates)
     vars(whole).update({name: value for name, value in vars(fit).items() if name != "_estimates"})
     return whole

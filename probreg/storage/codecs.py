@@ -11,6 +11,7 @@ from scipy import sparse
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
+from probreg.limits import MAX_COEFFICIENTS
 from probreg.storage.json_values import value_from_json, value_to_json
 from probreg.storage.schema_json import schema_from_json, schema_to_json
 
@@ -50,13 +51,7 @@ def _write_array(array: Array, store: Store) -> str:
     return name
 
 
-def _read_array(name: str, store: Store) -> Array:
-    if store.arrays[name].dtype.kind not in "fiub":
-        raise TypeError(f"{name} does not hold numbers")
-    return store.arrays[name]
-
-
-ARRAY = Codec(_write_array, _read_array)
+ARRAY = Codec(_write_array, lambda name, store: store.arrays[name])
 
 
 def _read_schema(stored: Any, store: Store) -> Schema:
@@ -114,6 +109,8 @@ def record(build: Callable[..., Any], **fields: Codec | tuple[str, Codec]) -> Co
 
 
 def _csr(shape: tuple[int, int], data: Array, indices: Array, indptr: Array) -> Any:
+    if max(shape) > MAX_COEFFICIENTS * 10:
+        raise ValueError(f"a sparse matrix has the shape {shape}")
     matrix = sparse.csr_array((data, indices, indptr), shape=shape)
     matrix.check_format(full_check=True)
     return matrix

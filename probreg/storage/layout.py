@@ -1,14 +1,14 @@
 """What a saved file holds for each kind of fit.
 
 The kinds and keys here are the file format, and every later release must read them. When a class
-changes, keep the key and map it to the new attribute. A new key needs a new format version.
+changes, keep the key and map it to the new attribute. A new key needs a new format version,
+and a function in migrations.py that gives it to earlier files.
 """
 
 import functools
 from dataclasses import replace
 from typing import Any
 
-from probreg.array_types import Array
 from probreg.fits.comparison import Comparison
 from probreg.fits.descent import DescentFit
 from probreg.fits.firth import FirthFit
@@ -21,7 +21,7 @@ from probreg.inference.separation import Separation
 from probreg.inference.separation_cone import Cone
 from probreg.likelihood.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
-from probreg.results.estimates import Draws, Estimates, PointEstimates
+from probreg.results.estimates import Draws, PointEstimates
 from probreg.storage.codecs import (
     ARRAY,
     COUNT,
@@ -38,26 +38,7 @@ from probreg.storage.codecs import (
     tuple_of,
 )
 from probreg.storage.separating_rows import SignsOnly, fit_to_share
-
-
-def _check_shape(name: str, array: Array | None, shape: tuple[int, ...]) -> None:
-    if array is not None and array.shape != shape:
-        raise ValueError(f"{name} has the shape {array.shape} in place of {shape}")
-
-
-def _checked(estimates: Estimates) -> Estimates:
-    """Arrays of the wrong shape could broadcast into wrong numbers."""
-    schema, basis = estimates.schema, estimates.basis
-    terms, slopes = len(schema.terms), len(schema.terms) - schema.encoder.intercept
-    _check_shape("centre", basis.centre, (slopes,))
-    _check_shape("scale", basis.scale, (slopes,))
-    _check_shape("mix", basis.mix, (terms, terms))
-    draws = estimates.theta.shape[:1] if isinstance(estimates, Draws) else ()
-    _check_shape("theta", estimates.theta, (*draws, *schema.shape))
-    if isinstance(estimates, PointEstimates):
-        _check_shape("covariance", estimates.covariance, (schema.size, schema.size))
-    return estimates
-
+from probreg.storage.shapes import checked
 
 _BASIS = record(
     Basis,
@@ -79,7 +60,7 @@ _SEPARATION = Codec(
     lambda stored, store: (_WITH_CONE if "cone" in stored else _SIGNS_ONLY).read(stored, store),
 )
 _WHOLE_POINT = record(
-    lambda **fields: _checked(PointEstimates(**fields)),
+    lambda **fields: checked(PointEstimates(**fields)),
     model=("schema", SCHEMA),
     basis=_BASIS,
     theta=ARRAY,
@@ -116,7 +97,7 @@ _DRAWS = record(dict, model=("schema", SCHEMA), basis=_BASIS)
 
 def _posterior(_estimates: dict[str, Any], _run: Run, **fields: Any) -> PosteriorFit:
     theta = _run.theta.reshape(-1, *_run.theta.shape[2:])
-    draws: Any = _checked(Draws(theta=theta, **_estimates))
+    draws: Any = checked(Draws(theta=theta, **_estimates))
     return PosteriorFit(_estimates=draws, _run=_run, **fields)
 
 

@@ -7,6 +7,7 @@ one entry for each call that learns, innermost and then leftmost first.
 """
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,14 @@ from probreg.data.expression import Expression, learner_name
 from probreg.data.factor import Coding, Factor
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError
-from probreg.limits import MAX_FORMULA_COLUMNS, MAX_LEVELS
+from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_LEVELS
 from probreg.storage.allow_list import forbidden_part
+from probreg.storage.formula_cost import excess
 from probreg.storage.json_values import value_from_json, value_to_json
-
-VERSION = 1
 
 Json = dict[str, Any]
 
+_MOST_LETTERS_IN_NAMES = 50_000_000
 _ARGUMENTS = ("weights", "sampling_weights", "offset")
 # Without one of these, a transform would quietly learn it again from the new rows.
 _STATE_KEYS = {
@@ -40,7 +41,6 @@ def schema_to_json(schema: Schema) -> Json:
     """Raises DataError if the formula or a label is of a kind that cannot be saved."""
     arguments = {name: getattr(schema, name) for name in _ARGUMENTS}
     return {
-        "version": VERSION,
         "formula": schema.formula,
         "outcome_name": schema.outcome_name,
         "outcome": schema.outcome and _write_expression(schema.outcome),
@@ -49,12 +49,13 @@ def schema_to_json(schema: Schema) -> Json:
         "class_weights": [float(weight) for weight in schema.class_weights],
         "n_rows": int(schema.n_rows),
         "n_dropped": int(schema.n_dropped),
+        "dropped_by": [{"column": name, "rows": int(rows)} for name, rows in schema.dropped_by],
         **{name: given and {"column": given.column} for name, given in arguments.items()},
     }
 
 
 def schema_from_json(stored: Json) -> Schema:
-    """Raises DataError if it is damaged, newer, or has code outside the allowed list."""
+    """Raises DataError if it is damaged, or has code outside the allowed list and limits."""
     try:
         return _read_schema(stored)
     except DataError:
@@ -84,7 +85,7 @@ def _write_product(product: Product) -> Json:
 def _write_factor(factor: Factor) -> Json:
     source = factor.expression.source
     return {
-        "expression": _write_expression(factor.expression),
+        "expression": _write_expression(factor.expression, factor.text_variables),
         "levels": None if factor.levels is None else _write_labels(source, factor.levels),
         "full": _write_coding(factor.codings[False]),
         "reduced": _write_coding(factor.codings[True]),
@@ -114,7 +115,7 @@ def _write_labels(name: str, labels: tuple[Any, ...]) -> Any:
         ) from error
 
 
-def _write_expression(expression: Expression) -> Json:
+def _write_expression(expression: Expression, text_variables: Collection[str] = ()) -> Json:
     way_out = "Add it to the data as a column, and refit."
     if part := forbidden_part(expression):
         raise DataError(
@@ -126,6 +127,8 @@ def _write_expression(expression: Expression) -> Json:
         state = value_to_json(expression.state)
     except TypeError as error:
         raise DataError(f"{expression.source} cannot be saved: {error}. {way_out}") from error
+    if cause := excess(expression, text_variables):
+        raise DataError(f"{expression.source} cannot be saved, because it {cause}. {way_out}")
     return {
         "source": expression.source,
         "variables": list(expression.variables),
@@ -158,8 +161,6 @@ def _read_labels(stored: Json, key: str) -> tuple[Any, ...]:
 
 
 def _read_schema(stored: Json) -> Schema:
-    if _field(stored, "version", int) > VERSION:
-        raise DataError("The model was saved by a newer version of probreg. Upgrade to load it.")
     arguments = {
         name: None if stored[name] is None else Argument(_field(stored[name], "column", str | None))
         for name in _ARGUMENTS
@@ -173,9 +174,14 @@ def _read_schema(stored: Json) -> Schema:
         class_weights=_items(stored, "class_weights", int | float),
         n_rows=_field(stored, "n_rows", int),
         n_dropped=_field(stored, "n_dropped", int),
+        dropped_by=tuple(
+            (_field(each, "column", str), _field(each, "rows", int))
+            for each in _items(stored, "dropped_by", dict)
+        ),
         **arguments,
     )
     _require(len(schema.classes) == len(schema.class_weights) > 1, "the classes are incomplete")
+    _require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")
     _require(all(0 < each < math.inf for each in schema.class_weights), "a class has no weight")
     _require(len(set(schema.terms)) == len(schema.terms) > 0, "the terms are not distinct")
     return schema
@@ -195,6 +201,15 @@ def _read_encoder(stored: Json) -> Encoder:
     )
     width = sum(map(encoder.width, encoder.products))
     _require(width <= MAX_FORMULA_COLUMNS, "it has too many columns")
+    longest = {
+        source: max(map(len, factor.codings[0].names + factor.codings[1].names), default=0)
+        for source, factor in encoder.factors.items()
+    }
+    letters = sum(
+        encoder.width(product) * sum(1 + longest[source] for source, _ in product.factors)
+        for product in encoder.products
+    )
+    _require(letters <= _MOST_LETTERS_IN_NAMES, "its columns' names are too long")
     return encoder
 
 
@@ -210,11 +225,12 @@ def _read_product(stored: Json) -> Product:
 
 def _read_factor(stored: Json) -> Factor:
     levels = None if stored["levels"] is None else _read_labels(stored, "levels")
+    text_variables = frozenset(_items(stored, "text_variables", str))
     return Factor(
-        _read_expression(stored["expression"]),
+        _read_expression(stored["expression"], text_variables),
         levels,
         (_read_coding(stored["full"], levels), _read_coding(stored["reduced"], levels)),
-        frozenset(_items(stored, "text_variables", str)),
+        text_variables,
     )
 
 
@@ -230,7 +246,7 @@ def _read_coding(stored: Json, levels: tuple[Any, ...] | None) -> Coding:
     return Coding(names, sparse.csr_array((values, places), shape=(height, len(names))))
 
 
-def _read_expression(stored: Json) -> Expression:
+def _read_expression(stored: Json, text_variables: Collection[str] = ()) -> Expression:
     context = _field(stored, "context", dict)
     expression = Expression(
         source=_field(stored, "source", str),
@@ -251,4 +267,9 @@ def _read_expression(stored: Json) -> Expression:
     for call, state in zip(expression.learners, expression.state, strict=True):
         keys = _STATE_KEYS.get(learner_name(call), ())
         _require(all(key in state for key in keys), f"{source} lacks its state")
+    if cause := excess(expression, text_variables):
+        raise DataError(
+            f"The saved model is not loaded: its term {source} {cause}, which is past the limits "
+            "on a saved formula."
+        )
     return expression

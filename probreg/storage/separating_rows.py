@@ -1,22 +1,28 @@
-"""Keeps the rows that bound a separation out of a saved file."""
+"""Keeps the rows that bound a separation out of a saved file.
+
+A cone's constraints are rows of predictors. Its directions give away a value at which the classes
+tie, and so can the finite part of theta and its covariance. The tables need none of these: only
+which coefficients are infinite, their signs, and the other coefficients.
+"""
 
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import linalg
 
 from probreg.array_types import Array
+from probreg.data.encoder import FormulaEncoder
 from probreg.errors import DataError
+from probreg.fits.training import Training
+from probreg.inference.mle import maximum_likelihood
+from probreg.inference.sandwich import robust_covariance
 from probreg.inference.separation import Separation, project
-from probreg.inference.separation_cone import unit_rows
-from probreg.inference.separation_search import pivots
+from probreg.inference.separation_cone import distinct, unit_rows
 from probreg.results.estimates import PointEstimates
 
 _MOST_WORK_TO_PRUNE = 1e8
-# A corner of the gap between classes in two variables is like a spline's knot. In more, it
-# comes close to being someone's record.
-_MOST_VARIABLES_IN_A_CORNER = 2
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class SignsOnly:
 
     directions: Array
     rising: Array
+    way_out: str = "Open it with probreg.load(path, data=...)"
 
     def signs(self, contrasts: Array) -> Array:
         functions = project(contrasts, self.directions)
@@ -37,42 +44,109 @@ class SignsOnly:
     def limits(self, z: Any) -> NoReturn:
         raise DataError(
             "The classes are separated, so this fit's predictions depend on the training rows at "
-            "the boundary, which a saved fit does not hold. Open it with probreg.load(path, "
-            "data=...), or save firth() or map(), which predict without rows."
+            f"the boundary, which a saved fit does not hold. {self.way_out}, or save firth() or "
+            "map(), which predict without rows."
         )
 
 
 def fit_to_share(estimates: PointEstimates) -> PointEstimates:
-    """With the cone pruned, or with its signs alone if its corners would give rows away."""
+    """Whole if only levels are separated, and otherwise cut down to what the tables show."""
     separation = estimates.separation
-    if not isinstance(separation, Separation):
+    if separation is None:
         return estimates
-    cone = separation.cone.pruned(_MOST_WORK_TO_PRUNE)
-    shared: Any = replace(separation, cone=cone)
-    if _variables_in_a_corner(estimates, shared) > _MOST_VARIABLES_IN_A_CORNER:
-        shared = SignsOnly(separation.directions, _rising(estimates, separation))
-    return replace(estimates, separation=shared)
+    if isinstance(separation, Separation):
+        pruned = replace(separation, cone=separation.cone.pruned(_MOST_WORK_TO_PRUNE))
+        if _names_only_levels(estimates, pruned):
+            return replace(estimates, separation=pruned)
+    return _tables_only(estimates)
 
 
-def _variables_in_a_corner(estimates: PointEstimates, separation: Separation) -> int:
-    """A constraint holds a row's values at the directions' pivots."""
-    encoder = estimates.schema.encoder
-    if estimates.basis.mix is not None:
-        return len(encoder.variables)
-    variables = {column: term.variables for term in encoder.terms for column in term.columns}
-    columns = pivots(separation.directions) % len(encoder.names)
-    return max(
-        len({name for column in columns[row] for name in variables.get(column, ())})
-        for row in np.unique(separation.cone.constraints != 0, axis=0)
+def restored(estimates: PointEstimates, training: Training, robust: bool) -> PointEstimates:
+    """What `fit_to_share` left out, from a refit. `robust`: the errors are a sandwich's."""
+    assert estimates.separation is not None
+    mle = maximum_likelihood(training.likelihood())
+    assert mle.separation is not None
+    covariance: Array | None = mle.covariance
+    if estimates.degrees_of_freedom is not None:
+        covariance = estimates.covariance
+        if len(mle.separation.directions) < len(estimates.separation.directions):
+            # A sum of infinite terms is finite, and its error would take the cluster labels.
+            way_out = "Nor does it hold the clusters, so fit the model again"
+            signs: Any = estimates.separation
+            return replace(estimates, separation=replace(signs, way_out=way_out))
+    elif robust:
+        covariance = robust_covariance(training.design(), estimates.basis, mle)
+    theta = mle.theta.reshape(estimates.theta.shape)
+    return replace(estimates, theta=theta, covariance=covariance, separation=mle.separation)
+
+
+def _names_only_levels(estimates: PointEstimates, separation: Separation) -> bool:
+    """Whether each infinite term is a factor's, or the cone holds no number but 0 and 1."""
+    basis, encoder = estimates.basis, estimates.schema.encoder
+    infinite = (estimates.limits() != 0) & basis.identified
+    numeric = np.zeros(basis.width, dtype=bool)
+    for term in encoder.terms:
+        numeric[list(term.columns)] = not isinstance(encoder, FormulaEncoder) or any(
+            encoder.factors[source].levels is None for source in term.factors
+        )
+    involved = (numeric & infinite.any(axis=0))[basis.intercept :]
+    if not involved.any():
+        return True
+    # In other units, a ratio of two values could pass for 0 or 1.
+    centre, scale = basis.centre[involved], basis.scale[involved]
+    if (np.abs(centre) > 1).any() or (np.abs(np.log2(scale)) > 1).any():
+        return False
+    directions = basis.to_data_units(separation.directions)[:, infinite]
+    square = directions[:, linalg.qr(directions, mode="r", pivoting=True)[1][: len(directions)]]
+    # In echelon form, both are rows of predictors in the data's units, up to their length.
+    ties = np.linalg.solve(square, directions)
+    corners = np.linalg.solve(square, separation.cone.constraints.T).T
+    ratios = (np.abs(rows) / np.abs(rows).max(axis=1, keepdims=True) for rows in (ties, corners))
+    return all(np.minimum(each, 1 - each).max() < 1e-10 for each in ratios)
+
+
+def _tables_only(estimates: PointEstimates) -> PointEstimates:
+    """As if each infinite coefficient ran off by itself, whatever the others did."""
+    assert estimates.separation is not None
+    basis, (outcomes, terms) = estimates.basis, estimates.theta.shape
+    classes = np.eye(outcomes + 1)[:, 1:]
+
+    def between(first: int, second: int) -> Array:
+        return estimates.contrasts((classes[first] - classes[second])[None])
+
+    pairs = itertools.combinations(range(outcomes + 1), 2)
+    signs = {pair: estimates.separation.signs(between(*pair)) for pair in pairs}
+    # For each class and term, the first class from which its coefficient is a finite distance.
+    leader = np.tile(np.arange(outcomes + 1)[:, None], terms)
+    for (first, second), each in reversed(signs.items()):
+        leader[second, each == 0] = first
+    leader = leader[1:]
+
+    to_working = basis.to_working(np.eye(terms))
+    directions = np.array(
+        [
+            np.outer(leader[:, term] == group, to_working[term] / np.abs(to_working[term]).max())
+            for term in range(terms)
+            for group in np.unique(leader[:, term])
+            if group
+        ]
     )
+    rising = []
+    for pair, each in signs.items():
+        definite = np.abs(each) == 1
+        functions = project(between(*pair)[definite], directions) * each[definite, None]
+        rising.append(distinct(unit_rows(functions)))
 
+    def finite_part(flat: Array) -> Array:
+        beta = basis.to_data_units(flat.reshape(-1, outcomes, terms))
+        beta -= np.where(leader > 0, beta[:, leader - 1, np.arange(terms)], 0)
+        return (beta @ to_working).reshape(flat.shape)
 
-def _rising(estimates: PointEstimates, separation: Separation) -> Array:
-    """Of every coefficient, against every reference."""
-    classes, rising = np.eye(len(estimates.schema.classes))[:, 1:], []
-    for first, second in itertools.combinations(classes, 2):
-        contrasts = estimates.contrasts((first - second)[None])
-        signs = separation.signs(contrasts)
-        definite = np.abs(signs) == 1
-        rising.append(project(contrasts[definite], separation.directions) * signs[definite, None])
-    return unit_rows(np.concatenate(rising))
+    covariance = estimates.covariance
+    stand_in: Any = SignsOnly(directions, distinct(np.concatenate(rising)))
+    return replace(
+        estimates,
+        theta=finite_part(estimates.theta),
+        covariance=None if covariance is None else finite_part(finite_part(covariance).T),
+        separation=stand_in,
+    )
