@@ -1,6 +1,7 @@
 """Data for the tests: simulated frames, and answers from R where they are at hand."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,16 @@ SEPARATED = ["endometrial", "iris"]
 def reference_case(name):
     """A frame and R's answers for it."""
     if not REFERENCE.is_dir():
+        if os.environ.get("PROBREG_REQUIRE_REFERENCE"):
+            pytest.fail(f"the answers from R are required, and {REFERENCE} is missing")
         pytest.skip("the answers from R are not beside this checkout")
     answers = json.loads((REFERENCE / f"{name}.json").read_text())
     return pd.read_csv(REFERENCE / f"{name}.csv", keep_default_na=False, na_values=[""]), answers
+
+
+def design_case(name):
+    """The same for grouped, ordinal, matched, survey and imputed data."""
+    return reference_case(f"designs/{name}")
 
 
 def reference_model(name):
