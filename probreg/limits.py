@@ -1,6 +1,9 @@
 """Sizes past which probreg refuses at once. docs/limits.md states them."""
 
-import os
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
 
 from probreg.errors import DataError
 
@@ -17,11 +20,24 @@ MAX_REPEATED_ROWS = 50_000_000
 MAX_ROWS_REPEATED_TO_VALIDATE = 1_000_000
 
 
+@functools.cache
 def memory_budget() -> float:
-    """The bytes that one array may take: half of the machine's memory."""
-    if not hasattr(os, "sysconf"):
-        return 8e9
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
+    """The bytes that one array may take: half of the machine's or the container's memory."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))]) / 2
+
+
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """Linux's limits on this process's group and those above it, which psutil does not read."""
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for level in (own := Path(group.lstrip("/")), *own.parents):
+            # Most groups have no such file, or the word "max" in it.
+            with contextlib.suppress(OSError, ValueError):
+                yield int((root / "sys/fs/cgroup" / controller / level / name).read_text())
 
 
 def check_memory(numbers: float, what: str, way_out: str) -> None:
@@ -29,7 +45,7 @@ def check_memory(numbers: float, what: str, way_out: str) -> None:
     if 8 * numbers > memory_budget():
         raise DataError(
             f"{what} would take {8 * numbers / 1e9:,.1f} GB, and the limit is half of this "
-            f"machine's memory ({memory_budget() / 1e9:,.1f} GB). {way_out}"
+            f"machine's or container's memory ({memory_budget() / 1e9:,.1f} GB). {way_out}"
         )
 
 

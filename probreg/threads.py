@@ -23,6 +23,7 @@ class _Shared:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
+        self.allowed = 1  # BLAS's threads before the holders took them away.
         self.limiter: Any = None
         self.in_worker = threading.local()
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="probreg")
@@ -42,10 +43,15 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-@functools.cache
+def _blas_threads() -> int:
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    return max(counts) if counts else os.cpu_count() or 1
+
+
 def worker_count() -> int:
-    """As many threads as BLAS was allowed, so that OMP_NUM_THREADS and joblib are obeyed."""
-    return max((library["num_threads"] for library in _blas().info()), default=os.cpu_count() or 1)
+    """As many threads as BLAS is allowed, so that OMP_NUM_THREADS and threadpoolctl are obeyed."""
+    with _shared.lock:
+        return _shared.allowed if _shared.holders else _blas_threads()
 
 
 @contextlib.contextmanager
@@ -53,7 +59,7 @@ def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread. Nested and concurrent uses restore it once, at the end."""
     with _shared.lock:
         if _shared.holders == 0:
-            worker_count()
+            _shared.allowed = _blas_threads()
             _shared.limiter = _blas().limit(limits=1)
         _shared.holders += 1
     try:
@@ -72,7 +78,7 @@ def blas_for(coefficients: int) -> contextlib.AbstractContextManager[None]:
 
 def in_shares(work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item]) -> list[_Result]:
     """`work` on one run of `items` for each thread. The results come back in order."""
-    count = min(len(items), worker_count())
+    count = min(len(items), worker_count()) if len(items) > 1 else 1
     if count <= 1 or getattr(_shared.in_worker, "busy", False):
         return [work(items)]
     edges = [len(items) * share // count for share in range(count + 1)]

@@ -171,7 +171,7 @@ def test_a_model_on_a_device_can_be_pickled():
     assert_allclose(pickle.loads(pickle.dumps(model)).mle().loglik, model.mle().loglik)
 
 
-def test_jax_settings_are_left_as_they_were():
+def test_jax_settings_are_left_as_they_were_and_pymc_still_gets_float64():
     script = """
 import os, jax, probreg as pr
 data = {"y": [0, 1, 0, 1, 1] * 20, "x": [1, 2, 3, 4, 5] * 20}
@@ -180,6 +180,12 @@ before = dict(jax.config.values)
 model.mle(), model.posterior(draws=50, sampler="nuts", seed=1)
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert "XLA_FLAGS" not in os.environ and jax.numpy.ones(1).dtype == "float32"
+
+import pymc as pm
+with pm.Model():
+    pm.Normal("a")
+    own = pm.sample(10, tune=10, chains=1, nuts_sampler="numpyro", quiet=True)
+assert own.posterior["a"].dtype == "float64"
 """
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     subprocess.run([sys.executable, "-c", script], check=True, env=environment)

@@ -1,5 +1,7 @@
 """Runs pm.sample: on probreg's own transitions, or with PyMC's NUTS."""
 
+import logging
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,11 @@ from probreg.inference.sampling.whitening import Whitened
 
 _NUTS_WARM_UP = 500
 _NUTS_STATS = ("lp", "acceptance_rate", "diverging", "energy", "n_steps", "step_size", "tree_depth")
+
+# pm.sample(quiet=True) sets the loggers' levels and sets them back, which threads get out of order.
+_is_quiet = ContextVar("is_quiet", default=False)
+for _name in ("pymc", "pymc.sampling.mcmc", "pymc.stats.convergence"):
+    logging.getLogger(_name).addFilter(lambda _: not _is_quiet.get())
 
 
 class Draws(NamedTuple):
@@ -56,26 +63,26 @@ def run_nuts(
     bar: ProgressBar,
 ) -> Draws:
     bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
-    model = build_model(posterior, design)
-    starts = [{FREE_VARIABLE: u} for u in 0.1 * rng.standard_normal((chains, posterior.size))]
-    if (device := posterior.target.likelihood.device) is None:
-        step = pm.NUTS(model=model, target_accept=acceptance, initial_point=starts[0])
+    starts = 0.1 * rng.standard_normal((chains, posterior.size))
+    if posterior.target.likelihood.device is None:
+        model, points = build_model(posterior, design), [{FREE_VARIABLE: u} for u in starts]
+        step = pm.NUTS(model=model, target_accept=acceptance, initial_point=points[0])
         # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
-        results = [_sample(model, step, start, draws, _NUTS_WARM_UP, rng, bar) for start in starts]
+        runs = [_sample(model, step, point, draws, _NUTS_WARM_UP, rng, bar) for point in points]
+        position = np.concatenate([run.posterior[FREE_VARIABLE] for run in runs])
+        stats = {
+            key: np.concatenate([run.sample_stats[key] for run in runs]) for key in _NUTS_STATS
+        }
+        who = "PyMC"
     else:
         from probreg.inference.sampling.on_device import sample_with_numpyro
 
-        sizes = {"draws": draws, "tune": _NUTS_WARM_UP, "chains": chains, "initvals": starts}
-        seed = int(rng.integers(2**31))
-        results = [sample_with_numpyro(device, model, acceptance, random_seed=seed, **sizes)]
-    whose = "its" if device is None else "NumPyro's"
-    position = np.concatenate([each.posterior[FREE_VARIABLE] for each in results])
-    return Draws(
-        posterior.theta(position),
-        {key: np.concatenate([each.sample_stats[key] for each in results]) for key in _NUTS_STATS},
-        "nuts",
-        f"PyMC ran {whose} No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain.",
-    )
+        seed, who = int(rng.integers(2**31)), "NumPyro"
+        position, stats = sample_with_numpyro(
+            posterior, starts, draws, _NUTS_WARM_UP, acceptance, seed
+        )
+    how = f"{who} ran its No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain."
+    return Draws(posterior.theta(position), stats, "nuts", how)
 
 
 def _sample(
@@ -102,6 +109,7 @@ def _sample(
         var_shapes={name: value.shape for name, value in start.items()},
         var_dtypes={name: value.dtype for name, value in start.items()},
     )
+    quiet = _is_quiet.set(True)
     try:
         result = pm.sample(
             draws,
@@ -116,13 +124,15 @@ def _sample(
             trace=trace,
             random_seed=int(rng.integers(2**62)),
             callback=count,
-            quiet=True,
+            progressbar=False,
             compute_convergence_checks=False,
         )
     except ValueError as error:
         if "Not enough samples" in str(error):
             raise KeyboardInterrupt from None
         raise
+    finally:
+        _is_quiet.reset(quiet)
     if remaining:
         raise KeyboardInterrupt
     return result

@@ -1,21 +1,21 @@
 """The parts of sampling that differ on a JAX device."""
 
-import contextlib
 import functools
-import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import pymc as pm
+import numpy as np
 
-from probreg.array_types import Tensor
+from probreg.array_types import Array, Tensor
 from probreg.errors import MissingExtraError
 from probreg.inference.sampling.transitions import trajectory
-from probreg.inference.sampling.whitening import whitened_force
-from probreg.likelihood.block import score
-from probreg.likelihood.device_rows import Stack, on_device
+from probreg.inference.sampling.whitening import Whitened, whitened_force
+from probreg.likelihood.block import log_likelihood, score
+from probreg.likelihood.device_rows import Stack
+
+_NUMPYRO_STATS = ("potential_energy", "accept_prob", "energy", "num_steps", "adapt_state.step_size")
 
 
 def compiled_trajectory(rows: Stack, frame: tuple[Tensor, ...], *start: Any) -> Any:
@@ -30,33 +30,50 @@ def compiled_trajectory(rows: Stack, frame: tuple[Tensor, ...], *start: Any) -> 
     return trajectory(force, position, momentum, angle, steps, jnp, rows.repeat)
 
 
-def sample_with_numpyro(device: Any, model: pm.Model, acceptance: float, **settings: Any) -> Any:
-    with _settings_kept(), on_device(device):
-        try:
-            import numpyro  # noqa: F401
-        except ImportError as error:
-            raise MissingExtraError.about("NUTS on a JAX device", "jax") from error
-        from pymc.sampling.jax import sample_numpyro_nuts
+def sample_with_numpyro(
+    posterior: Whitened, starts: Array, draws: int, tune: int, acceptance: float, seed: int
+) -> tuple[Array, dict[str, Array]]:
+    """Positions (chains, draws, coefficients), and the statistics under PyMC's names.
 
-        return sample_numpyro_nuts(
-            model=model,
-            target_accept=acceptance,
-            chain_method="vectorized",
-            jitter=False,
-            progressbar=False,
-            compute_convergence_checks=False,
-            **settings,
-        )
+    Not through PyMC: importing its JAX back end sets XLA_FLAGS and float64 for the whole process,
+    and undoing that would leave the user's own runs in float32.
+    """
+    rows: Any = posterior.target.likelihood.rows
+    position, found = rows.run(_nuts(draws, tune, acceptance), posterior.frame, starts, seed)
+    return position, {
+        "lp": -found["potential_energy"],
+        "acceptance_rate": found["accept_prob"],
+        "diverging": found["diverging"],
+        "energy": found["energy"],
+        "n_steps": found["num_steps"],
+        "step_size": found["adapt_state.step_size"],
+        "tree_depth": np.log2(found["num_steps"]).astype(int) + 1,
+    }
 
 
-@contextlib.contextmanager
-def _settings_kept() -> Iterator[None]:
-    """Importing PyMC's JAX back end rewrites XLA_FLAGS and turns float64 on for everyone."""
-    flags, x64 = os.environ.get("XLA_FLAGS"), jax.config.jax_enable_x64
+@functools.cache
+def _nuts(draws: int, tune: int, acceptance: float) -> Callable[..., Any]:
+    """A program for DeviceRows.run, which compiles each one once."""
     try:
-        yield
-    finally:
-        jax.config.update("jax_enable_x64", x64)
-        os.environ.pop("XLA_FLAGS", None)
-        if flags is not None:
-            os.environ["XLA_FLAGS"] = flags
+        from numpyro.infer import MCMC, NUTS
+    except ImportError as error:
+        raise MissingExtraError.about("NUTS on a JAX device", "jax") from error
+
+    def program(rows: Stack, frame: tuple[Tensor, ...], starts: Tensor, seed: Tensor) -> Any:
+        centre, axes, prior_mean, prior_precision = frame
+
+        def potential(u: Tensor) -> Tensor:
+            theta = (centre + u @ axes).reshape(rows.blocks.y.shape[1], -1)
+            return 0.5 * (u - prior_mean) ** 2 @ prior_precision - rows.reduce(
+                log_likelihood, theta
+            )
+
+        def chain(key: Tensor, start: Tensor) -> Any:
+            kernel = NUTS(potential_fn=potential, target_accept_prob=acceptance)
+            mcmc = MCMC(kernel, num_warmup=tune, num_samples=draws, progress_bar=False)
+            mcmc.run(key, init_params=start, extra_fields=_NUMPYRO_STATS)
+            return mcmc.get_samples(), mcmc.get_extra_fields()
+
+        return jax.vmap(chain)(jax.random.split(jax.random.PRNGKey(seed), len(starts)), starts)
+
+    return program
