@@ -23,7 +23,7 @@ _STRAY_QUOTE = "has a stray quotation mark, or a cell that runs over other rows.
 
 def read_text(path: Path, encoding: str | None) -> pd.DataFrame:
     data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    text = unicodedata.normalize("NFC", re.sub("\r\n?", "\n", _decoded(data, encoding)))
+    text = unicodedata.normalize("NFC", _decoded(data, encoding))
     if "NA" in text and ('"NA"' in text or _QUOTED_HEADER.match(text)):
         # R quotes a label, and writes a missing value as a bare NA.
         text = _BARE_NA.sub(lambda found: found[1] or "NaN", text)
@@ -52,7 +52,7 @@ def _decoded(data: bytes, encoding: str | None) -> str:
     text = found.unicode_markup or ""
     if "\0" in text or not (found.original_encoding or "utf").startswith(("utf", "cp1252")):
         raise DataError(f"It is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. {way_out}")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _commonest_width(text: str, delimiter: str) -> tuple[int, int]:
@@ -61,7 +61,7 @@ def _commonest_width(text: str, delimiter: str) -> tuple[int, int]:
     return (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(1, 0)])[0]
 
 
-def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
+def _rows(text: str, delimiter: str) -> dict[int, tuple[str, ...]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows, line, width = {}, 1, _commonest_width(text, delimiter)[0]
     try:
@@ -72,7 +72,7 @@ def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
                 joins_rows = len(row) != width or (counts[0], counts[-1]) == (width - 1 - j, j)
                 if len(counts) > 1 and any(counts) and joins_rows:
                     raise DataError(f"Line {line} {_STRAY_QUOTE}")
-            rows[line], line = row, reader.line_num + 1
+            rows[line], line = tuple(row), reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"Line {line} {_STRAY_QUOTE}") from error
     return rows
@@ -85,7 +85,7 @@ def read_workbook(path: Path, encoding: str | None) -> pd.DataFrame:
     grids = {}
     for name, rows in written.items():
         pairs = enumerate(zip(rows, saved[name], strict=True), 1)
-        grids[name] = trimmed({line: list(map(_shown, *pair)) for line, pair in pairs})
+        grids[name] = trimmed({line: tuple(map(_shown, *pair)) for line, pair in pairs})
     tables = [name for name, grid in grids.items() if min(grid.shape) > 1] or list(grids)[:1]
     if len(tables) > 1:
         raise DataError(f"It has several sheets with tables: {listing(tables)}. Save one alone.")

@@ -1,6 +1,7 @@
 """The table among a sheet's cells: under a title and a header, and above any footnotes."""
 
 import re
+from itertools import zip_longest
 
 import pandas as pd
 
@@ -11,11 +12,10 @@ _SAMPLE_ROWS = 1000
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
-def trimmed(rows: dict[int, list[str]]) -> pd.DataFrame:
+def trimmed(rows: dict[int, tuple[str, ...]]) -> pd.DataFrame:
     """Cells without spaces around them, indexed by line, without the empty rows."""
-    width = max(map(len, rows.values()), default=0)
-    padded = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in rows.values()]
-    grid = pd.DataFrame(padded, list(rows), dtype="string")
+    columns = enumerate(zip_longest(*rows.values(), fillvalue=""))
+    grid = pd.DataFrame({j: list(map(str.strip, c)) for j, c in columns}, [*rows], dtype="string")
     return grid.mask(grid.isin(["", "#N/A"])).dropna(how="all")
 
 
