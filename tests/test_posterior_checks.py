@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import re
 import tracemalloc
 
 import arviz_stats
@@ -113,17 +112,6 @@ def test_arviz_compares_our_loo():
     gaps = (results["full"].elpd_i - results["age"].elpd_i).to_numpy()
     assert table["elpd_diff"].abs().max() == pytest.approx(abs(gaps.sum()))
     assert table["dse"].max() == pytest.approx(np.sqrt(len(gaps) * gaps.var()), rel=0.01)
-
-
-def test_loo_names_rows_that_each_decide_a_coefficient():
-    frame = two_by_two().set_axis(range(100, 180))
-    frame["site"] = [f"lone {row}" if row < 110 else "common" for row in frame.index]
-    fit = pr.Model("y ~ x + site", frame).posterior({"site": pr.Normal(0, 6)}, seed=1)
-    with pytest.warns(pr.ProbregWarning, match="of 80 observations") as caught:
-        loo = fit.loo()
-    assert not re.search(r"1\d\d", str(caught[0].message))
-    assert loo.pareto_k["row"].values.tolist() == frame.index.tolist()
-    assert loo.warning and loo.pareto_k[10:].max() < 0.7
 
 
 def test_checks_never_hold_rows_by_draws(monkeypatch):

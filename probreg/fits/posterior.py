@@ -46,7 +46,10 @@ class PosteriorFit(Fit):
 
         It leaves out one observation at a time, also where rows carry counts. A higher `elpd`
         predicts better. `arviz_stats.compare({"a": a.loo(), "b": b.loo()})` ranks fits of the
-        same rows. Past 20 million observations in counted rows, it has no pointwise values.
+        same rows. On Dask, or past 20 million counted observations, it has no pointwise values.
+
+        A row of high leverage or high Pareto k is refitted without it. `pareto_k.refitted` marks
+        those, and `pareto_k.unreliable` any that could not be, which a warning counts.
         """
         if problem := self._loo.problem:
             warn(problem)
@@ -93,7 +96,8 @@ class PosteriorFit(Fit):
 
     @cached_property
     def _loo(self) -> LeaveOneOut:
-        return cross_validate(self._estimates, len(self._run.theta), self._rows("loo()").design())
+        design = self._rows("loo()").design()
+        return cross_validate(self._estimates, len(self._run.theta), self._prior, design)
 
     @cached_property
     def _elpd(self) -> tuple[float, float]:

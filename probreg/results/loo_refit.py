@@ -1,0 +1,96 @@
+"""A left-out row's predictive density, where the posterior's own draws cannot give it.
+
+1 / p(y | other rows) is the posterior mean of 1 / p(y | theta). For a row that decides a
+coefficient, most of that mean lies where no draw goes. So each of some draws is joined by new
+points, which differ from it only along the row's own logits and reach as far as the posterior
+without the row. The draw and its new points are weighted by the exact posterior (conditional
+importance sampling), which leaves the mean unbiased. The other directions come from the draws
+themselves, so the method does not weaken as the coefficients grow in number.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.inference.mode import LogPosterior
+from probreg.inference.objective import Penalised
+from probreg.inference.optimiser import maximise
+from probreg.likelihood.block import Block
+from probreg.likelihood.likelihood import Evaluation, Likelihood
+from probreg.likelihood.rows import MemoryRows
+
+_DRAWS, _POINTS_FOR_A_DRAW = 400, 16
+POINTS = _DRAWS * _POINTS_FOR_A_DRAW
+_DEGREES_OF_FREEDOM = 4
+
+
+@dataclass(frozen=True)
+class _Without:
+    """A likelihood less one of its observations."""
+
+    whole: Likelihood
+    row: Likelihood
+
+    @property
+    def is_remote(self) -> bool:
+        return self.whole.is_remote
+
+    def evaluate(self, theta: Array, information: bool) -> Evaluation:
+        whole, row = (each.evaluate(theta, information) for each in (self.whole, self.row))
+        curvature = None if row.information is None else whole.information - row.information
+        return Evaluation(whole.value - row.value, whole.gradient - row.gradient, curvature)
+
+    def reach(self, theta: Array, step: Array) -> float:
+        return self.whole.reach(theta, step)
+
+    def pilot(self) -> None:
+        return None
+
+
+def refit_without(
+    target: LogPosterior, theta: Array, block: Block, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The log predictive density of the block's one observation, and its Monte Carlo error.
+
+    `theta` holds the posterior's draws, (draws, coefficients).
+    """
+    likelihood = target.likelihood
+    row = replace(likelihood, rows=MemoryRows([block]))
+    optimum = maximise(Penalised(_Without(likelihood, row), target.prior), theta.mean(axis=0))
+    to_logits = block.z.logits(likelihood.shaped(np.eye(likelihood.size)))[..., 0]
+    with_logits = optimum.covariance() @ to_logits
+    spread = to_logits.T @ with_logits
+    # The regression of theta on the row's logits: the way to move them that the rest least feels.
+    directions = np.linalg.solve(spread, with_logits.T)
+
+    kept = theta[:: -(-len(theta) // _DRAWS)]
+    drawn = theta @ to_logits
+    shapes = [(optimum.theta @ to_logits, spread), (drawn.mean(axis=0), np.cov(drawn.T))]
+    logits, log_proposal = _propose(kept @ to_logits, shapes, rng)
+    points = (kept + (logits - logits[0]) @ directions).reshape(-1, likelihood.size)
+    log_posterior = likelihood.values(points) + target.prior.value(points)
+    log_weights = log_posterior.reshape(log_proposal.shape) - log_proposal
+    log_weights -= np.logaddexp.reduce(log_weights)
+    log_ratios = np.logaddexp.reduce(log_weights - row.value(points).reshape(log_weights.shape))
+
+    ratios = np.exp(log_ratios - log_ratios.max())
+    error = ratios.std() / ratios.mean() / np.sqrt(len(ratios))
+    return float(-log_ratios.max() - np.log(ratios.mean())), float(error)
+
+
+def _propose(
+    drawn: Array, shapes: list[tuple[Array, Array]], rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """(points, draws, logits), the first being `drawn`, and the log density that proposed them.
+
+    That is an even mixture of Student's t, one for each centre and covariance in `shapes`.
+    """
+    from scipy.stats import multivariate_t
+
+    size = (_POINTS_FOR_A_DRAW - 1, len(drawn))
+    first, second = (multivariate_t(*each, _DEGREES_OF_FREEDOM, seed=rng) for each in shapes)
+    offers = (each.rvs(size).reshape(*size, -1) for each in (first, second))
+    logits = np.concatenate([drawn[None], np.where(rng.random((*size, 1)) < 0.5, *offers)])
+    flat = logits.reshape(-1, drawn.shape[1])
+    return logits, np.logaddexp(first.logpdf(flat), second.logpdf(flat)).reshape(logits.shape[:2])
