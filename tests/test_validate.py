@@ -9,6 +9,8 @@ from scipy import sparse
 
 import probreg as pr
 from probreg import validation
+from probreg.data.encoder import FormulaEncoder
+from probreg.data.schema import Schema
 from probreg.inference import descent_check
 from probreg.likelihood import likelihood
 
@@ -43,6 +45,7 @@ def test_anes96_passes(outcome, peer):
         (2, {"weights": "count", "offset": "shift", "reference": 1}, "GLM"),
         (2, {"sampling_weights": "dose"}, "GLM"),
         (3, {"weights": "count", "reference": 2}, "MNLogit"),
+        (3, {"sampling_weights": "dose"}, "MNLogit"),
     ],
 )
 def test_options_reach_statsmodels(classes, options, peer):
@@ -120,18 +123,82 @@ def test_failures_of_the_other_tools_are_reported_as_theirs(monkeypatch):
     monkeypatch.setattr(sm.Logit, "fit", singular)
     model = pr.Model(FORMULA, simulated())
     result = model.validate()
-    assert result.passed and "statsmodels failed (LinAlgError: Singular matrix)" in result.reason
+    assert not result.passed and "no independent program" in result.reason
+    assert "statsmodels failed (LinAlgError: Singular matrix)" in result.reason
     monkeypatch.setattr(descent_check, "MOST_EPOCHS", 2)
     result = model.validate()
     assert not result.passed and result.reason.startswith("Nothing could be compared")
     assert "Gradient descent did not converge" in result.reason
 
 
-@pytest.mark.parametrize(
-    ("keyword", "reason"), [("weights", "limit of 1,000,000"), ("sampling_weights", "no softmax")]
-)
-def test_a_softmax_that_statsmodels_cannot_take_is_checked_by_descent(keyword, reason):
+@pytest.mark.parametrize("keyword", ["weights", "sampling_weights"])
+def test_a_softmax_with_huge_weights_passes(keyword):
     frame = pd.DataFrame({"x": [0, 1] * 3, "y": list("aabbcc"), "n": np.arange(1, 7) * 10**6})
-    result = pr.Model("y ~ x", frame, **{keyword: "n"}).validate()
-    assert result.passed and reason in result.reason
-    assert set(result.table.against) == {"gradient descent"}
+    assert_full_agreement(pr.Model("y ~ x", frame, **{keyword: "n"}).validate(), "MNLogit")
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("keyword", ["weights", "sampling_weights"])
+def test_broken_weights_fail(monkeypatch, classes, keyword):
+    observations = Schema.observations
+
+    def broken(schema, sample):
+        return observations(schema, sample)._replace(weights=sample.weights[::-1])
+
+    monkeypatch.setattr(Schema, "observations", broken)
+    result = pr.Model(FORMULA, simulated(classes=classes), **{keyword: "count"}).validate()
+    assert not result.passed and "differs from statsmodels" in result.reason
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "count"}, {"sampling_weights": "dose"}])
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ region", "y ~ poly(age, 2)"])
+def test_an_encoder_with_its_columns_reversed_fails(monkeypatch, formula, options):
+    matrix = FormulaEncoder.matrix
+    monkeypatch.setattr(FormulaEncoder, "matrix", lambda *given: matrix(*given)[:, ::-1])
+    result = pr.Model(formula, simulated(), **options).validate()
+    assert not result.passed and "differs from statsmodels" in result.reason
+
+
+def awkward_frame():
+    frame = simulated(250).set_axis([7] * 250)
+    frame["age"] = frame.age.mask(np.arange(250) % 40 == 0)
+    frame["count"] -= np.arange(250) % 50 == 1
+    return frame.assign(
+        **{"class": frame.dose, "µg": frame.dose, "body mass": frame["shift"]},
+        declared=pd.Categorical(frame.region, ["unused", "south", "east", "north"]),
+        text=frame.region.astype("string"),
+        flag=frame.smoker.astype("boolean"),
+        boxed=frame.dose.astype(object),
+        small=(frame["count"] * 40).astype("int8"),
+        single=frame.dose.round(1).astype("float32"),
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "count"}, {"sampling_weights": "count"}])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "1",
+        "center(age):smoker + scale(dose) + standardize(shift)",
+        "poly(age, 2):region + poly(dose, 2, raw=True)",
+        "bs(age, df=4) + I(dose > dose.median())",
+        "cr(age, df=4)",
+        "0 + declared * flag + boxed",
+        "C(text, contr.sum) + C(smoker) + sqrt(dose) + age.fillna(50)",
+        "log(`class`) + I(µg ** 2) + `body mass` + I(small ** 2)",
+        "I(single > 0.5) + I(region == 'north') + pd.cut(age, [-99, 0, 45, 55, 200])",
+    ],
+)
+def test_formulas_and_dtypes_that_formulaic_misreads_pass(terms, options):
+    result = pr.Model(f"y ~ {terms}", awkward_frame(), **options).validate()
+    assert result.passed, result
+
+
+def test_a_dot_a_callers_function_and_a_frame_of_predictors_pass():
+    def halved(x):
+        return x / 2
+
+    frame = simulated().rename(columns={"dose": "daily dose"})
+    assert pr.Model("y ~ . - shift", frame, weights="count").validate()
+    assert pr.Model("I(y == 0) ~ halved(age)", frame).validate()
+    assert pr.Model.from_arrays(frame[["daily dose", "region"]], frame.y).validate()

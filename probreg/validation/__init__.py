@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 
 from probreg.array_types import Array
-from probreg.data.schema import Observations, Schema
+from probreg.data.schema import Observations
 from probreg.errors import ConvergenceError, DataError, ProbregWarning, listing
 from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
 from probreg.fits.mle import fit_mle
 from probreg.fits.mle_notes import separation_note
 from probreg.fits.training import Training
-from probreg.likelihood.thinning import concatenate
-from probreg.limits import MAX_ROWS_REPEATED_TO_VALIDATE, check_memory
 from probreg.report.tables.document import Document, Table
 from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
 from probreg.results.predictions import probabilities
+from probreg.validation.peers import NoAnswer, Peer, peer_of
+from probreg.validation.plain_rows import plain_rows
 
 TOLERANCES = {
     "coefficients": 1e-5,
@@ -35,6 +35,7 @@ _UNITS = (
     "A coefficient's gap is relative to its size plus its standard error. Gaps in standard errors "
     "and the log-likelihood are relative, and those in probabilities are absolute."
 )
+_DESCENT = "gradient descent"
 _COLUMNS = ["against", "quantity", "gap", "tolerance", "passed"]
 
 
@@ -42,7 +43,7 @@ _COLUMNS = ["against", "quantity", "gap", "tolerance", "passed"]
 class Validation:
     """`table` has the columns against, quantity, gap, tolerance and passed.
 
-    `passed` is True if something was compared and every gap is within its tolerance. `reason`
+    `passed` is True if statsmodels took part and every gap is within its tolerance. `reason`
     gives the verdict in words, and names any tool that failed or could not take part.
     """
 
@@ -78,11 +79,13 @@ class Answer(NamedTuple):
     p: Array
 
 
-class NoAnswer(Exception):
-    """The other tool failed, or cannot fit this model. The message completes a sentence."""
-
-
 def validate(training: Training) -> Validation:
+    if not training.design().fitted.is_local:
+        raise DataError(
+            "validate() hands every row to statsmodels, and a Dask frame's rows are never "
+            "collected. Validate a model of the frame's .compute(), or of a sample, such as "
+            "frame.sample(frac=0.01).compute()."
+        )
     try:
         fit = _quietly(fit_mle, training)
     except ConvergenceError as error:
@@ -99,10 +102,10 @@ def validate(training: Training) -> Validation:
         gaps[name] = _gaps(ours, theirs)
         notes += trouble
     except NoAnswer as error:
-        notes.append(f"statsmodels {error}, so it is left out.")
+        notes.append(f"statsmodels {error}.")
     descent = _quietly(fit_descent, training)
     if descent.converged:
-        gaps["gradient descent"] = _gaps(ours, _answer(descent, training, kept))
+        gaps[_DESCENT] = _gaps(ours, _answer(descent, training, kept))
     else:
         count = len(descent.losses)
         notes.append(f"Gradient descent did not converge in {count:,} epochs, so it is left out.")
@@ -116,14 +119,18 @@ def _verdict(gaps: dict[str, dict[str, float]], notes: list[str]) -> Validation:
         for quantity, gap in each.items()
     ]
     differing = [against for against, each in gaps.items() if not _agrees(each)]
+    # Gradient descent shares probreg's matrix and likelihood, so it cannot vouch for them.
+    is_checked = any(against != _DESCENT for against in gaps)
     if not gaps:
         verdict = "Nothing could be compared."
     elif differing:
         verdict = f"mle() differs from {' and '.join(differing)} by more than the tolerance."
+    elif not is_checked:
+        verdict = "mle() agrees with gradient descent, but no independent program confirmed it."
     else:
         verdict = f"mle() agrees with {' and '.join(gaps)}."
     table = pd.DataFrame(rows, columns=_COLUMNS)
-    return Validation(table, bool(gaps) and not differing, " ".join([verdict, *notes]))
+    return Validation(table, is_checked and not differing, " ".join([verdict, *notes]))
 
 
 def _quietly(fit: Callable[[Training], Any], training: Training) -> Any:
@@ -161,87 +168,38 @@ def _ask_statsmodels(
     training: Training, kept: Array, ours: Answer
 ) -> tuple[str, Answer, list[str]]:
     """On the columns as they are, and if that goes badly, on orthogonal ones of the same span."""
-    rows, schema = _dense_rows(training, kept), training.schema
-    weighted = rows.weights is not None
-    name = "MNLogit" if len(schema.classes) > 2 else "GLM" if weighted else "Logit"
+    rows, (name, peer) = plain_rows(training.design(), kept), peer_of(training.schema)
+    sampled = training.schema.sampling_weights is not None
     try:
-        answer = _statsmodels(name, schema, rows, np.eye(kept.sum()), ours)
+        answer = _answer_of(peer, rows, sampled, np.eye(kept.sum()), ours)
         if _agrees(_gaps(ours, answer)):
             return f"statsmodels {name}", answer, []
         trouble = "gave another answer"
     except NoAnswer as error:
         trouble = str(error)
     root = np.linalg.qr(rows.x, mode="r") / np.sqrt(len(rows.x))
-    answer = _statsmodels(
-        name, schema, rows, linalg.solve_triangular(root, np.eye(len(root))), ours
-    )
+    if not root.diagonal().all():
+        raise NoAnswer(trouble)
+    answer = _answer_of(peer, rows, sampled, linalg.solve_triangular(root, np.eye(len(root))), ours)
     note = f"On the columns as they are, statsmodels {trouble}, so it was given orthogonal ones."
     return f"statsmodels {name}", answer, [note] if _agrees(_gaps(ours, answer)) else []
 
 
-def _dense_rows(training: Training, kept: Array) -> Observations:
-    """With the intercept's column, and without the aliased ones."""
-    schema, count = training.schema, training.schema.n_rows
-    if len(schema.classes) > 2 and schema.sampling_weights:
-        raise NoAnswer("has no softmax regression with sampling weights")
-    if len(schema.classes) > 2 and schema.weights:
-        count = schema.nobs
-        if count > MAX_ROWS_REPEATED_TO_VALIDATE:
-            raise NoAnswer(
-                f"would need the rows repeated by their weights, and {count:,} rows are over "
-                f"the limit of {MAX_ROWS_REPEATED_TO_VALIDATE:,}"
-            )
-    try:
-        check_memory(6 * count * (len(kept) + len(schema.classes)), "The rows", "")
-    except DataError:
-        raise NoAnswer("would need more than half of this machine's memory") from None
-    rows = concatenate(training.design().observations.collect(lambda part: part))
-    x = rows.x.toarray() if sparse.issparse(rows.x) else rows.x
-    ones = np.ones((len(x), int(schema.encoder.intercept)))
-    return rows._replace(x=np.hstack([ones, x])[:, kept])
-
-
-def _statsmodels(name: str, schema: Schema, rows: Observations, mix: Array, ours: Answer) -> Answer:
+def _answer_of(peer: Peer, rows: Observations, sampled: bool, mix: Array, ours: Answer) -> Answer:
     """Its fit to the columns `rows.x @ mix`, in the units of `rows.x`."""
-    rows = rows._replace(x=rows.x @ mix)
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            result, converged, p = _run(name, schema, rows)
-            theta, loglik = result.params.T.reshape(ours.beta.shape), float(result.llf)
+            fit = peer(rows._replace(x=rows.x @ mix), sampled)
+            theta, loglik = fit.theta.reshape(ours.beta.shape), float(fit.loglik(fit.theta))
             whole = np.kron(np.eye(len(theta)), mix)
-            errors = np.sqrt((whole @ result.cov_params() * whole).sum(axis=1))
-            at_ours = result.model.loglike(np.linalg.solve(mix, ours.beta.T).ravel("F"))
+            errors = np.sqrt((whole @ fit.covariance * whole).sum(axis=1))
+            at_ours = fit.loglik(np.linalg.solve(mix, ours.beta.T).ravel("F"))
     except Exception as error:
         raise NoAnswer(f"failed ({type(error).__name__}: {error})") from error
     said = f" (it warned: {str(caught[0].message).rstrip('.')})" if caught else ""
-    if not (converged and np.isfinite([*theta.ravel(), *errors, loglik]).all()):
+    if not (fit.converged and np.isfinite([*theta.ravel(), *errors, loglik]).all()):
         raise NoAnswer(f"failed to converge{said}")
     if at_ours - loglik > TOLERANCES["log-likelihood"] * abs(loglik):
         raise NoAnswer(f"stopped where its own log-likelihood is lower than at probreg's fit{said}")
-    return Answer(theta @ mix.T, errors.reshape(theta.shape), loglik, p)
-
-
-def _run(name: str, schema: Schema, rows: Observations) -> tuple[Any, bool, Array]:
-    """statsmodels' result, whether it converged, and its probabilities (K, rows)."""
-    from statsmodels.discrete.discrete_model import Logit, MNLogit
-    from statsmodels.genmod import families
-    from statsmodels.genmod.generalized_linear_model import GLM
-
-    x, y, weights, offset = rows
-    if name == "MNLogit":
-        each = np.arange(len(y)).repeat(1 if weights is None else weights.astype(int))
-        result = MNLogit(y[each], x[each]).fit(disp=False, maxiter=100)
-        return result, result.mle_retvals["converged"], result.predict(x).T
-    if name == "Logit":
-        result = Logit(y, x, offset=offset).fit(disp=False, maxiter=100)
-        converged = result.mle_retvals["converged"]
-    else:
-        sampled = schema.sampling_weights is not None
-        keyword = "var_weights" if sampled else "freq_weights"
-        result = GLM(y, x, families.Binomial(), offset, **{keyword: weights}).fit(
-            tol_criterion="params", tol=1e-9, rtol=1e-9, cov_type="HC0" if sampled else "nonrobust"
-        )
-        converged = result.converged
-    p = result.predict(x, offset=offset)
-    return result, converged, np.stack([1 - p, p])
+    return Answer(theta @ mix.T, errors.reshape(theta.shape), loglik, fit.p)

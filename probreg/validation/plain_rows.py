@@ -1,0 +1,197 @@
+"""The rows for another program, made by plain formulaic from the user's own frame.
+
+probreg's encoder builds no part of them. It supplies conventions only: which rows are complete,
+the order of levels and classes, and the names of the coefficients.
+"""
+
+import keyword
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import formulaic
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.encoder import INTERCEPT, FormulaEncoder
+from probreg.data.expression import learner_name
+from probreg.data.sample import Sample
+from probreg.data.schema import Argument, Observations, Schema
+from probreg.errors import DataError, listing
+from probreg.limits import MAX_ROWS_REPEATED_TO_VALIDATE, check_memory
+from probreg.validation.peers import NoAnswer
+from probreg.validation.weighted_transforms import weighted_transforms
+
+# Programs choose different bases for one cubic regression spline.
+_OWN_BASIS = re.compile(r"\b(cr|cs|cc)\(")
+_COMPARISON = re.compile(r"[<>]|[=!]=|\b(between|isin|cut)\(")
+
+
+def plain_rows(design: Design, kept: Array) -> Observations:
+    """`x` has a column for each of the `kept` terms, the intercept's included."""
+    schema = design.schema
+    _check_size(schema.n_rows, schema)
+    (given,) = design.inputs.collect(lambda sample: sample)
+    sample = given.where(given.usable)
+    weights = _numbers(sample, schema.weights or schema.sampling_weights, sample.weights)
+    if weights is not None and schema.sampling_weights:
+        weights = weights / weights.mean()
+    if isinstance(schema.encoder, FormulaEncoder):
+        columns = _from_formula(schema, schema.encoder, sample, weights)
+    else:
+        columns = _from_arrays(schema, sample)
+    x = _in_our_order(columns, design, kept)
+    offset = _numbers(sample, schema.offset, sample.offset)
+    return Observations(x, _labels(schema, sample), weights, offset)
+
+
+def _check_size(rows: int, schema: Schema) -> None:
+    try:
+        check_memory(8 * rows * (len(schema.terms) + len(schema.classes)), "The rows", "")
+    except DataError:
+        raise NoAnswer("would need more than half of this machine's memory") from None
+
+
+def _series(sample: Sample, name: str) -> pd.Series:
+    assert sample.table is not None
+    series = sample.table.series(name)
+    series = series if sample.positions is None else series.iloc[sample.positions]
+    return series.reset_index(drop=True)
+
+
+def _numbers(sample: Sample, argument: Argument | None, as_read: Array | None) -> Array | None:
+    if argument is None or argument.column is None:
+        return as_read
+    return _series(sample, argument.column).to_numpy(dtype=float)
+
+
+def _labels(schema: Schema, sample: Sample) -> Array:
+    if schema.outcome is None or not schema.outcome.is_column:
+        return schema.labels(sample)
+    codes, labels = pd.factorize(_series(sample, schema.outcome.source))
+    if strays := [label for label in labels.tolist() if label not in schema.classes]:
+        raise NoAnswer(f"would also see the outcome {listing(strays, 5)}")
+    return np.array([schema.classes.index(label) for label in labels.tolist()])[codes]
+
+
+def _from_arrays(schema: Schema, sample: Sample) -> dict[str, Array]:
+    x = sample.predictors.toarray() if sparse.issparse(sample.predictors) else sample.predictors
+    ones = {INTERCEPT: np.ones(len(x))} if schema.encoder.intercept else {}
+    return ones | dict(zip(schema.encoder.variables, x.T.astype(float), strict=True))
+
+
+def _from_formula(
+    schema: Schema, encoder: FormulaEncoder, sample: Sample, weights: Array | None
+) -> dict[str, Array]:
+    frame = pd.DataFrame(
+        {name: _plain(_series(sample, name), name, encoder, sample) for name in encoder.variables},
+        index=range(len(sample)),
+    )
+    every_column = [str(int(encoder.intercept)), *(f"`{name}`" for name in frame)]
+    text, aliases = _with_plain_names(schema.formula or "~" + " + ".join(every_column), frame)
+    frame = frame.assign(**{alias: frame[name] for alias, name in aliases.items()})
+
+    expressions = [factor.expression for factor in encoder.factors.values()]
+    context = {} if weights is None else weighted_transforms(weights)
+    first = np.arange(len(frame))
+    learners = {learner_name(call) for each in expressions for call in each.learners}
+    if weights is not None and schema.weights and learners - set(context):
+        # Knots and medians are those of the observations, so the rows are repeated.
+        if schema.nobs > MAX_ROWS_REPEATED_TO_VALIDATE:
+            raise NoAnswer(
+                f"would need the rows repeated by their weights, and {schema.nobs:,} rows are "
+                f"over the limit of {MAX_ROWS_REPEATED_TO_VALIDATE:,}"
+            )
+        _check_size(schema.nobs, schema)
+        counts, context = weights.round().astype(int), {}
+        frame, first = frame.iloc[first.repeat(counts)], counts.cumsum() - counts
+    # formulaic has no sqrt or pd, and its exp10 computes x ** 10.
+    context |= {"sqrt": np.sqrt, "pd": pd, "exp10": lambda x: 10.0**x}
+    context |= {name: value for each in expressions for name, value in each.context.items()}
+    try:
+        parsed: Any = formulaic.Formula(
+            text, _context={"__formulaic_variables_available__": list(frame)}
+        )
+        matrix = getattr(parsed, "rhs", parsed).get_model_matrix(
+            frame.reset_index(drop=True), context=context, na_action="raise"
+        )
+        x = matrix.to_numpy(dtype=float)[first]
+    except Exception as error:
+        raise NoAnswer(f"has no matrix: formulaic raised {error!r}") from error
+    names = (re.sub(r"alias_\d+_", lambda m: aliases.get(m[0], m[0]), each) for each in matrix)
+    return dict(zip(names, x.T, strict=True))
+
+
+def _plain(series: pd.Series, name: str, encoder: FormulaEncoder, sample: Sample) -> pd.Series:
+    """In a dtype that formulaic reads rightly, with no unused levels and the same baseline."""
+    uses = [each for each in encoder.factors.values() if name in each.expression.variables]
+    kind = sample.predictors[name].kind
+    if sample.predictors[name].is_numeric:
+        if series.dtype == np.float32 and any(
+            _COMPARISON.search(f.expression.source) for f in uses
+        ):
+            return series
+        numbers = pd.to_numeric(series, errors="coerce").astype(float)
+        if kind == "real" or numbers.hasnans or not any(each.levels for each in uses):
+            return numbers
+        return numbers.astype(bool if kind == "boolean" else int)
+    if not all(each.expression.wrapped_column for each in uses):
+        return series if kind == "date" else series.astype(object)
+    # Levels listed inside C() are formulaic's to read. Any other use has the column's own order.
+    levels = min(uses, key=lambda each: "levels" in each.expression.source).levels or ()
+    rank = {level: position for position, level in enumerate(levels)}
+    series = series.astype(object)
+    order = sorted(series.unique(), key=lambda label: rank.get(label, len(rank)))
+    return series.astype(pd.CategoricalDtype(order))
+
+
+def _with_plain_names(text: str, names: Any) -> tuple[str, dict[str, str]]:
+    """Inside a call, formulaic garbles keywords and names that are not plain ASCII."""
+    aliases: dict[str, str] = {}
+    for name in names:
+        if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
+            continue
+        alias = f"alias_{len(aliases)}_"
+        bare = rf"|(?<![\w'\"`]){name}(?![\w'\"`])" * (name.isidentifier() and not name.isascii())
+        text, count = re.subn(re.escape(f"`{name}`") + bare, alias, text)
+        if count:
+            aliases[alias] = name
+    return text, aliases
+
+
+def _in_our_order(columns: dict[str, Array], design: Design, kept: Array) -> Array:
+    """Each term gets the column of its name.
+
+    A term that formulaic codes another way gets the nearest combination of formulaic's columns.
+    Either way the result spans what they span, so the fitted probabilities are theirs.
+    """
+    unused = {name.replace("`", ""): values for name, values in columns.items()}
+    positions, names = np.flatnonzero(kept), np.array(design.schema.terms)[kept].tolist()
+    x, unnamed = np.empty((design.schema.n_rows, len(names))), []
+    for j, name in enumerate(names):
+        if name.replace("`", "") in unused and not _OWN_BASIS.search(name):
+            x[:, j] = unused.pop(name.replace("`", ""))
+        else:
+            unnamed.append(j)
+    if unnamed:
+        (ours,) = design.observations.collect(lambda rows: rows.x)
+        ours = ours[:, positions[unnamed] - design.schema.encoder.intercept]
+        x[:, unnamed] = _projected(
+            ours.toarray() if sparse.issparse(ours) else ours, [*columns.values()]
+        )
+    if unused:
+        rest = np.column_stack(list(unused.values()))
+        gaps = np.linalg.norm(rest - _projected(rest, list(x.T)), axis=0)
+        if (lost := gaps > 1e-6 * np.linalg.norm(rest, axis=0)).any():
+            extra = listing(np.array(list(unused))[lost].tolist(), 5)
+            raise NoAnswer(f"would fit another model: formulaic's matrix also has {extra}")
+    return x
+
+
+def _projected(x: Array, columns: Sequence[Array]) -> Array:
+    onto = np.column_stack(columns)
+    onto = onto / np.maximum(np.linalg.norm(onto, axis=0), np.finfo(float).tiny)
+    return onto @ np.linalg.lstsq(onto, x, rcond=1e-13)[0]
