@@ -8,7 +8,7 @@ from cases import simulated, two_by_two
 from sklearn import metrics
 
 import probreg as pr
-from probreg.results.evaluation import Predicted, calibration_curve, measure
+from probreg.results.evaluation import Predicted, Totals, calibration_curve, measure
 
 matplotlib.use("Agg")
 FORMULA = "y ~ age + dose + smoker + region"
@@ -62,13 +62,14 @@ def test_weights_equal_repeated_rows(classes, formula):
     weighted, plain = fit.evaluate(), fit.evaluate(repeated.sort_values("y"))
     assert values(weighted) == pytest.approx(values(plain), rel=1e-12)
     pd.testing.assert_frame_equal(weighted.confusion, plain.confusion)
-    curves = [calibration_curve(scores._rows, 1, 10) for scores in (weighted, plain)]
+    curves = [calibration_curve(scores._rankings[0], 10) for scores in (weighted, plain)]
     pd.testing.assert_frame_equal(*curves)
 
 
 def test_rounding_does_not_break_a_tie():
     event = np.array([0.3, np.nextafter(0.3, 1)])
-    assert measure([0, 1], Predicted.of(np.stack([1 - event, event]), np.arange(2))).auc == 0.5
+    rows = Predicted.of(np.stack([1 - event, event]), np.arange(2))
+    assert measure([0, 1], Totals.of(rows)).auc == 0.5
 
 
 def test_one_unexposed_event():

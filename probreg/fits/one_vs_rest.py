@@ -55,11 +55,13 @@ class _AgainstTheRest(MLEFit):
         binary, classes = self._schema, self._whole.classes
         whole = replace(self._whole, classes=tuple(dict.fromkeys(classes + binary.classes)))
 
+        own = self._estimates
+
         def predict(sample: Sample) -> Predicted:
             rows = _relabel(whole, binary, classes.index(binary.classes[1]), sample)
-            return evaluation.predicted(self._estimates, rows)
+            return evaluation.predicted(own, rows)
 
-        estimates = replace(self._estimates, schema=replace(binary, outcome=whole.outcome))
+        estimates = replace(own, schema=replace(binary, outcome=whole.outcome))
         reader = Fit(estimates, self.loglik, self._training)
         return score_fit(reader, data, y, weights, offset, None if data is None else predict)
 
@@ -115,7 +117,7 @@ class OneVsRest(HasSchema):
 
     def evaluate(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Scores:
         """The scores of the normalised probabilities. `data=None` means the training rows."""
-        return score_fit(self._reader, data, y, weights, None, self._predicted)
+        return score_fit(self._reader, data, y, weights, None, self._without_rows()._predicted)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Text for 80 columns, which a notebook shows as HTML."""
@@ -204,6 +206,15 @@ class OneVsRest(HasSchema):
         own = log_p[labels, np.arange(len(labels))]
         return Predicted(np.exp(log_p), labels, sample.row_weights, own)
 
+    def _loglik_of(self, sample: Sample) -> float:
+        rows = self._predicted(sample)
+        return float(rows.weights @ rows.log_p)
+
+    def _without_rows(self) -> "OneVsRest":
+        """What is sent to Dask's workers."""
+        fits = tuple(replace(fit, _training=None) for fit in self._fits)
+        return replace(self, _fits=fits, _training=None)
+
 
 def fit_one_vs_rest(training: Training) -> OneVsRest:
     schema = training.schema
@@ -214,8 +225,8 @@ def fit_one_vs_rest(training: Training) -> OneVsRest:
         )
     fits = tuple(fit_mle(_against_the_rest(training, k)) for k in range(len(schema.classes)))
     unscored = OneVsRest(schema, fits, np.nan, training)
-    rows = Predicted.join(training.design().fitted.collect(unscored._predicted))
-    return replace(unscored, loglik=float(rows.weights @ rows.log_p))
+    loglik = sum(training.design().fitted.collect(unscored._without_rows()._loglik_of))
+    return replace(unscored, loglik=loglik)
 
 
 def _against_the_rest(training: Training, position: int, fit: MLEFit | None = None) -> Training:

@@ -14,7 +14,7 @@ from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
 from probreg.results import evaluation
-from probreg.results.evaluation import Metrics, Predicted
+from probreg.results.evaluation import Metrics, Predicted, Ranking, Totals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,12 +30,13 @@ class Scores(Metrics):
     `per_class` has the columns outcome, precision, recall, f1, auc and support. `n_rows` counts
     the rows scored, and `n_dropped` those with a missing value or no determined prediction.
     `weighted` is true with sampling weights: `confusion` and support are then not counts.
+    On a Dask frame the AUC is within 0.002 of its exact value, and the other scores are exact.
     """
 
     n_rows: int
     n_dropped: int
     weighted: bool
-    _rows: Predicted
+    _rankings: list[Ranking]
     _is_training: bool
 
     def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
@@ -69,9 +70,9 @@ class Scores(Metrics):
             self, self._is_training, self.n_rows, self.n_dropped, self.weighted
         )
 
-    def _by_class(self, curve: Callable[[Predicted, int], Any]) -> dict[Any, Any]:
-        classes = list(self.confusion.index)
-        return {classes[k]: curve(self._rows, k) for k in evaluation.scored_classes(len(classes))}
+    def _by_class(self, curve: Callable[[Ranking], Any]) -> dict[Any, Any]:
+        classes = self.confusion.index[evaluation.scored_classes(len(self.confusion))]
+        return dict(zip(classes, map(curve, self._rankings), strict=True))
 
 
 def score_fit(
@@ -87,26 +88,31 @@ def score_fit(
     schema = fit._schema
     _check_arguments(data, {"y": y, "weights": weights, "offset": offset})
     if data is None:
-        parts = fit._rows("evaluate() with no data").design().fitted.collect(predict)
-        missing = schema.n_dropped
+        samples = fit._rows("evaluate() with no data").design().fitted
     else:
         read = functools.partial(schema.read_labelled, y=y, weights=weights, offset=offset)
-        results = fit._samples(data, read).collect(functools.partial(_usable_part, predict))
-        parts, missing = [part for part, _ in results], sum(count for _, count in results)
-    predictions = Predicted.join(parts)
-    rows = predictions.determined()
+        samples = fit._samples(data, read)
+    results = samples.collect(functools.partial(_of_sample, predict, samples.is_local))
+    parts, dropped, has_weights = zip(*results, strict=True)
+    totals = Totals.merge(parts)
     return Scores(
-        **vars(evaluation.measure(schema.classes, rows)),
-        n_rows=len(rows.labels),
-        n_dropped=missing + len(predictions.labels) - len(rows.labels),
-        weighted=schema.sampling_weights is not None and bool((rows.weights != 1).any()),
-        _rows=rows,
+        **vars(evaluation.measure(schema.classes, totals)),
+        n_rows=totals.n_rows,
+        n_dropped=sum(dropped) + (schema.n_dropped if data is None else 0),
+        weighted=schema.sampling_weights is not None and any(has_weights),
+        _rankings=totals.rankings,
         _is_training=data is None,
     )
 
 
-def _usable_part(predict: Callable[[Sample], Predicted], sample: Sample) -> tuple[Predicted, int]:
-    return predict(sample.where(sample.usable)), int((~sample.has_values).sum())
+def _of_sample(
+    predict: Callable[[Sample], Predicted], is_local: bool, sample: Sample
+) -> tuple[Totals, int, bool]:
+    """The totals, the number of rows dropped, and whether the rows have weights."""
+    predictions = predict(sample.where(sample.usable))
+    totals = Totals.of(predictions.determined())
+    dropped = int((~sample.has_values).sum()) + len(predictions.labels) - totals.n_rows
+    return totals if is_local else totals.binned(), dropped, sample.weights is not None
 
 
 def _check_arguments(data: Any, arguments: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """The groups beyond the posterior that ArviZ's checks and plots read."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,13 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.sample import Sample
+from probreg.errors import DataError
 from probreg.inference.objective import WorkingPrior
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.estimates import Draws
 from probreg.results.loo import observation_coords, pointwise
-from probreg.results.predictive import Generator, for_each_part, prior_draws, simulate_labels
+from probreg.results.predictive import Generator, prior_draws, simulate_labels
 
 # A float64 and two int16 for each draw and observation, and a copy while parts are joined.
 _NUMBERS_FOR_EACH_VALUE = 3
@@ -25,6 +25,12 @@ def add_groups(
     """Add to what `make_idata` returns. A row with a count of 3 becomes three observations."""
     import xarray
 
+    if not design.fitted.is_local:
+        raise DataError(
+            "to_arviz() holds values for every row, and a Dask frame's rows are never collected. "
+            "Use idata, loo(), prior_sensitivity() and predictive_check(), or make the model from "
+            "the frame's .compute()."
+        )
     schema, beta = draws.schema, idata.posterior["beta"]
     check_memory(
         _NUMBERS_FOR_EACH_VALUE * len(draws.theta) * schema.nobs,
@@ -32,11 +38,10 @@ def add_groups(
         "Use loo(), prior_sensitivity() and predictive_check(), which hold no such table.",
     )
     from_prior = prior_draws(prior, draws, rng)
-    parts = for_each_part(design, functools.partial(_of_sample, draws, from_prior), rng)
-    indexes, *columns = zip(*parts, strict=True)
-    observed, log_lik, replicated, imagined = (np.concatenate(each, axis=-1) for each in columns)
+    (part,) = design.fitted.collect(lambda sample: _of_sample(draws, from_prior, sample, rng))
+    index, observed, log_lik, replicated, imagined = part
     runs = {name: beta[name].to_numpy() for name in ("chain", "draw")}
-    rows = observation_coords(indexes[0].append(list(indexes[1:])))
+    rows = observation_coords(index)
 
     def by_draw(values: Array) -> xarray.Dataset:
         by_chain = values.reshape(*beta.shape[:2], schema.nobs)

@@ -20,6 +20,9 @@ from probreg.threads import spans, thread_map
 _SMALLEST_PROBABILITY = 1e-30
 # Equal rows can get logits that differ by rounding. Those this close are ties.
 _TIED_LOGITS = 1e-12
+# A bin holds one probability, or under 1 / this of the weight both in and outside the class.
+# Each rate of a binned ROC curve is then within 1 / this of the truth, and its area within twice.
+_QUANTILES = 1_000
 
 
 class Predicted(NamedTuple):
@@ -35,12 +38,6 @@ class Predicted(NamedTuple):
         with np.errstate(divide="ignore"):
             log_p = np.log(np.take_along_axis(p, labels[None], axis=0)[0])
         return cls(p, labels, np.ones(len(labels)) if weights is None else weights, log_p)
-
-    @classmethod
-    def join(cls, parts: Sequence["Predicted"]) -> "Predicted":
-        if len(parts) == 1:
-            return parts[0]
-        return cls(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
 
     def determined(self) -> "Predicted":
         known = ~np.isnan(self.log_p)
@@ -74,6 +71,77 @@ def _log_probabilities(estimates: Estimates, sample: Sample) -> Array:
     return total - np.log(len(estimates.theta))
 
 
+class Ranking(NamedTuple):
+    """Each distinct probability of one class, ascending, with its weight in and outside it."""
+
+    p: Array
+    inside: Array
+    outside: Array
+
+    @classmethod
+    def of(cls, p: Array, inside: Array, outside: Array) -> "Ranking":
+        order = np.argsort(p)
+        p = p[order]
+        starts = np.flatnonzero(np.diff(p, prepend=-1) > _TIED_LOGITS * p * (1 - p))
+        return cls(p[starts], *(np.add.reduceat(each[order], starts) for each in (inside, outside)))
+
+    def binned(self) -> "Ranking":
+        """A histogram with edges at quantiles, so that its error does not depend on the spread."""
+        if len(self.p) <= _QUANTILES:
+            return self
+        alone = np.zeros(len(self.p), dtype=bool)
+        for weights in (self.inside, self.outside):
+            quantile = np.floor(_ratio(weights.cumsum(), weights.sum()) * _QUANTILES)
+            alone |= np.diff(quantile, prepend=0) > 0
+        starts = np.flatnonzero(alone | np.append(True, alone[:-1]))
+        above = self.p - self.p[starts].repeat(np.diff(starts, append=len(self.p)))
+        inside, outside, excess = (
+            np.add.reduceat(each, starts)
+            for each in (self.inside, self.outside, above * (self.inside + self.outside))
+        )
+        return Ranking(self.p[starts] + excess / (inside + outside), inside, outside)
+
+
+class Totals(NamedTuple):
+    """All that the scores need of some rows. `rankings` has one for each of `scored_classes`."""
+
+    n_rows: int
+    confusion: Array
+    log_loss: float
+    brier: float
+    rankings: list[Ranking]
+
+    @classmethod
+    def of(cls, rows: Predicted) -> "Totals":
+        p, labels, weights, log_p = rows
+        count, scored = len(p), scored_classes(len(p))
+        chosen = p[1] > p[0] if count == 2 else p.argmax(axis=0)
+        cells = np.bincount(labels.astype(np.intp) * count + chosen, weights, count**2)
+
+        def ranking(k: int) -> Ranking:
+            inside = weights * (labels == k)
+            return Ranking.of(p[k], inside, weights - inside)
+
+        brier = sum(np.square(p[k] - (labels == k)) @ weights for k in scored)
+        loss, rankings = 0.0 - log_p @ weights, thread_map(ranking, scored)
+        return cls(len(labels), cells.reshape(count, count), loss, brier, rankings)
+
+    def binned(self) -> "Totals":
+        """Of a size that does not grow with the rows."""
+        return self._replace(rankings=[each.binned() for each in self.rankings])
+
+    @classmethod
+    def merge(cls, parts: Sequence["Totals"]) -> "Totals":
+        if len(parts) == 1:
+            return parts[0]
+        n_rows, confusion, log_loss, brier, rankings = zip(*parts, strict=True)
+        merged = [
+            Ranking.of(*map(np.concatenate, zip(*of_class, strict=True)))
+            for of_class in zip(*rankings, strict=True)
+        ]
+        return cls(sum(n_rows), sum(confusion), sum(log_loss), sum(brier), merged)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Metrics:
     """Under scikit-learn's conventions.
@@ -94,31 +162,32 @@ class Metrics:
     auc: float
 
 
-def measure(classes: Sequence[Any], rows: Predicted) -> Metrics:
-    if not len(rows.labels):
+def measure(classes: Sequence[Any], totals: Totals) -> Metrics:
+    if not totals.n_rows:
         raise DataError(
             "There are no rows to score. A row needs its outcome, every predictor, a weight "
             "above 0, and a prediction that the training data determine."
         )
-    p, labels, weights, log_p = rows
-    counts, total = _confusion(rows), weights.sum()
+    counts, total = totals.confusion, totals.confusion.sum()
+    if (counts == np.round(counts)).all() and total < 2**53:
+        counts = counts.astype(np.int64)
     right, observed, chosen = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
     ratios = {
         "precision": _ratio(right, chosen),
         "recall": _ratio(right, observed),
         "f1": _ratio(2 * right, observed + chosen),
     }
-    scored = scored_classes(len(p))
-    areas = np.array(thread_map(lambda k: area_under(*roc_curve(rows, k)), scored))
-    averaged = scored if len(p) == 2 else np.flatnonzero(observed + chosen)
+    areas = np.array([area_under(*roc_curve(each)) for each in totals.rankings])
+    averaged = [1] if len(classes) == 2 else np.flatnonzero(observed + chosen)
+    auc = np.broadcast_to(areas, len(classes))
     names = label_index(classes)
-    table = {"outcome": names, **ratios, "auc": np.broadcast_to(areas, len(p)), "support": observed}
+    table = {"outcome": names, **ratios, "auc": auc, "support": observed}
     return Metrics(
         confusion=pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
         per_class=pd.DataFrame(table),
         accuracy=float(right.sum() / total),
-        log_loss=float(0.0 - log_p @ weights / total),
-        brier=float(sum(np.square(p[k] - (labels == k)) @ weights for k in scored) / total),
+        log_loss=float(totals.log_loss / total),
+        brier=float(totals.brier / total),
         auc=float(areas.mean()),
         **{name: float(values[averaged].mean()) for name, values in ratios.items()},
     )
@@ -129,30 +198,13 @@ def scored_classes(count: int) -> list[int]:
     return [1] if count == 2 else list(range(count))
 
 
-def _confusion(rows: Predicted) -> Array:
-    count = len(rows.p)
-    chosen = rows.p[1] > rows.p[0] if count == 2 else rows.p.argmax(axis=0)
-    cells = np.bincount(rows.labels.astype(np.intp) * count + chosen, rows.weights, count**2)
-    is_whole = (cells == np.round(cells)).all() and cells.sum() < 2**53
-    return (cells.astype(np.int64) if is_whole else cells).reshape(count, count)
-
-
 def _ratio(above: Array, below: Array) -> Array:
     return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
 
 
-def _ranked(rows: Predicted, k: int) -> tuple[Array, Array, Array]:
-    """Each distinct probability of class k, ascending, with its weight in and outside the class."""
-    order = np.argsort(rows.p[k])
-    p, weights, is_k = rows.p[k][order], rows.weights[order], (rows.labels == k)[order]
-    starts = np.flatnonzero(np.diff(p, prepend=-1) > _TIED_LOGITS * p * (1 - p))
-    inside = weights * is_k
-    return p[starts], np.add.reduceat(inside, starts), np.add.reduceat(weights - inside, starts)
-
-
-def roc_curve(rows: Predicted, k: int) -> tuple[Array, Array]:
-    """False and true positive rates of class k against the rest. NaN if either is absent."""
-    _, inside, outside = _ranked(rows, k)
+def roc_curve(ranking: Ranking) -> tuple[Array, Array]:
+    """False and true positive rates of a class against the rest. NaN if either is absent."""
+    _, inside, outside = ranking
     false, true = (np.concatenate([[0], each[::-1].cumsum()]) for each in (outside, inside))
     with np.errstate(invalid="ignore"):
         return false / false[-1], true / true[-1]
@@ -162,12 +214,12 @@ def area_under(x: Array, y: Array) -> float:
     return float(np.diff(x) @ (y[1:] + y[:-1]) / 2)
 
 
-def calibration_curve(rows: Predicted, k: int, bins: int) -> pd.DataFrame:
-    """Observed against predicted shares of class k, in groups of about equal weight.
+def calibration_curve(ranking: Ranking, bins: int) -> pd.DataFrame:
+    """Observed against predicted shares of a class, in groups of about equal weight.
 
     Equal probabilities stay in one group.
     """
-    p, inside, outside = _ranked(rows, k)
+    p, inside, outside = ranking
     weights = inside + outside
     group = ((weights.cumsum() - weights / 2) / weights.sum() * bins).astype(int)
     sums = np.array([np.bincount(group, each) for each in (weights, weights * p, inside)])
