@@ -139,7 +139,7 @@ class Totals(NamedTuple):
             Ranking.of(*map(np.concatenate, zip(*of_class, strict=True)))
             for of_class in zip(*rankings, strict=True)
         ]
-        return cls(sum(n_rows), sum(confusion), sum(log_loss), sum(brier), merged)
+        return cls(sum(n_rows), np.sum(confusion, axis=0), sum(log_loss), sum(brier), merged)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
