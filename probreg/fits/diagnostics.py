@@ -111,8 +111,6 @@ def _obstacle(fit: Any, call: str) -> str | None:
     """Why a pass over every row under every draw is not made."""
     if fit._training is None:
         return _NO_ROWS
-    if not fit._training.design().inputs.is_local:
-        return "the rows are in a Dask frame"
     if fit._estimates.theta[..., 0].size * fit._schema.n_rows > _MOST_LOGITS:
         return f"it is slow for so many rows. Call {call}"
     return None

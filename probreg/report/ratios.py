@@ -30,19 +30,17 @@ class ShownTerm(NamedTuple):
 
 def shown_terms(summaries: Sequence[FitSummary]) -> dict[str, ShownTerm]:
     """Every term of these fits, with one unit for each number in all its rows and all the fits."""
-    numbers = [_numbers_by_term(summary.schema) for summary in summaries]
     units: dict[str, float] = {}
-    for summary, by_term in zip(summaries, numbers, strict=True):
-        # Main effects come first, so a number is judged by its own column if it has one.
-        for term, names in by_term.items():
-            if len(names) == 1 and names[0] not in units:
-                units[names[0]] = _round_unit(summary, term)
     shown: dict[str, ShownTerm] = {}
-    for summary, by_term in zip(summaries, numbers, strict=True):
+    for summary in summaries:
+        numbers, own_units = _numbers_by_term(summary.schema), _round_units(summary)
+        # Main effects come first, so a number is judged by its own column if it has one.
         for term, kind in kinds(summary.schema).items():
-            names = by_term.get(term, ())
-            if any(name not in units for name in names):
-                names, units[term] = (term,), units.get(term) or _round_unit(summary, term)
+            names = () if kind in WITHOUT_RATIO else numbers[term]
+            if len(names) > 1 and not all(name in units for name in names):
+                names = (term,)
+            if len(names) == 1:
+                units.setdefault(names[0], own_units[term])
             steps = {name: units[name] for name in names if units[name] != 1}
             label = term + _per(steps, len(names) > 1) + _MARKS.get(kind, "")
             shown.setdefault(term, ShownTerm(label, kind, math.prod(steps.values())))
@@ -67,32 +65,32 @@ def ratio_lookup(
 
 
 def _numbers_by_term(schema: Schema) -> dict[str, tuple[str, ...]]:
-    """The numeric factors that are multiplied in each column that has an odds ratio."""
-    encoder, kind = schema.encoder, kinds(schema)
+    """The numeric factors that are multiplied in each column."""
+    encoder = schema.encoder
     if not isinstance(encoder, FormulaEncoder):
         return {name: (name,) for name in encoder.variables}
     return {
         term: tuple(f for f, _ in product.factors if encoder.factors[f].levels is None)
         for product, span in zip(encoder.products, encoder.spans, strict=True)
         for term in schema.terms[span.start : span.stop]
-        if kind[term] != "curve"
     }
 
 
-def _round_unit(summary: FitSummary, term: str) -> float:
+def _round_units(summary: FitSummary) -> dict[str, float]:
     """1 for an ordinary column, or else the power of ten nearest its interquartile range."""
-    encoder, quartile_range = summary.schema.encoder, 2 * summary.spreads[term]
+    schema, encoder = summary.schema, summary.schema.encoder
+    quartile_ranges = 2 * np.array(list(summary.spreads.values()))
+    powers = np.round(np.log10(quartile_ranges))
+    slopes = summary.coefficients["estimate"].to_numpy().reshape(schema.shape)
+    sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)).max(axis=0)[encoder.intercept :]
+    with np.errstate(divide="ignore"):
+        capped = np.minimum(powers, np.floor(np.log10(_LARGEST_LOG_RATIO / sizes)))
     # These spreads are measured from 0 or from the smallest value, so they run too large.
     is_overstated = not encoder.intercept or getattr(encoder, "is_sparse", False)
-    if _SMALLEST_ORDINARY <= quartile_range < _LARGEST_ORDINARY * (10 if is_overstated else 1):
-        return 1
-    power = round(math.log10(quartile_range))
-    if power > 0:
-        names = summary.schema.terms
-        slopes = summary.coefficients["estimate"].to_numpy()[names.index(term) :: len(names)]
-        if largest := np.abs(slopes[np.isfinite(slopes)]).max(initial=0):
-            power = max(0, min(power, math.floor(math.log10(_LARGEST_LOG_RATIO / largest))))
-    return 10.0**power
+    is_large = quartile_ranges >= _LARGEST_ORDINARY * (10 if is_overstated else 1)
+    is_large &= 10**capped >= _LARGEST_ORDINARY
+    powers = np.select([is_large, quartile_ranges < _SMALLEST_ORDINARY], [capped, powers], 0)
+    return dict(zip(summary.spreads, (10**powers).tolist(), strict=True))
 
 
 def _per(steps: dict[str, float], say_of_what: bool) -> str:
