@@ -31,15 +31,21 @@ _KIND_OF_CONTENT: dict[str, Kind] = {
 
 @dataclass(frozen=True)
 class Column:
-    """Numbers as float64 with NaN for missing, or codes into `labels` with -1 for missing."""
+    """Numbers as float64 with NaN for missing, or codes into `labels` with -1 for missing.
+
+    `float32` says that the numbers were widened from it: its 0.3 is 0.30000001 here.
+    """
 
     name: str
     kind: Kind
     values: Array
     labels: tuple[Any, ...] = ()
+    float32: bool = False
 
     @classmethod
     def read(cls, name: str, series: pd.Series) -> "Column":
+        if isinstance(series.dtype, pd.ArrowDtype):
+            series = _without_dictionary(series)
         dtype = series.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             codes = np.array(series.array.codes, dtype=np.intp)
@@ -49,9 +55,10 @@ class Column:
         kind = _KIND_OF_DTYPE.get(dtype.kind) or _KIND_OF_CONTENT.get(infer_dtype(series), "text")
         if kind not in NUMERIC_KINDS:
             return cls._read_labels(name, kind, series)
+        float32 = dtype.kind == "f" and np.dtype(_number_type(dtype)) == np.float32
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
-            return cls(name, kind, series.to_numpy().astype(float, copy=False))
-        return cls(name, kind, series.to_numpy(dtype=float, na_value=np.nan))
+            return cls(name, kind, series.to_numpy().astype(float, copy=False), (), float32)
+        return cls(name, kind, series.to_numpy(dtype=float, na_value=np.nan), (), float32)
 
     @classmethod
     def _read_labels(cls, name: str, kind: Kind, series: pd.Series) -> "Column":
@@ -108,7 +115,7 @@ class Column:
                 "Make them text, with .astype(str)."
             )
         as_label = {"real": float, "integer": int, "boolean": bool}[self.kind]
-        return codes, tuple(as_label(value) for value in uniques)
+        return codes, tuple(map(_as_typed if self.float32 else as_label, uniques))
 
     def _factorised(self) -> tuple[Array, Array]:
         """Small whole numbers serve as their own codes, which is quicker than hashing them."""
@@ -126,6 +133,8 @@ class Column:
     def positions_in(self, levels: Sequence[Any]) -> Array:
         """Each row's position in `levels`: -1 where missing, UNSEEN where it is not there."""
         codes, labels = self.labelled()
+        if self.float32:
+            levels = [_as_typed(each) if isinstance(each, float) else each for each in levels]
         return np.array([*find_labels(labels, levels), -1], dtype=np.intp)[codes]
 
     def label_at(self, row: int) -> Any:
@@ -141,6 +150,26 @@ class Column:
             return pd.Series(self.values, copy=False)
         values = pd.Series(pd.Categorical.from_codes(self.values, pd.Index(list(self.labels))))
         return values if self.kind == "declared" else pd.Series(values.to_numpy())
+
+
+def _without_dictionary(series: pd.Series) -> pd.Series:
+    """An Arrow dictionary declares its levels only if ordered: otherwise storage chose them."""
+    arrow_type = series.dtype.pyarrow_dtype
+    if not hasattr(arrow_type, "ordered"):
+        return series
+    values = series.array.__arrow_array__()
+    if arrow_type.ordered:
+        return values.to_pandas()
+    return pd.Series(pd.arrays.ArrowExtensionArray(values.cast(arrow_type.value_type)))
+
+
+def _number_type(dtype: Any) -> Any:
+    return getattr(dtype, "numpy_dtype", dtype.type)
+
+
+def _as_typed(value: Any) -> float:
+    """The shortest decimal that gives this float32."""
+    return float(str(np.float32(value)))
 
 
 def _is_blank(label: Any) -> bool:

@@ -16,8 +16,8 @@ import pandas as pd
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix
-from probreg.data.column import UNSEEN, Column
-from probreg.data.factor import Factor, evaluate
+from probreg.data.column import Column
+from probreg.data.factor import Factor
 from probreg.limits import check_memory
 from probreg.threads import spans, thread_map
 
@@ -121,9 +121,8 @@ class FormulaEncoder:
         """Which rows hold only levels that the model has seen."""
         known = np.ones(size, dtype=bool)
         for factor in self.factors.values():
-            if size and factor.levels is not None:
-                (column,) = evaluate(factor.expression, columns, extend=True).columns
-                known &= column.positions_in(factor.levels) != UNSEEN
+            if size:
+                known &= factor.knows(columns)
         return known
 
     def _build(

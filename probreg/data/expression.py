@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS
 
 from probreg.data.column import Column
@@ -24,6 +25,10 @@ STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
 SUMMARIES = {"mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile"}
 SUMMARIES |= {f"nan{name}" for name in SUMMARIES} | {"average", "ptp"}
 _HANDLES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+# Calls whose value jumps at a threshold, which a float32 must not be pushed over by widening it.
+_JUMPS = {"between", "eq", "ne", "lt", "le", "gt", "ge", "isin", "map", "cut", "digitize"}
+_JUMPS |= {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_JUMPS |= {"floor", "ceil", "trunc", "rint", "round", "sign"}
 _QUOTED = re.compile(r"""`([^`]*)`|\bQ\(\s*(["'])(.*?)\2\s*\)|"[^"]*"|'[^']*'""")
 
 
@@ -46,20 +51,26 @@ _FROM_R = {
     "offset": "Remove {} from the formula, and pass it as offset=.",
     "factor": "In place of {}, write C() for a factor.",
     "relevel": 'In place of {}, write C(x, contr.treatment("baseline")).',
-    "cbind": "In place of {}, use a row for each outcome, with weights= for its count.",
+    "cbind": "In place of {}, make the events the outcome, and pass the totals as trials=.",
 }
 _VALUES = (Number, str, list, tuple, set, dict, np.ndarray)
 
 
 @dataclass(frozen=True)
 class Expression:
-    """`state` has an entry for each call in `learners`; `context` holds the caller's names."""
+    """`state` has an entry for each call in `learners`; `context` holds the caller's names.
+
+    `labels` has the training labels of the text columns that it tests, where they are few.
+    `float32` names the columns that were float32 in training, as new rows are then compared.
+    """
 
     source: str
     variables: tuple[str, ...]
     is_column: bool = False
     context: dict[str, Any] = field(default_factory=dict)
     state: list[Any] = field(default_factory=list)
+    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    float32: set[str] = field(default_factory=set)
 
     @classmethod
     def column(cls, name: str) -> "Expression":
@@ -71,8 +82,7 @@ class Expression:
         nodes = list(ast.walk(tree))
         called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
         names = [node for node in nodes if isinstance(node, ast.Name)]
-        bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-        bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        bound = bound_names(tree)
         variables, context = [], {}
         for node in names:
             name = aliases.get(node.id, node.id)
@@ -158,6 +168,8 @@ class Expression:
         for name in self.variables:
             series = columns[name].series(logical, keep_missing=name not in required)
             names[name] = names[alias_of.get(name, name)] = series
+        narrow = [names[v] for v in self.variables if columns[v].float32 or v in self.float32]
+        names["__as_stored"] = functools.partial(_as_stored, narrow)
         try:
             with np.errstate(all="ignore"):
                 return eval(code, {**_NAMESPACE, **names})
@@ -190,7 +202,11 @@ class Expression:
                     "extrapolation='clip' or 'extend'."
                 )
             options["extrapolation"] = "extend"
-        return TRANSFORMS[name](*args, **options, _state=dict(state))
+        value = TRANSFORMS[name](*args, **options, _state=dict(state))
+        if name in ("cr", "cs", "cc") and state["constraints"] is None and len(value) > 1:
+            # These columns sum to 1, so one must give way to the intercept, as a level does.
+            return FactorValues(value, spans_intercept=options.get("extrapolation") != "zero")
+        return value
 
 
 @functools.lru_cache(maxsize=1024)
@@ -211,8 +227,40 @@ def syntax_tree(source: str) -> tuple[ast.expr, dict[str, str]]:
     return tree.body, {alias: name for name, alias in stand_ins.items()}
 
 
+def bound_names(tree: ast.expr) -> set[str]:
+    """The variables of its lambdas and comprehensions."""
+    nodes = list(ast.walk(tree))
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
+
+
 def learner_name(call: ast.Call) -> str:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+
+
+class _AsStored(ast.NodeTransformer):
+    """Marks the names inside comparisons, so that float32 is compared as pandas compares it."""
+
+    inside = False
+
+    def visit(self, node: ast.AST) -> Any:
+        name = learner_name(node) if isinstance(node, ast.Call) else ""
+        if isinstance(node, ast.Name) and self.inside and isinstance(node.ctx, ast.Load):
+            return ast.Call(ast.Name("__as_stored", ast.Load()), [node], [])
+        jumps = isinstance(node, ast.Compare) or isinstance(getattr(node, "op", 0), ast.FloorDiv)
+        outer, learns = self.inside, name in STATEFUL or name in SUMMARIES
+        self.inside = not learns and (outer or jumps or name in _JUMPS)
+        function = getattr(node, "func", None)
+        self.generic_visit(node)
+        if isinstance(node, ast.Call) and isinstance(function, ast.Name):
+            node.func = function
+        self.inside = outer
+        return node
+
+
+def _as_stored(narrow: list[pd.Series], value: Any) -> Any:
+    is_narrow = any(value is each for each in narrow) and value.dtype == float
+    return value.astype(np.float32) if is_narrow else value
 
 
 class _Program(ast.NodeTransformer):
@@ -222,7 +270,7 @@ class _Program(ast.NodeTransformer):
         self.learners: list[ast.Call] = []
         self.learner_code: list[Any] = []
         fresh = ast.parse(ast.unparse(syntax_tree(source)[0]), mode="eval").body
-        self.code = _compile(ast.unparse(self.visit(fresh)))
+        self.code = _compile(ast.unparse(self.visit(_AsStored().visit(fresh))))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.column import UNSEEN, Column, require_numbers, row_label
+from probreg.data.comparisons import check_new_labels
 from probreg.data.expression import AsFactor, Expression
 from probreg.data.levels import Tally, factor_levels
 from probreg.errors import DataError, listing
@@ -55,6 +56,11 @@ def evaluate(
     fields, spans_intercept = None, False
     if isinstance(value, FactorValues):
         metadata = value.__formulaic_metadata__
+        if metadata.kind.value == "categorical":
+            raise DataError(
+                f"{source} is not supported. Write C() for a factor, and to hash or merge its "
+                "levels, add the result to the data as a column."
+            )
         value, fields = value.__wrapped__, metadata.column_names
         spans_intercept = metadata.spans_intercept
     if isinstance(value, np.ndarray) and value.ndim == 2:
@@ -165,6 +171,7 @@ class Factor:
         """Level positions (rows,), or numbers (columns, rows). No input may be missing."""
         if not self.expression.wrapped_column:
             self._check_types(columns)
+            check_new_labels(self.expression, columns)
         evaluated = evaluate(self.expression, columns, extend)
         check_defined(evaluated, self.expression, index)
         if self.levels is None:
@@ -179,6 +186,16 @@ class Factor:
                 f"row had. The levels are {listing(self.levels)}. Recode it, or set it to missing."
             )
         return positions
+
+    def knows(self, columns: Mapping[str, Column]) -> Array | bool:
+        """Which rows hold only labels that the training rows had."""
+        known: Array | bool = True
+        for name, labels in self.expression.labels.items():
+            known &= columns[name].positions_in(labels) != UNSEEN
+        if self.levels is not None:
+            (column,) = evaluate(self.expression, columns, extend=True).columns
+            known &= column.positions_in(self.levels) != UNSEEN
+        return known
 
     def _check_types(self, columns: Mapping[str, Column]) -> None:
         """I(x == "1") would be quietly false for the number 1."""

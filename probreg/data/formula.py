@@ -18,10 +18,12 @@ from formulaic.parser.types import Factor as ParsedFactor
 from formulaic.parser.types import Term as ParsedTerm
 from formulaic.parser.types import Token
 
+from probreg.data.comparisons import learn_labels, tally_tested
 from probreg.data.encoder import FormulaEncoder, Product
 from probreg.data.expression import AsFactor, Expression
 from probreg.data.factor import Factor, check_defined, check_row_by_row, evaluate
 from probreg.data.levels import Tally, quoted
+from probreg.data.removal import refuse_idle_minus, strict_parser
 from probreg.errors import DataError, listing, unknown_name
 from probreg.limits import MAX_FORMULA_COLUMNS
 
@@ -47,7 +49,9 @@ class ParsedFormula:
             )
         try:
             free = tuple(c for c in columns if c not in reserved) if "." in text else ()
-            outcome, terms = _parse(text, free)
+            outcome, terms = _parse(text, free, tuple(reserved))
+            if "-" in text or "0" in text:
+                refuse_idle_minus(text, columns)
             factors = [outcome, *(f for term in terms for f in term.factors)]
             expressions = {
                 factor.expr: _expression(factor, columns, scope)
@@ -72,20 +76,28 @@ class ParsedFormula:
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str, columns: tuple[str, ...]) -> tuple[ParsedFactor, tuple[ParsedTerm, ...]]:
+def _parse(
+    text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
+) -> tuple[ParsedFactor, tuple[ParsedTerm, ...]]:
     hidden, stand_ins = _hide_awkward_names(text)
     available = [stand_ins.get(name, name) for name in columns]
-    formula: Any = Formula(hidden, _context={"__formulaic_variables_available__": available})
+    names = {stand_in: name for name, stand_in in stand_ins.items()}
+    has_dot = any(token.token == "." for token in tokenize(hidden))
+    formula: Any = Formula(
+        hidden,
+        _parser=strict_parser(names, reserved if has_dot else None),
+        _context={"__formulaic_variables_available__": available},
+    )
     if not hasattr(formula, "lhs") or isinstance(formula.rhs, tuple):
         raise DataError(f"The formula {text!r} must have the form 'outcome ~ predictors'.")
     outcomes = [factor for term in formula.lhs for factor in getattr(term, "factors", [None])]
     if len(outcomes) != 1 or outcomes[0].eval_method is _LITERAL:
         raise DataError(
             f"The formula {text!r} must have one outcome on the left of '~'. For counts of "
-            "events and non-events, use a row for each outcome with weights= for its count."
+            "events, put the events there, and pass the totals as trials=."
         )
     _refuse_bare_powers(text)
-    restore = functools.partial(_restore_names, {v: name for name, v in stand_ins.items()})
+    restore = functools.partial(_restore_names, names)
     return restore(outcomes[0]), tuple(ParsedTerm(map(restore, t.factors)) for t in formula.rhs)
 
 
@@ -148,16 +160,18 @@ class Finding(NamedTuple):
     names: tuple[str, ...]
     spans_intercept: bool
     text_variables: frozenset[str]
+    tested: dict[str, Tally]
 
 
 def survey(expression: Expression, sample: Any) -> Finding:
     evaluated = evaluate(expression, sample.predictors)
     check_row_by_row(expression, sample.predictors, evaluated)
     check_defined(evaluated, expression, sample.index)
+    tested = tally_tested(expression, sample.predictors)
     tally = Tally.of(evaluated.columns[0], sample.weights) if evaluated.is_categorical else None
     names = tuple(column.name for column in evaluated.columns)
     text = frozenset(name for name in expression.variables if sample.predictors[name].holds_text)
-    return Finding(tally, evaluated.declared, names, evaluated.spans_intercept, text)
+    return Finding(tally, evaluated.declared, names, evaluated.spans_intercept, text, tested)
 
 
 def learn_encoder(formula: ParsedFormula, parts: Sequence[Mapping[str, Finding]]) -> FormulaEncoder:
@@ -191,6 +205,7 @@ def check_names(names: Sequence[str]) -> None:
 
 def _learn_factor(expression: Expression, findings: Sequence[Finding]) -> Factor:
     first = findings[0]
+    learn_labels(expression, [finding.tested for finding in findings])
     tallies = [finding.tally for finding in findings if finding.tally]
     if 0 < len(tallies) < len(findings):
         raise DataError(

@@ -1,15 +1,20 @@
 """Learn a schema from the training rows, in as few passes over them as possible."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from probreg.data.comparisons import learn_labels, tally_tested
 from probreg.data.encoder import ArrayEncoder
 from probreg.data.expression import Expression
 from probreg.data.fingerprint import checksum, guard
 from probreg.data.formula import Finding, ParsedFormula, check_names, learn_encoder, survey
-from probreg.data.levels import Tally, outcome_classes
+from probreg.data.levels import Tally, outcome_classes, refuse_counts_of_events
 from probreg.data.options import Options
 from probreg.data.sample import Sample
 from probreg.data.schema import Argument, Schema
@@ -22,13 +27,20 @@ Plan = ParsedFormula | ArrayEncoder
 
 
 class _Part(NamedTuple):
-    """What one pass learns of one part of the data. It has no `outcome` if no row is usable."""
+    """What one pass learns of one part of the data. It has no `outcome` if no row is usable.
+
+    `events` counts the rows of each outcome, if all could be counts of events out of the weights.
+    """
 
     dropped: int
-    fitted: int
-    outcome: Tally | None
-    findings: dict[str, Finding]
-    checksum: int | None
+    dropped_by: dict[str, int]
+    outcome_labels: dict[str, Tally]
+    float32: frozenset[str]
+    fitted: int = 0
+    outcome: Tally | None = None
+    findings: Mapping[str, Finding] = {}
+    checksum: int | None = None
+    events: Tally | None = None
 
 
 def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tuple[Schema, Source]:
@@ -41,7 +53,11 @@ def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tup
         raise _no_rows(inputs)
     for expression in learners:
         learn_state(expression, usable.map(rescale), counts=not sampled)
-    parts = inputs.collect(functools.partial(_survey, plan, sampled, not inputs.is_local))
+    parts = inputs.collect(functools.partial(_survey, plan, options, not inputs.is_local))
+    if outcome := _outcome(plan):
+        learn_labels(outcome, [part.outcome_labels for part in parts])
+    for expression in filter(None, [outcome, *_expressions(plan).values()]):
+        expression.float32.update(*(part.float32 & {*expression.variables} for part in parts))
     if not any(part.fitted for part in parts):
         raise _no_rows(inputs)
     if not inputs.is_local:
@@ -74,16 +90,60 @@ def _expressions(plan: Plan) -> dict[str, Expression]:
     return plan.expressions if isinstance(plan, ParsedFormula) else {}
 
 
-def _survey(plan: Plan, sampled: bool, with_checksum: bool, sample: Sample) -> _Part:
+def _outcome(plan: Plan) -> Expression | None:
+    return plan.outcome if isinstance(plan, ParsedFormula) else None
+
+
+def _survey(plan: Plan, options: Options, with_checksum: bool, sample: Sample) -> _Part:
     dropped, usable = len(sample) - int(sample.has_values.sum()), _usable_rows(sample)
+    outcome, sampled = _outcome(plan), options.sampling_weights is not None
+    tested = sample.outcome_labels(outcome) if outcome else {}
+    columns = tested | (sample.predictors if outcome or _expressions(plan) else {})
+    part = _Part(
+        dropped,
+        _dropped_by(plan, options, sample.where(~sample.has_values)) if dropped else {},
+        tally_tested(outcome, tested) if outcome else {},
+        frozenset(name for name, column in columns.items() if column.float32),
+    )
     if usable is None:
-        return _Part(dropped, 0, None, {}, None)
+        return part
     assert usable.outcome is not None
     # The rules for levels count observations, and a sampling weight is not a count.
     counted = replace(usable, weights=None) if sampled else usable
     findings = {source: survey(each, counted) for source, each in _expressions(plan).items()}
-    tally = Tally.of(usable.outcome, usable.weights)
-    return _Part(dropped, len(usable), tally, findings, checksum(usable) if with_checksum else None)
+    events, y = None, usable.outcome.values
+    if options.weights is not None and usable.outcome.kind in ("integer", "real"):
+        within = ((y >= 0) & (y <= usable.weights) & (y == np.round(y))).all()
+        events = Tally.of(usable.outcome, None) if within else None
+    return part._replace(
+        fitted=len(usable),
+        outcome=Tally.of(usable.outcome, usable.weights),
+        findings=findings,
+        checksum=checksum(usable) if with_checksum else None,
+        events=events,
+    )
+
+
+def _dropped_by(plan: Plan, options: Options, dropped: Sample) -> dict[str, int]:
+    """In how many of the dropped rows each column is missing."""
+    assert dropped.outcome is not None
+    if isinstance(plan, ArrayEncoder):
+        x = dropped.predictors
+        counts = dict(zip(plan.variables, (x != x).sum(axis=0).tolist(), strict=True))
+    else:
+        required = (name for each in plan.expressions.values() for name in each.required)
+        counts = {name: dropped.predictors[name].missing().sum() for name in required}
+    unexplained, outcome = dropped.outcome.missing(), _outcome(plan)
+    if outcome and not outcome.is_column:
+        for name, column in dropped.read(outcome.required).items():
+            counts[name] = column.missing().sum()
+            unexplained = unexplained & ~column.missing()
+    counts[dropped.outcome.name] = unexplained.sum()
+    for role in ("weights", "sampling_weights", "offset"):
+        if (given := getattr(options, role)) is not None:
+            values = dropped.offset if role == "offset" else dropped.weights
+            counts[given if isinstance(given, str) else role] = pd.isna(values).sum()
+    return {name: int(count) for name, count in counts.items() if count}
 
 
 def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Options) -> Schema:
@@ -92,8 +152,13 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
     if options.sampling_weights is not None:
         scale = n_rows / sum(tally.counts.values())
         tally = replace(tally, counts={k: count * scale for k, count in tally.counts.items()})
-    outcome = plan.outcome if isinstance(plan, ParsedFormula) else None
+    outcome = _outcome(plan)
     on_purpose = outcome is not None and outcome.source.startswith("C(")
+    events = [part.events for part in parts if part.fitted]
+    has_predictors = isinstance(plan, ArrayEncoder) or plan.expressions
+    if all(events) and has_predictors and not on_purpose:
+        refuse_counts_of_events(Tally.merge([each for each in events if each]))
+    dropped_by = sum((Counter(part.dropped_by) for part in parts), Counter[str]())
     classes = outcome_classes(tally, options.reference, on_purpose)
     findings = [part.findings for part in parts if part.fitted]
     schema = Schema(
@@ -108,6 +173,7 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
         weights=Argument.of(options.weights),
         sampling_weights=Argument.of(options.sampling_weights),
         offset=Argument.of(options.offset),
+        dropped_by=tuple(sorted(dropped_by.items(), key=lambda item: (-item[1], item[0]))),
     )
     _check(schema)
     return schema

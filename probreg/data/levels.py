@@ -40,6 +40,12 @@ class Tally:
         return cls(column.name, column.kind, column.counts(weights), declared)
 
     @classmethod
+    def of_present(cls, column: Column) -> "Tally":
+        """Of the rows that have a value, unweighted."""
+        missing = column.missing()
+        return cls.of(column.take(~missing) if missing.any() else column, None)
+
+    @classmethod
     def merge(cls, tallies: Sequence["Tally"]) -> "Tally":
         first = tallies[0]
         if len(tallies) == 1:
@@ -67,6 +73,7 @@ def factor_levels(tally: Tally, on_purpose: bool, listed: Sequence[Any] | None) 
         _refuse_dates(tally)
         if tally.kind == "text":
             _refuse_numbers_as_text(tally)
+            _refuse_non_answers(tally, "Column", f"level, write C({quoted(name)}) or")
         if size > 20 and size > 0.8 * sum(tally.counts.values()):
             raise DataError(
                 f"Column {name!r} looks like an ID: it has {size:,} different values in "
@@ -79,7 +86,7 @@ def factor_levels(tally: Tally, on_purpose: bool, listed: Sequence[Any] | None) 
             "If it is an ID, leave it out of the model; otherwise merge its rare levels."
         )
     if listed is None:
-        _refuse_spellings(tally, "or list them in C(..., levels=[...]) if they do differ")
+        refuse_spellings(tally, "or list them in C(..., levels=[...]) if they do differ")
         return tally.ordered()
     found = dict(zip(tally.counts, find_labels(tally.counts, listed), strict=True))
     if strays := [label for label, position in found.items() if position == UNSEEN]:
@@ -102,19 +109,46 @@ def outcome_classes(tally: Tally, reference: Any, on_purpose: bool) -> tuple[Any
             f"The outcome {name!r} looks continuous, or like an ID: it has {len(classes):,} "
             f"different values ({listing(classes, 3)}). The outcome must be a class label. "
             "Cut it into classes, or give it the 'category' dtype if each value is a class. "
-            "For proportions, use a row for each outcome with weights= for its count."
+            "For counts or proportions, make the events the outcome, and pass "
+            "the totals as trials=."
         )
     if len(classes) > MAX_CLASSES:
         raise DataError(
             f"The outcome {name!r} has {len(classes):,} classes, and the limit is "
             f"{MAX_CLASSES}. Merge the rare ones."
         )
-    _refuse_spellings(tally, "or rename them if they do differ")
+    refuse_spellings(tally, "or rename them if they do differ")
     if tally.kind == "text" and not on_purpose:
         _refuse_numbers_as_text(tally)
-        _refuse_non_answers(tally)
+        _refuse_non_answers(tally, "The outcome", f"class, write C({quoted(name)}) or")
     first = 0 if reference is None else class_position(reference, classes)
     return (classes[first], *classes[:first], *classes[first + 1 :])
+
+
+def check_groups(tally: Tally) -> None:
+    """The rules for labels that group rows, as those of cluster= and by= do."""
+    if tally.kind == "text":
+        refuse_spellings(tally, "or give it the 'category' dtype if they do differ")
+        _refuse_non_answers(tally, "Column", "group,")
+
+
+def refuse_counts_of_events(tally: Tally) -> None:
+    """For an outcome of whole numbers that never exceed their weights. `tally` counts rows.
+
+    A table of classes and their frequencies repeats a few codes, or repeats many evenly.
+    """
+    rows, size = tally.counts.values(), len(tally.counts)
+    numbered = min(tally.counts) <= 1 and max(tally.counts) - min(tally.counts) == size - 1
+    if size <= _MOST_CODES // 2:
+        is_table = min(rows) > 1 or (numbered and (size <= 2 or sum(rows) >= 3 * size))
+    else:
+        is_table = min(rows) > 1 and 2 * min(rows) >= max(rows) and (numbered or min(rows) > 2)
+    if not is_table:
+        raise DataError(
+            f"The outcome {tally.name!r} looks like counts of events out of the weights, and each "
+            "count would become a class. Pass the totals as trials=, in place of weights=. If its "
+            "values are classes, give it the 'category' dtype."
+        )
 
 
 def class_position(label: Any, classes: Sequence[Any]) -> int:
@@ -144,11 +178,15 @@ def _looks_continuous(tally: Tally, classes: Sequence[Any]) -> bool:
     )
 
 
-def _refuse_spellings(tally: Tally, alternative: str) -> None:
+def folded(label: Any) -> str:
+    """What the spellings of one label have in common."""
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+
+
+def refuse_spellings(tally: Tally, alternative: str) -> None:
     spellings = defaultdict(list)
     for label in tally.counts:
-        text = unicodedata.normalize("NFKC", str(label))
-        spellings[" ".join(text.casefold().split())].append(label)
+        spellings[folded(label)].append(label)
     for group in spellings.values():
         if len(group) > 1:
             raise DataError(
@@ -157,13 +195,22 @@ def _refuse_spellings(tally: Tally, alternative: str) -> None:
             )
 
 
-def _refuse_non_answers(tally: Tally) -> None:
-    """One stray "n/a" would turn a logistic regression into a softmax, with "n/a" as reference."""
-    if strays := [label for label in tally.counts if str(label).strip().lower() in _NON_ANSWERS]:
+def non_answers(tally: Tally) -> list[Any]:
+    """The labels that look like missing values. A declared category is meant, and Na is sodium."""
+    if tally.kind != "text":
+        return []
+    marks = {label: str(label).strip() for label in tally.counts}
+    return [k for k, mark in marks.items() if mark.lower() in _NON_ANSWERS or mark in ("NA", "na")]
+
+
+def _refuse_non_answers(tally: Tally, subject: str, way_to_keep: str) -> None:
+    """One stray "n/a" would be a class or a level, and often the baseline."""
+    # A label that the formula itself writes, as in x.fillna('n/a'), is meant.
+    if strays := [label for label in non_answers(tally) if repr(label) not in tally.name]:
         raise DataError(
-            f"The outcome {tally.name!r} has the label {listing(strays)}, which looks like a "
+            f"{subject} {tally.name!r} has the label {listing(strays)}, which looks like a "
             "missing value. Set it to NaN, or empty the cell, to drop those rows. If it is a "
-            f"class, write C({quoted(tally.name)}) or give the outcome the 'category' dtype."
+            f"{way_to_keep} give it the 'category' dtype."
         )
 
 

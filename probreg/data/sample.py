@@ -12,9 +12,11 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.column import Column, check_finite, require_numbers, row_label
+from probreg.data.comparisons import tested_variables
 from probreg.data.encoder import ArrayEncoder, Encoder
 from probreg.data.expression import Expression
 from probreg.data.factor import evaluate
+from probreg.data.levels import Tally, check_groups
 from probreg.data.pairing import check_same_order
 from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame
 from probreg.errors import DataError
@@ -88,17 +90,33 @@ class Sample:
         )
 
     def column(self, name: str, encoder: Encoder) -> Column:
-        """A predictor, or any other column of the frame."""
+        """A predictor, or any other column of the frame, whose labels must then be tidy."""
         if name not in encoder.variables:
             if self.table is None:
                 raise DataError(f"There is no column {name!r}: the model was made from arrays.")
-            column = Column.read(name, self.table.series(name))
-            return column if self.positions is None else column.take(self.positions)
+            column = self.read([name])[name]
+            if column.kind == "text":
+                check_groups(Tally.of_present(column))
+            return column
         if isinstance(self.predictors, dict):
             return self.predictors[name]
         values = self.predictors[:, [encoder.variables.index(name)]]
         values = values.toarray() if sparse.issparse(values) else values
         return Column(name, "real", values[:, 0].astype(float))
+
+    def read(self, names: Sequence[str]) -> dict[str, Column]:
+        """Columns of the frame, on these rows."""
+        assert self.table is not None
+        columns = {name: Column.read(name, self.table.series(name)) for name in names}
+        if self.positions is None:
+            return columns
+        return {name: column.take(self.positions) for name, column in columns.items()}
+
+    def outcome_labels(self, outcome: Expression) -> dict[str, Column]:
+        """The columns that the outcome tests, in every row that lacks nothing else."""
+        if not (names := tested_variables(outcome)):
+            return {}
+        return self.where(self.complete & (self.row_weights > 0)).read(names)
 
     def describe_row(self, row: int, encoder: Encoder) -> str:
         """`race='black', smoke=1`, for messages."""

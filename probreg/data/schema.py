@@ -7,6 +7,7 @@ import numpy as np
 
 from probreg.array_types import Array, Matrix
 from probreg.data.column import UNSEEN
+from probreg.data.comparisons import check_new_labels
 from probreg.data.encoder import Encoder
 from probreg.data.expression import Expression
 from probreg.data.sample import Sample, read_predictors
@@ -99,7 +100,10 @@ class Schema:
         trained = self.weights or self.sampling_weights
         if weights is None and trained and trained.column in names:
             weights = trained.column
-        return sample.with_outcome(y).with_weights(weights, self.sampling_weights is None)
+        sample = sample.with_outcome(y).with_weights(weights, self.sampling_weights is None)
+        if isinstance(y, Expression):
+            check_new_labels(y, sample.outcome_labels(y))
+        return sample
 
     def labels(self, sample: Sample) -> Array:
         """Each row's position in `classes`."""

@@ -135,6 +135,8 @@ def _write_expression(expression: Expression, text_variables: Collection[str] = 
         "is_column": expression.is_column,
         "context": context,
         "state": state,
+        "labels": {name: list(labels) for name, labels in expression.labels.items()},
+        "float32": sorted(expression.float32),
     }
 
 
@@ -247,13 +249,16 @@ def _read_coding(stored: Json, levels: tuple[Any, ...] | None) -> Coding:
 
 
 def _read_expression(stored: Json, text_variables: Collection[str] = ()) -> Expression:
-    context = _field(stored, "context", dict)
+    stored = {"labels": {}, "float32": []} | stored
+    context, labels = _field(stored, "context", dict), _field(stored, "labels", dict)
     expression = Expression(
         source=_field(stored, "source", str),
         variables=_items(stored, "variables", str),
         is_column=_field(stored, "is_column", bool),
         context={name: value_from_json(value) for name, value in context.items()},
         state=value_from_json(_field(stored, "state", list)),
+        labels={name: _items(labels, name, str) for name in labels},
+        float32=set(_items(stored, "float32", str)),
     )
     source = expression.source
     if part := forbidden_part(expression):
@@ -262,7 +267,7 @@ def _read_expression(stored: Json, text_variables: Collection[str] = ()) -> Expr
             "the columns, arithmetic and known transforms that a saved formula may hold."
         )
     named = expression.variables == (source,) if expression.is_column else expression.variables
-    _require(named, f"{source} lacks its columns")
+    _require(named and {*labels} <= {*expression.variables}, f"{source} lacks its columns")
     _require(len(expression.state) == len(expression.learners), f"{source} lacks its state")
     for call, state in zip(expression.learners, expression.state, strict=True):
         keys = _STATE_KEYS.get(learner_name(call), ())
