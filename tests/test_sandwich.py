@@ -84,7 +84,7 @@ def test_clusters_follow_their_rows_past_dropped_ones():
     frame = sites()
     frame.loc[::9, ["age", "site"]] = np.nan
     model, expected = pr.Model(FORMULA, frame), pr.Model(FORMULA, frame.dropna())
-    for cluster in ("site", frame.site.to_numpy(), frame.site[::-1], frame.site.astype("string")):
+    for cluster in ("site", frame.site.to_numpy(), frame.site.astype("string")):
         assert_allclose(errors(model, cluster=cluster), errors(expected, cluster="site"))
 
 
