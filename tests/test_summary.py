@@ -171,3 +171,10 @@ def test_scores_with_sampling_weights_are_shares_and_say_so():
     assert "weighted by the sampling weights" in words(scores)
     # Weighted, events are the majority in both groups: 140 of 180 in all.
     assert f"0 0.0% {40 / 180:.1%} 1 0.0% {140 / 180:.1%}" in words(scores)
+
+
+def test_a_summary_names_the_columns_that_cost_rows():
+    data = simulated()
+    data.loc[:1, "age"], data.loc[1:4, "dose"] = np.nan, np.nan
+    printed = words(pr.Model("y ~ age + dose + smoker", data).mle())
+    assert "295 used, 5 dropped for a missing value in dose (4), age (2)" in printed
