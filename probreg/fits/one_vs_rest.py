@@ -43,7 +43,7 @@ class _TheRest:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _AgainstTheRest(MLEFit):
+class AgainstTheRest(MLEFit):
     """One class's fit. `_whole` is the model with all the classes."""
 
     _whole: Schema
@@ -65,6 +65,10 @@ class _AgainstTheRest(MLEFit):
         reader = Fit(estimates, self.loglik, self._training)
         return score_fit(reader, data, y, weights, offset, None if data is None else predict)
 
+    def _relabelled(self, whole: Training) -> Training:
+        """This fit's training rows, from those of the model with all the classes."""
+        return _against_the_rest(whole, self._whole.classes.index(self._schema.classes[1]), self)
+
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +88,7 @@ class OneVsRest(HasSchema):
         training = fit._training
         if training is None and self._training is not None:
             training = _against_the_rest(self._training, position, fit)
-        single = _AgainstTheRest(
+        single = AgainstTheRest(
             fit._estimates, fit.loglik, training, fit._sandwich, fit._refits, _whole=self._schema
         )
         # A loaded fit holds its fingerprints as cached properties.
