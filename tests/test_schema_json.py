@@ -21,6 +21,7 @@ MORE_FORMULAS = [
     "I(age - age.mean()) + I(dose > np.quantile(dose, 0.3))",
     "pd.cut(age, [-np.inf, 45, 55, np.inf])",
     "I(region.isin(['east'])) + I(region.str.upper()) + Q('age')",
+    "bs(age, knots=np.quantile(age, [0.2, 0.4, 0.6])[2:]) + I(dose.astype('f8') * 2)",
     "I((region == 'east') * age / 10**3) + I(np.where(region == 'east', 1, 2) * dose % 2)",
     "I(region.map(codes) * age) + I(region.isin(['east']).astype(int) * cuts[0])",
     "bs(age, knots=np.linspace(age.min(), age.max(), 5)[1:-1]) + I(round(dose, 1))",
@@ -208,6 +209,7 @@ def test_loading_refuses_code_outside_the_list(code):
         ("age.astype(str) * 10**10", "repeats"),
         ("age.map({47: 'a'}) * 10**10", "repeats"),
         ("age.astype('U999999999')", "type"),
+        ("age.astype(int).astype('object') ** 10**9", "objects"),
         ("round(5, -10**9)", "places"),
     ],
 )

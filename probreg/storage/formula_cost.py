@@ -30,7 +30,8 @@ _LISTS = (list, tuple, set, dict)
 _TOO_MANY = f"makes more than {_MOST_VALUES:,} values"
 _NEVER_TEXT = {"between", "contains", "digitize", "endswith", "isin", "len", "startswith"}
 _NEVER_TEXT |= {"eq", "ge", "gt", "le", "lt", "ne", "isna", "isnull", "notna", "notnull"}
-_PLAIN_TYPE = re.compile(r"(?i)(u?int|float)(8|16|32|64)?|bool(ean)?|str(ing)?|category")
+# Not "U999999999", nor Python objects, whose whole numbers have no bound.
+_PLAIN_TYPE = re.compile(r"(?!O|object)[A-Za-z]+\d{0,2}(\[\w+\])?")
 
 
 class _Rows(Enum):
@@ -121,14 +122,12 @@ class _Trial(ast.NodeTransformer):
         _check_call(name, args, keywords)
         if name in SUMMARIES and (state := next(self.states)) is not None:
             return state
-        if name in ("quantile", "percentile", "nanquantile", "nanpercentile"):
-            return np.zeros(2)  # Several of them, as for bins or knots: a list, never a count.
         if name != "C":
             _check_broadcast(given)
         if not _has_rows([function, given]):
             return function(*args, **keywords)
         if name == "astype":
-            return _Rows(not re.search("(?i)int|float|bool", str(given)))
+            return _Rows(not re.search(r"(?i)int|float|double|bool|'[fi]\d", str(given)))
         inputs = given if name == "map" else [function, given]
         is_text = any(map(_repeats, given if is_bare else _leaves(inputs)))
         return _Rows(is_text and name not in _NEVER_TEXT)
@@ -200,7 +199,7 @@ def _check_call(name: str, args: list[Any], keywords: dict[Any, Any]) -> None:
     position = {"astype": 0, "array": 1, "arange": 3, "linspace": 5}.get(name, len(args))
     if (dtype := argument(position, "dtype")) is not None:
         plain = _PLAIN_TYPE.fullmatch(str(getattr(dtype, "__name__", dtype)))
-        _limit(plain, "converts to a type other than numbers, text or categories")
+        _limit(plain, "converts to objects or to a type of unusual width")
 
 
 def _check_transform(function: Any, args: list[Any], keywords: dict[Any, Any], state: Any) -> None:
