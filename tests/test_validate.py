@@ -166,6 +166,7 @@ def awkward_frame():
     return frame.assign(
         **{"class": frame.dose, "µg": frame.dose, "body mass": frame["shift"]},
         declared=pd.Categorical(frame.region, ["unused", "south", "east", "north"]),
+        log=frame.dose,
         text=frame.region.astype("string"),
         flag=frame.smoker.astype("boolean"),
         boxed=frame.dose.astype(object),
@@ -183,10 +184,11 @@ def awkward_frame():
         "poly(age, 2):region + poly(dose, 2, raw=True)",
         "bs(age, df=4) + I(dose > dose.median())",
         "cr(age, df=4)",
+        "I((age > 50) + (dose > 1)) + I(~flag) + log(log) + np.where(shift > 0, 'up', 'down')",
         "0 + declared * flag + boxed",
         "C(text, contr.sum) + C(smoker) + sqrt(dose) + age.fillna(50)",
         "log(`class`) + I(µg ** 2) + `body mass` + I(small ** 2)",
-        "I(single > 0.5) + I(region == 'north') + pd.cut(age, [-99, 0, 45, 55, 200])",
+        "I(single > 0.3) + I(region == 'north') + pd.cut(age, [-99, 0, 45, 55, 200])",
     ],
 )
 def test_formulas_and_dtypes_that_formulaic_misreads_pass(terms, options):

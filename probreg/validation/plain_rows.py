@@ -28,6 +28,9 @@ from probreg.validation.weighted_transforms import weighted_transforms
 # Programs choose different bases for one cubic regression spline.
 _OWN_BASIS = re.compile(r"\b(cr|cs|cc)\(")
 _COMPARISON = re.compile(r"[<>]|[=!]=|\b(between|isin|cut)\(")
+_LOGIC = re.compile(r"[&|~^]|\b(where|mask)\(")
+# probreg counts (a > 0) + (b > 0), which NumPy takes for a logical or.
+_ADDED_TEST = re.compile(r"(?<![\w\])])\([^()]*[<>=][^()]*\)(?=\s*[+-])")
 
 
 def plain_rows(design: Design, kept: Array) -> Observations:
@@ -92,7 +95,9 @@ def _from_formula(
     )
     every_column = [str(int(encoder.intercept)), *(f"`{name}`" for name in frame)]
     text, aliases = _with_plain_names(schema.formula or "~" + " + ".join(every_column), frame)
+    text = _ADDED_TEST.sub(r"(1 * \g<0>)", text)
     frame = frame.assign(**{alias: frame[name] for alias, name in aliases.items()})
+    frame = frame.drop(columns=[name for name in aliases.values() if name.isidentifier()])
 
     expressions = [factor.expression for factor in encoder.factors.values()]
     context = {} if weights is None else weighted_transforms(weights)
@@ -110,13 +115,16 @@ def _from_formula(
         frame, first = frame.iloc[first.repeat(counts)], counts.cumsum() - counts
     # formulaic has no sqrt or pd, and its exp10 computes x ** 10.
     context |= {"sqrt": np.sqrt, "pd": pd, "exp10": lambda x: 10.0**x}
+    # It takes an array of text for numbers, and a Series of text for a factor.
+    text = re.sub(r"\bnp\.(where|select)\(", r"as_series(np.\1, ", text)
+    context["as_series"] = lambda call, *given, **options: pd.Series(call(*given, **options))
     context |= {name: value for each in expressions for name, value in each.context.items()}
     try:
         parsed: Any = formulaic.Formula(
             text, _context={"__formulaic_variables_available__": list(frame)}
         )
         matrix = getattr(parsed, "rhs", parsed).get_model_matrix(
-            frame.reset_index(drop=True), context=context, na_action="raise"
+            frame.reset_index(drop=True), context=context, na_action="ignore"
         )
         x = matrix.to_numpy(dtype=float)[first]
     except Exception as error:
@@ -135,10 +143,13 @@ def _plain(series: pd.Series, name: str, encoder: FormulaEncoder, sample: Sample
         ):
             return series
         numbers = pd.to_numeric(series, errors="coerce").astype(float)
-        if kind == "real" or numbers.hasnans or not any(each.levels for each in uses):
+        is_code = any(each.levels or _LOGIC.search(each.expression.source) for each in uses)
+        if kind == "real" or numbers.hasnans or not is_code:
             return numbers
         return numbers.astype(bool if kind == "boolean" else int)
     if not all(each.expression.wrapped_column for each in uses):
+        if kind == "declared":
+            return series.cat.remove_unused_categories()
         return series if kind == "date" else series.astype(object)
     # Levels listed inside C() are formulaic's to read. Any other use has the column's own order.
     levels = min(uses, key=lambda each: "levels" in each.expression.source).levels or ()
@@ -149,13 +160,14 @@ def _plain(series: pd.Series, name: str, encoder: FormulaEncoder, sample: Sample
 
 
 def _with_plain_names(text: str, names: Any) -> tuple[str, dict[str, str]]:
-    """Inside a call, formulaic garbles keywords and names that are not plain ASCII."""
+    """Inside a call, formulaic garbles names that are keywords, functions or not plain ASCII."""
     aliases: dict[str, str] = {}
     for name in names:
-        if name.isidentifier() and name.isascii() and not keyword.iskeyword(name):
+        is_word = name.isidentifier() and not keyword.iskeyword(name)
+        if is_word and name.isascii() and not re.search(rf"(?<![\w.]){name}\(", text):
             continue
         alias = f"alias_{len(aliases)}_"
-        bare = rf"|(?<![\w'\"`]){name}(?![\w'\"`])" * (name.isidentifier() and not name.isascii())
+        bare = rf"|(?<![\w.'\"`]){name}(?![\w('\"`])" * is_word
         text, count = re.subn(re.escape(f"`{name}`") + bare, alias, text)
         if count:
             aliases[alias] = name
