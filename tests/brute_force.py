@@ -104,3 +104,17 @@ def small_problem(seed, classes):
         y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
         if len(set(y)) == classes and np.linalg.matrix_rank(x) == x.shape[1]:
             return x, y
+
+
+def penalised_deviance(x, y, classes, weights, beta, held, offset=0):
+    """Twice the fall of Firth's penalised likelihood from `beta`, with some positions held."""
+    free = [position for position in range(len(beta)) if position not in held]
+
+    def loss(values):
+        trial = np.zeros(len(beta))
+        trial[free], trial[list(held)] = values, list(held.values())
+        return -jeffreys(x, y, classes, weights, trial, offset)[0]
+
+    with np.errstate(all="ignore"):
+        lowest = min(optimize.minimize(loss, start).fun for start in (beta[free], 0 * beta[free]))
+    return 2 * (jeffreys(x, y, classes, weights, beta, offset)[0] + lowest)

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from cases import simulated
 from numpy.testing import assert_allclose
+from statsmodels.genmod.families import Binomial
 
 import probreg as pr
 
@@ -83,3 +84,54 @@ def test_a_model_whose_only_term_is_aliased_still_fits():
     with pytest.warns(pr.CollinearityWarning):
         fits = [getattr(pr.Model("y ~ 0 + nothing", frame), name)() for name in ("mle", "firth")]
     assert [fit.loglik for fit in fits] == pytest.approx([300 * np.log(0.5)] * 2)
+
+
+def people():
+    frame = simulated(600).assign(id=lambda f: f.index % 12 + 1)
+    return frame.assign(gender=np.where(frame.id % 3, "f", "m"), ward=frame.id % 4)
+
+
+@pytest.mark.parametrize("method", ["mle", "firth", "gradient_descent"])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("terms", ["gender + C(id)", "C(id) + gender", "C(ward) + gender + C(id)"])
+def test_a_term_that_adds_nothing_is_the_one_aliased(method, sign, terms):
+    frame = people().assign(id=lambda f: sign * f.id)
+    with pytest.warns(pr.CollinearityWarning, match=r"'gender\[T.m\]'"):
+        fit = getattr(pr.Model(f"y ~ {terms} + age", frame), method)()
+    table = fit.coefficients().set_index("term")[NUMBERS]
+    clean = getattr(pr.Model("y ~ C(id) + age", frame), method)().coefficients().set_index("term")
+    assert_allclose(table.loc[clean.index], clean[NUMBERS], rtol=1e-4, atol=1e-5)
+    assert table.drop(clean.index).isna().all(axis=None)
+
+
+def test_the_choice_holds_beside_nearly_collinear_columns():
+    frame = people().assign(year=lambda f: 2000 + f.index % 23, t=lambda f: f.year - 2010)
+    table = aliased_fit("y ~ gender + year + I(year**2) + I(year**3) + C(id)", frame).coefficients()
+    expected = smf.logit("y ~ C(id) + t + I(t**2) + I(t**3)", frame).fit(disp=0).params
+    assert table.term[table.estimate.isna()].tolist() == ["gender[T.m]"]
+    assert_allclose(table.estimate[table.term.str.contains("id")], expected[1:12], rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize("baseline", range(4))
+@pytest.mark.parametrize("formula", ["y ~ C(a) + C(b) + age", "y ~ age + C(b) + C(a)"])
+def test_a_coefficient_is_printed_only_if_the_rows_determine_it(kind, baseline, formula):
+    frame = simulated(400).assign(a=lambda f: f.index % 4)
+    # Two separate studies: levels 0 and 1 of each factor never meet levels 2 and 3 of the other.
+    frame["b"] = (frame.a // 2 * 2 + frame.index // 4 % 2 + baseline) % 4
+    with pytest.warns(pr.CollinearityWarning, match="arbitrary") as caught:
+        table = TABLES[kind](pr.Model(formula, frame)).set_index("term")
+    peer = smf.glm(formula, frame, family=Binomial())
+    estimable = np.isclose((np.linalg.pinv(peer.exog) @ peer.exog).diagonal(), 1)
+    table = table.loc[peer.exog_names]
+    assert table[estimable][NUMBERS].notna().all(axis=None)
+    assert table[~estimable][[*NUMBERS, "p_value"]].isna().all(axis=None)
+    assert all(repr(term) in str(caught[0].message) for term in table.index[~estimable])
+    if kind != "firth":
+        assert_allclose(table.estimate[estimable], peer.fit().params[estimable], rtol=1e-5)
+
+
+def test_an_interaction_does_not_stand_in_for_its_main_effect():
+    frame = simulated().query("not (region == 'east' and smoker == 1)")
+    table = aliased_fit("y ~ smoker * region", frame).coefficients()
+    assert table.estimate.isna().tolist() == table.term.str.contains("smoker").tolist()

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from cases import beside, reference_model, simulated, two_by_two
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import optimize, sparse, stats
 
 import probreg as pr
 
-COLUMNS = ["estimate", "std_error"]
+COLUMNS = ["estimate", "std_error", "lower", "upper", "p_value"]
 
 
 @pytest.mark.parametrize("name", ["endometrial", "iris", "alligators"])
@@ -82,3 +82,95 @@ def test_dask_and_sparse_rows_give_the_same_fit():
 def test_sampling_weights_are_refused():
     with pytest.raises(pr.DataError, match=r"sampling_weights=.*mle\(\)"):
         pr.Model("y ~ age", simulated(), sampling_weights="dose").firth()
+
+
+def assert_profiled(table, x, y, classes, counts, level=0.95, offset=0, positions=None, atol=1e-5):
+    beta, critical = table.estimate.to_numpy(), stats.chi2.ppf(level, 1)
+    for position in positions or range(len(beta)):
+        row = table.iloc[position]
+        found = [
+            brute_force.penalised_deviance(x, y, classes, counts, beta, {position: value}, offset)
+            for value in (row.lower, row.upper, 0)
+        ]
+        expected = [critical, critical, stats.chi2.isf(row.p_value, 1)]
+        assert_allclose(found, expected, atol=atol, rtol=atol)
+        assert row.lower < row.estimate < row.upper
+
+
+def test_a_group_with_only_events_has_penalised_profile_limits():
+    fit = pr.Model("y ~ x", two_by_two(unexposed=(10, 20), exposed=(8, 8))).firth()
+
+    def loglik(slope):
+        """A saturated model's penalty adds a half to each cell."""
+        fitted = optimize.minimize_scalar(
+            lambda a: np.logaddexp(0, [a, -a, a + slope, -a - slope]) @ [10.5, 10.5, 0.5, 8.5]
+        )
+        return -fitted.fun
+
+    ratios, top = fit.odds_ratios().iloc[-1], loglik(np.log(17))
+    for limit in (ratios.lower, ratios.upper):
+        assert 2 * (top - loglik(np.log(limit))) == pytest.approx(stats.chi2.ppf(0.95, 1))
+    assert fit.coefficients().p_value[1] == pytest.approx(stats.chi2.sf(2 * (top - loglik(0)), 1))
+    assert "17.0 (1.72, 2304)  0.011" in str(fit)
+    wald = fit.odds_ratios(interval="wald").iloc[-1]
+    assert (wald.lower, wald.upper) == pytest.approx((0.73, 397), rel=0.01)
+
+
+@pytest.mark.parametrize(("classes", "level"), [(2, 0.95), (2, 0.5), (3, 0.99)])
+def test_limits_and_tests_agree_with_brute_force(classes, level):
+    frame = simulated(rows=50, classes=classes).assign(age=lambda f: f.age / 12 - 4)
+    frame.loc[frame.region == "south", "y"] = 1
+    offset = frame["shift"].to_numpy() if classes == 2 else None
+    fit = pr.Model("y ~ age + region", frame, weights="count", offset=offset).firth()
+    x = np.column_stack([np.ones(50), frame.age, frame.region == "north", frame.region == "south"])
+    rows, table = (
+        (x, frame.y.to_numpy(), classes, frame["count"].to_numpy()),
+        fit.coefficients(level),
+    )
+    offset = 0 if offset is None else offset
+    assert_profiled(table, *rows, level, offset)
+    held = dict.fromkeys(np.flatnonzero(table.term.str.contains("region")), 0)
+    deviance = brute_force.penalised_deviance(*rows, table.estimate.to_numpy(), held, offset)
+    assert fit.test_terms().iloc[1].tolist() == pytest.approx(
+        ["region", len(held), deviance, stats.chi2.sf(deviance, len(held))], rel=1e-5
+    )
+
+
+def test_limits_follow_the_highest_of_several_maxima():
+    x, y = brute_force.small_problem(2, 2)
+    table = pr.Model.from_arrays(x[:, 1:], y).firth().coefficients()
+    beta = table.estimate.to_numpy()
+    deviance = brute_force.penalised_deviance(x, y, 2, y * 0 + 1, beta, {1: table.lower[1]})
+    assert deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-5)
+
+
+def test_large_data_agree_with_brute_force():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(8_000), rng.normal(size=(8_000, 10)), np.arange(8_000) < 6])
+    y = (0.1 * x[:, 1] + 9 * x[:, -1] + rng.logistic(size=8_000) > 2).astype(int)
+    table = pr.Model.from_arrays(x[:, 1:], y).firth().coefficients()
+    assert_profiled(table, x, y, 2, y * 0 + 1, positions=[1, 11], atol=5e-4)
+
+
+def test_sparse_levels_give_the_limits_of_dense_ones():
+    frame = simulated()
+    x = np.column_stack([frame.age, np.arange(300)[:, None] % 12 == np.arange(1, 12)])
+    dense, stored = (pr.Model.from_arrays(v, frame.y).firth() for v in (x, sparse.csr_array(x)))
+    pd.testing.assert_frame_equal(stored.coefficients(), dense.coefficients(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_another_reference_equals_a_refit(classes):
+    frame, limits = simulated(rows=60, classes=classes), ["lower", "upper"]
+    fit, refit = (pr.Model("y ~ age + smoker", frame, reference=r).firth() for r in (0, 1))
+    assert_allclose(fit.odds_ratios(reference=1)[limits], refit.odds_ratios()[limits], rtol=1e-5)
+
+
+def test_a_saved_fit_keeps_its_limits_and_needs_rows_for_others(tmp_path):
+    frame = simulated(rows=60)
+    fit = pr.Model("y ~ age + region", frame).firth()
+    fit.save(path := tmp_path / "fit.probreg")
+    pd.testing.assert_frame_equal(pr.load(path).coefficients(), fit.coefficients())
+    with pytest.raises(pr.DataError, match=r'interval="wald".*data='):
+        pr.load(path).coefficients(0.9)
+    pd.testing.assert_frame_equal(pr.load(path, frame).coefficients(0.9), fit.coefficients(0.9))

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from cases import UNSEPARATED, beside, reference_model, simulated, two_by_two
 from numpy.testing import assert_allclose
+from scipy import sparse, special
 
 import probreg as pr
 from probreg.inference import optimiser
@@ -168,3 +169,38 @@ print(pr.Model("y ~ x", {"y": [0, 1, 0, 1, 1], "x": [1, 2, 3, 4, 5]}).mle())
 assert not {"pymc", "pytensor", "arviz", "matplotlib", "jax", "statsmodels"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_few_rows_a_level_are_said_to_bias_the_fit():
+    frame = simulated(rows=120).assign(pair=lambda f: f.index // 2, y=lambda f: f.index % 2)
+    with pytest.warns(pr.ProbregWarning, match=r"'C\(pair\)'.*2 rows a level.*biased.*sets="):
+        fit = pr.Model("y ~ age + C(pair)", frame).mle()
+    assert "maximum likelihood is biased" in " ".join(str(fit).split())
+    assert "biased" not in str(pr.Model("y ~ age + C(pair)", frame.assign(n=20), weights="n").mle())
+
+
+@pytest.mark.parametrize("rows", [300, 20_000])
+@pytest.mark.parametrize("outcomes", [(0, 1), (1, 1), (0, 0)])
+def test_a_code_for_missing_in_two_columns_leaves_the_errors_right(rows, outcomes):
+    frame = simulated(rows).assign(dose=lambda f: 10 * f.dose)
+    frame.loc[[5, 6], ["age", "dose"]], frame.loc[[5, 6], "y"] = 99_999_999, outcomes
+    table = pr.Model("y ~ age + dose", frame).mle().coefficients()
+    # In the difference the codes cancel exactly, and QR does not square what is left.
+    x = np.column_stack([np.ones(rows), frame.age, frame.dose - frame.age])
+    back = np.array([[1, 0, 0], [0, 1, -1], [0, 0, 1]])
+    logits = x @ np.linalg.solve(back, table.estimate)
+    root = np.linalg.qr(x * np.sqrt(special.expit(logits) * special.expit(-logits))[:, None])[1]
+    errors = np.linalg.norm(back @ np.linalg.inv(root), axis=1)
+    assert_allclose(table.std_error, errors, rtol=1e-4)
+    newton_step = np.linalg.solve(root.T, x.T @ (frame.y - special.expit(logits)))
+    assert_allclose(newton_step, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+def test_the_saved_centres_and_scales_are_no_rows_values(stored, tmp_path):
+    frame = simulated()
+    x = frame[["age", "dose"]].to_numpy()
+    pr.Model.from_arrays(stored(x), frame.y).mle().save(tmp_path / "fit")
+    basis = pr.load(tmp_path / "fit")._estimates.basis
+    for values in (basis.centre, basis.centre + basis.scale, basis.centre - basis.scale):
+        assert not np.isclose(x, values, rtol=1e-9).any()

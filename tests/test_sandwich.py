@@ -39,6 +39,7 @@ def test_clusters_agree_with_r():
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ region"], ids=["distinct", "repeated"])
+@pytest.mark.filterwarnings("ignore:There are too few clusters. 11 for 12")
 def test_agrees_with_the_scores_of_statsmodels(classes, formula):
     frame = sites(1_000, classes)
     theirs = smf.mnlogit(formula, frame).fit(disp=0)
@@ -75,7 +76,8 @@ def test_sampling_weights_always_give_sandwich_errors(scale):
 
 
 def test_four_clusters_use_t_on_three_degrees_of_freedom():
-    table = pr.Model(FORMULA, sites()).mle(cluster=np.arange(300) % 4).coefficients()
+    with pytest.warns(pr.ProbregWarning, match="too few clusters: 4 for 4"):
+        table = pr.Model(FORMULA, sites()).mle(cluster=np.arange(300) % 4).coefficients()
     assert_allclose((table.upper - table.estimate) / table.std_error, stats.t.ppf(0.975, 3))
     assert_allclose(table.p_value, 2 * stats.t.sf(abs(table.estimate / table.std_error), 3))
 
@@ -155,3 +157,14 @@ def test_terms_that_describe_one_cluster_have_no_clustered_error(as_array):
     assert fit.predict_interval().lower.isna().all()
     with pytest.warns(pr.ProbregWarning, match="no Wald test"):
         assert list(fit.test_terms().p_value.notna()) == [True, False]
+
+
+def test_labels_that_repeat_across_strata_give_too_few_clusters():
+    frame = simulated().assign(stratum=lambda f: f.index // 20, psu=lambda f: f.index % 3)
+    frame["unit"] = 10 * frame.stratum + frame.psu
+    model = pr.Model("y ~ age + region + smoker", frame, sampling_weights="dose")
+    message = "too few clusters: 3 for 5 coefficients.*repeat across strata: combine"
+    with pytest.warns(pr.ProbregWarning, match=message):
+        fit = model.mle(cluster="psu")
+    assert "too few clusters" in " ".join(str(fit).split())
+    assert "too few" not in " ".join(str(model.mle(cluster="unit")).split())

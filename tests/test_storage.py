@@ -104,7 +104,8 @@ def test_a_loaded_fit_prints_and_predicts_the_same(name, path):
     assert type(loaded) is type(fit)
     assert str(loaded) == str(fit)
     assert (loaded.loglik, loaded.nobs, loaded.classes) == (fit.loglik, fit.nobs, fit.classes)
-    assert_frame_equal(loaded.coefficients(0.9), fit.coefficients(0.9), check_exact=True)
+    level = 0.95 if fit.method == "firth" else 0.9
+    assert_frame_equal(loaded.coefficients(level), fit.coefficients(level), check_exact=True)
     assert_frame_equal(loaded.predict_proba(NEW), fit.predict_proba(NEW), rtol=1e-12)
     if name not in ("one_vs_rest", "short descent"):
         assert_frame_equal(loaded.predict_interval(NEW), fit.predict_interval(NEW), rtol=1e-12)

@@ -97,6 +97,7 @@ def test_a_type_ii_wald_test_does_not_depend_on_the_coding():
 
 
 def test_too_few_clusters_for_a_term_is_explained():
-    fit = pr.Model("y ~ region + age", simulated()).mle(cluster=np.arange(300) % 2)
+    with pytest.warns(pr.ProbregWarning, match="too few clusters: 2 for 4"):
+        fit = pr.Model("y ~ region + age", simulated()).mle(cluster=np.arange(300) % 2)
     with pytest.warns(pr.ProbregWarning, match="no Wald test of 'region'"):
         assert fit.test_terms().p_value.isna().tolist() == [True, False]

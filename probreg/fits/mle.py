@@ -22,7 +22,15 @@ from probreg.errors import (
     warn,
 )
 from probreg.fits.base import Fit
-from probreg.fits.mle_notes import aliasing_note, cluster_terms_note, separation_note
+from probreg.fits.mle_notes import (
+    aliasing_note,
+    blanked,
+    cluster_terms_note,
+    few_clusters_note,
+    separation_note,
+    small_levels_note,
+    without_estimate,
+)
 from probreg.fits.training import Training
 from probreg.inference import sandwich, term_tests
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
@@ -30,8 +38,10 @@ from probreg.inference.profile import held_logliks, profile_limits
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import PointEstimates, tails
 
-# A profile limit takes refits of coefficients³ operations, and printing must be quick.
-_MOST_WORK_TO_PRINT = 1e9
+# An infinite term's limit and p-value cost about one more fit, and printing must be quick. So a
+# summary has them for a few terms, or for more if all those fits take this few operations.
+_FEW_INFINITE_TERMS, _MOST_WORK_TO_PRINT = 3, 2e7
+_CAUTIONS = (cluster_terms_note, few_clusters_note, small_levels_note)
 
 
 @names_its_keywords
@@ -124,7 +134,7 @@ class MLEFit(Fit):
         self, level: float, interval: str | None, rebase: Array | None
     ) -> dict[str, Array]:
         check_choice("interval", "wald" if interval is None else interval, ("wald", "profile"))
-        columns = self._estimates.coefficients(level, rebase)
+        columns = blanked(self._estimates.coefficients(level, rebase), self._estimates)
         columns["p_value"] = self._estimates.p_value(columns["estimate"] / columns["std_error"])
         if interval == "profile":
             if self._sandwich is not None:
@@ -132,7 +142,7 @@ class MLEFit(Fit):
                     f"Profile-likelihood intervals would ignore this fit's errors, which are "
                     f"{self._sandwich}. Leave interval= out, for Wald intervals that use them."
                 )
-            chosen = np.broadcast_to(self._estimates.basis.identified, self._schema.shape)
+            chosen = np.broadcast_to(~without_estimate(self._estimates), self._schema.shape)
             contrasts = self._estimates.contrasts(rebase)
             columns["lower"][chosen], columns["upper"][chosen] = self._profile(
                 contrasts[chosen.ravel()], level
@@ -171,7 +181,8 @@ class MLEFit(Fit):
         return columns
 
     def _profiles(self, count: int) -> bool:
-        affordable = max(5, _MOST_WORK_TO_PRINT / self._schema.size**3)
+        size, rows = self._schema.size, self._schema.n_rows
+        affordable = max(_FEW_INFINITE_TERMS, _MOST_WORK_TO_PRINT / (size**2 * (size + rows)))
         return self._sandwich is None and 0 < count <= affordable
 
     def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
@@ -199,9 +210,7 @@ class MLEFit(Fit):
 
     def _describe(self) -> Description:
         errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""
-        notes = [
-            note(self._estimates) for note in (separation_note, aliasing_note, cluster_terms_note)
-        ]
+        notes = [note(self._estimates) for note in (separation_note, aliasing_note, *_CAUTIONS)]
         return Description(
             title="Maximum likelihood",
             interval="Wald",
@@ -235,8 +244,9 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
         warn(note, CollinearityWarning)
     if note := separation_note(estimates):
         warn(note, SeparationWarning)
-    if note := cluster_terms_note(estimates):
-        warn(note)
+    for caution in _CAUTIONS:
+        if note := caution(estimates):
+            warn(note)
     return MLEFit(estimates, mle.loglik, training, kind)
 
 

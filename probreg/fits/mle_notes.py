@@ -2,19 +2,80 @@
 
 import numpy as np
 
+from probreg.array_types import Array
+from probreg.data.encoder import FormulaEncoder
 from probreg.errors import listing
+from probreg.likelihood.rank import undetermined
 from probreg.results.estimates import PointEstimates
+
+_MANY_LEVELS, _FEW_ROWS_A_LEVEL = 10, 10
+
+
+def without_estimate(estimates: PointEstimates) -> Array:
+    """Which terms are aliased, or left arbitrary by a partly aliased one."""
+    return undetermined(estimates.basis, estimates.schema.encoder.terms)
+
+
+def blanked(columns: dict[str, Array], estimates: PointEstimates) -> dict[str, Array]:
+    """A table's (J, terms) columns, with NaN for the terms that have no estimate."""
+    unknown = without_estimate(estimates)
+    return {name: np.where(unknown, np.nan, values) for name, values in columns.items()}
 
 
 def aliasing_note(estimates: PointEstimates) -> str | None:
-    names = [estimates.schema.terms[term] for term in estimates.basis.aliased]
+    terms, basis = estimates.schema.terms, estimates.basis
+    names = [terms[term] for term in basis.aliased]
     if not names:
         return None
+    arbitrary = [
+        terms[term] for term in np.flatnonzero(without_estimate(estimates) & basis.identified)
+    ]
+    rest = " and the rest are those of the model without."
+    if arbitrary:
+        rest = f". That leaves {listing(arbitrary)} arbitrary, and so NaN too."
     return (
-        f"The data cannot tell {listing(names)} from the terms before, so "
-        f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN and the rest are "
-        "those of the model without. The cause is a constant or duplicated column, or a "
+        f"The data cannot tell {listing(names)} from the other terms, so "
+        f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN{rest} The cause is "
+        "a constant or duplicated column, one that never varies within a factor's levels, or a "
         "combination of levels with no rows. Change the formula, or use map() or posterior()."
+    )
+
+
+def small_levels_note(estimates: PointEstimates) -> str | None:
+    """Neyman and Scott's (1948) bias: about 1 / (m - 1) of each slope, with m rows a level."""
+    schema, identified = estimates.schema, estimates.basis.identified
+    encoder = schema.encoder
+    if not isinstance(encoder, FormulaEncoder):
+        return None
+    for term in encoder.terms:
+        count = int(identified[list(term.columns)].sum())
+        is_factor = any(encoder.factors[source].levels is not None for source in term.factors)
+        has_others = identified.sum() > count + encoder.intercept
+        rows = schema.nobs / (count + 1)
+        if is_factor and has_others and count + 1 >= _MANY_LEVELS and rows < _FEW_ROWS_A_LEVEL:
+            return (
+                f"{term.name!r} has {count:,} coefficients, and about {rows:.0f} rows a level. "
+                "With so few, maximum likelihood is biased: the other terms' odds ratios are too "
+                "far from 1, and more levels do not help. If the levels are matched sets or "
+                "people, take the term out of the formula and name its column in sets=, for "
+                "conditional logistic regression. Group-level effects are not in probreg yet."
+            )
+    return None
+
+
+def few_clusters_note(estimates: PointEstimates) -> str | None:
+    """G clusters give a covariance of rank G - 1 at most."""
+    if estimates.degrees_of_freedom is None:
+        return None
+    clusters = int(estimates.degrees_of_freedom) + 1
+    measured = np.delete(estimates.basis.identified, list(estimates.unmeasured))
+    count = len(estimates.theta) * int(measured.sum())
+    if clusters > count:
+        return None
+    return (
+        f"There are too few clusters: {clusters:,} for {count:,} coefficients, so the standard "
+        "errors may be far too small. In a survey, PSU labels may repeat across strata: combine "
+        "the stratum and the PSU into one column, and cluster on that. Otherwise use fewer terms."
     )
 
 
@@ -33,7 +94,7 @@ def separation_note(estimates: PointEstimates) -> str | None:
     if estimates.separation is None:
         return None
     schema, limits = estimates.schema, estimates.limits()
-    limits[:, ~estimates.basis.identified] = 0
+    limits[:, without_estimate(estimates)] = 0
 
     def named(position: tuple[int, int]) -> str:
         outcome = f" ({schema.classes[position[0] + 1]})" if len(limits) > 1 else ""
@@ -45,9 +106,10 @@ def separation_note(estimates: PointEstimates) -> str | None:
         for kind, which in kinds.items()
         if which.any()
     ]
+    values = f"The estimate is {'; '.join(parts)}. " if parts else ""
     return (
         f"Separation: in some rows or all, the predictors tell {_separated_classes(estimates)} "
-        f"perfectly, so the likelihood has no maximum. The estimate is {'; '.join(parts)}. "
+        f"perfectly, so the likelihood has no maximum. {values}"
         "Use firth() or map() for finite estimates."
     )
 

@@ -3,17 +3,19 @@
 For many classes this is the mean-bias-reduced fit of Kosmidis and Firth (2011).
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Matrix
 from probreg.inference.mle import Subspace, not_reached
 from probreg.inference.objective import Penalised, Restricted, WorkingPrior
 from probreg.inference.optimiser import approach_roughly_curved
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Evaluation, Likelihood
+from probreg.likelihood.matrices import Sparse
 from probreg.limits import check_dense
 from probreg.threads import spans
 
@@ -95,20 +97,42 @@ def _with_curvature(block: Block, theta: Array, covariance: Array) -> tuple[Arra
 
 def _penalty(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:
     """The penalty's gradient, and the leverage of one observation in each row."""
+    variances, leverage = leverages(block, p, covariance)
+    return block.pull(p * (variances - leverage) / 2), leverage
+
+
+def leverages(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:
+    """The variance of each class's logit less the mean logit, and its mean: the leverage."""
     spread = _logit_covariances(block, covariance)
     towards_mean = np.einsum("jkn,kn->jn", spread, p)
     of_reference = (towards_mean * p).sum(axis=0)
-    # The variance of each class's logit less the mean logit. Its mean is the leverage.
     variances = np.einsum("jjn->jn", spread) - 2 * towards_mean + of_reference
-    leverage = (p * variances).sum(axis=0) + (1 - p.sum(axis=0)) * of_reference
-    return block.pull(p * (variances - leverage) / 2), leverage
+    return variances, (p * variances).sum(axis=0) + (1 - p.sum(axis=0)) * of_reference
 
 
 def _logit_covariances(block: Block, covariance: Array) -> Array:
     """(J, J, rows), from the coefficients' covariance as (J, terms, J, terms)."""
+    if (
+        isinstance(block.z, Sparse)
+        and np.diff(block.z.z.indptr).max(initial=0) ** 2 < block.z.width
+    ):
+        return _sparse_logit_covariances(block.z.z, covariance)
     parts = []
     for span in spans(len(block.labels), _NUMBERS_AT_A_TIME // (len(block.y) * block.z.width)):
         z = block.z.take(span)
         values = z.dense()
         parts.append(np.stack([np.einsum("tkn,tn->kn", z.logits(v), values) for v in covariance]))
     return np.concatenate(parts, axis=2)
+
+
+def _sparse_logit_covariances(z: Matrix, covariance: Array) -> Array:
+    """For rows with few entries, a sum over each pair of them."""
+    counts = np.diff(z.indptr)
+    slots = np.arange(counts.max(initial=0))[:, None]
+    positions = np.minimum(z.indptr[:-1] + slots, z.nnz - 1)
+    entries = list(zip(z.indices[positions], z.data[positions] * (slots < counts), strict=True))
+    by_terms = covariance.transpose(0, 2, 1, 3)
+    total = np.zeros((*by_terms.shape[:2], len(counts)))
+    for (first, u), (second, v) in itertools.product(entries, repeat=2):
+        total += by_terms[:, :, first, second] * (u * v)
+    return total

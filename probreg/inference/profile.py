@@ -33,7 +33,7 @@ def profile_limits(
     finite = np.flatnonzero(np.isnan(limits) & (signs == 0))
     for first in range(0, len(finite), _LIMITS_IN_A_PASS):
         some = finite[first : first + _LIMITS_IN_A_PASS]
-        limits[some] = _upper_limits_together(limit, mle, sides[some], target)
+        limits[some] = upper_limits_together(limit, mle, sides[some], target)[0]
     for side in np.flatnonzero(np.isnan(limits)):
         limits[side] = _upper_limit(likelihood, mle, sides[side], target)
     return -limits[: len(contrasts)], limits[len(contrasts) :]
@@ -48,14 +48,16 @@ def held_logliks(likelihood: Likelihood, mle: MaximumLikelihood, held: Sequence[
             open_ = np.flatnonzero(np.isnan(logliks))
             for span in spans(len(open_), _LIMITS_IN_A_PASS) if len(open_) else []:
                 some = [held[i] * free for i in open_[span]]
-                logliks[open_[span]] = _maxima_together(likelihood, mle, some)
+                logliks[open_[span]] = maxima_together(likelihood, mle, some)[0]
         for i in np.flatnonzero(np.isnan(logliks)).tolist():
             logliks[i] = _supremum_at_zero(likelihood, mle, held[i] * free).optimum.value
     return logliks
 
 
-def _maxima_together(likelihood: Likelihood, mle: MaximumLikelihood, held: list[Array]) -> Array:
-    """Newton steps with the information kept as at the maximum. NaN where they stall."""
+def maxima_together(
+    likelihood: Likelihood, mle: MaximumLikelihood, held: list[Array]
+) -> tuple[Array, Array]:
+    """The maxima and their thetas, by Newton steps with a fixed information. NaN if they stall."""
     # A change less its product with these leaves the contrasts as they were.
     leans = [np.linalg.solve(h @ mle.covariance @ h.T, h @ mle.covariance) for h in held]
     thetas = np.array([mle.theta - h @ mle.theta @ k for h, k in zip(held, leans, strict=True)])
@@ -69,7 +71,7 @@ def _maxima_together(likelihood: Likelihood, mle: MaximumLikelihood, held: list[
         done = np.abs(lengths) < 1e-11 * np.maximum(1, mle.loglik - values)
         return lengths, np.where(done, values, np.nan)
 
-    return _iterate_together(likelihood, thetas, advance, contraction=0.5)
+    return _iterate_together(likelihood, thetas, advance, contraction=0.5), thetas
 
 
 def _supremum_at_zero(likelihood: Likelihood, mle: MaximumLikelihood, held: Array) -> Supremum:
@@ -89,12 +91,13 @@ def _supremum_at_zero(likelihood: Likelihood, mle: MaximumLikelihood, held: Arra
     return supremum(likelihood, starts[likelihood.value(starts).argmax()], held)
 
 
-def _upper_limits_together(
+def upper_limits_together(
     likelihood: Likelihood, mle: MaximumLikelihood, contrasts: Array, target: float
-) -> Array:
+) -> tuple[Array, Array]:
     """Venzon and Moolgavkar's (1988) iteration, with the information kept as at the maximum.
 
-    A step then needs only a gradient, and one pass gives all of them. NaN where it stalls.
+    A step then needs only a gradient, and one pass gives all of them. Returns the limits, NaN
+    where it stalls, and the theta at each.
     """
     lean = contrasts @ mle.covariance
     variances = np.einsum("md,md->m", lean, contrasts)
@@ -110,7 +113,7 @@ def _upper_limits_together(
         limits = np.einsum("md,md->m", thetas[open_], contrasts[open_])
         return lengths, np.where((lengths < 1e-14) & (room > 0), limits, np.nan)
 
-    return _iterate_together(likelihood, thetas, advance, contraction=0.7)
+    return _iterate_together(likelihood, thetas, advance, contraction=0.7), thetas
 
 
 def _iterate_together(

@@ -30,6 +30,13 @@ def likelihood_ratio_tests(likelihood: Likelihood, mle: MaximumLikelihood) -> li
     def deviances(held: list[Array]) -> Array:
         return 2 * (mle.loglik - held_logliks(likelihood, mle, held))
 
+    return deviance_tests(likelihood, deviances)
+
+
+def deviance_tests(
+    likelihood: Likelihood, deviances: Callable[[list[Array]], Array]
+) -> list[TermTest]:
+    """`deviances` gives twice the log-likelihood lost by holding each set of contrasts at zero."""
     return [
         TermTest(term, df, statistic, special.chdtrc(df, statistic))
         for term, df, statistic in _differences(likelihood.schema, likelihood.basis, deviances)

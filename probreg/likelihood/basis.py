@@ -51,6 +51,7 @@ class Basis:
                 distances[np.arange(len(columns)), np.minimum(middle + 1, count - 1)],
                 1e-12 * distances[:, -1],
             )
+        centre, scale = _rounded(centre, scale)
         return cls(intercept, centre, np.where(scale > 0, scale, np.abs(centre) + (centre == 0)))
 
     @property
@@ -131,3 +132,13 @@ class Basis:
             return None
         size = np.abs(self.null) @ (np.abs(z.dense()) + 1)
         return (np.abs(z.logits(self.null)) > 1e-7 * size).any(axis=0)
+
+
+def _rounded(centre: Array, scale: Array) -> tuple[Array, Array]:
+    """The scale as a power of two and the centre as a multiple of it, unless the scale is 0.
+
+    Both are saved in files, where a median or a maximum would be some row's own value.
+    """
+    varies = scale > 0
+    unit = np.exp2(np.round(np.log2(np.where(varies, scale, 1))))
+    return np.where(varies, np.round(centre / unit) * unit, centre), unit * varies

@@ -63,12 +63,15 @@ class Likelihood:
         has_pilot = not source.is_local or (n_rows >= 4 * pilot_size and not is_wide)
         # Each class gets an equal share, so that rare events are all kept.
         rates = [pilot_size / classes / weight for weight in schema.class_weights]
-        sample = concatenate(source.collect(lambda r: subsample(r, rates) if has_pilot else r))
+        parts = source.collect(
+            lambda r: (subsample(r, rates), rank.has_far_rows(r.x)) if has_pilot else (r, False)
+        )
+        sample, has_far_rows = concatenate([rows for rows, _ in parts]), any(f for _, f in parts)
         basis = Basis.of(sample.x, schema.encoder.intercept)
         pilot = in_memory(sample, basis) if has_pilot else None
-        if is_wide or (pilot and rank.is_sound(basis, pilot)):
+        if is_wide or (pilot and not has_far_rows and rank.is_sound(basis, pilot)):
             return cls(schema, basis, rows_in(basis), n_rows, pilot)
-        basis, rows = rank.conditioned(basis, rows_in)
+        basis, rows = rank.conditioned_by_term(basis, rows_in, schema.encoder.terms)
         if pilot and basis.mix is not None:
             pilot = in_memory(sample, basis)
         return cls(schema, basis, rows, n_rows, pilot)

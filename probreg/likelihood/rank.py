@@ -1,19 +1,25 @@
 """Finds aliased columns, and untangles those that are only nearly collinear."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Matrix
+from probreg.data.encoder import Term
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import Block, gram
 from probreg.likelihood.rows import Rows
+from probreg.threads import spans, thread_map
 
 # The share of a column's squared length that the columns before it leave unexplained.
 _SOUND, _SUSPECT = 1e-6, 1e-9
 _MOST_ROUNDS = 4
+# A sum that keeps less than this share of the sizes of its parts is zero.
+_CANCELLED = 1e-7
+# In typical distances from a column's centre.
+_FAR = 1e4
 
 
 def is_sound(basis: Basis, rows: Rows) -> bool:
@@ -22,17 +28,98 @@ def is_sound(basis: Basis, rows: Rows) -> bool:
     return bool(_unexplained(products, _noise(basis, products)).min() > 10 * _SOUND)
 
 
-def conditioned(basis: Basis, rows_in: Callable[[Basis], Rows]) -> tuple[Basis, Rows]:
+def has_far_rows(x: Matrix) -> bool:
+    """Whether some row is so extreme that it could tie columns together, unseen by a subsample."""
+    if not (count := x.shape[0]):
+        return False
+    scale = Basis.of(x[:: count // 100 + 1], intercept=True).scale
+    weights = np.sin(np.arange(1.0, len(scale) + 1)) / scale
+    sums = thread_map(lambda span: x[span] @ weights, spans(count, 20_000))
+    return bool(np.ptp(np.concatenate(sums)) > _FAR)
+
+
+def conditioned_by_term(
+    basis: Basis, rows_in: Callable[[Basis], Rows], terms: Sequence[Term]
+) -> tuple[Basis, Rows]:
+    """As `conditioned`, but a term that adds nothing to the others is aliased, wherever it is."""
+    found, rows = conditioned(basis, rows_in)
+    if found.null is None or all(len(term.columns) == 1 for term in terms):
+        return found, rows
+    redundant = _redundant_columns(found, terms)
+    if set(redundant) <= set(found.aliased):
+        return found, rows
+    order = np.argsort(np.isin(np.arange(basis.width), redundant), kind="stable")
+    return conditioned(basis, rows_in, order)
+
+
+def undetermined(basis: Basis, terms: Sequence[Term]) -> Array:
+    """Which coefficients have no estimate: the aliased ones, and those left arbitrary by them.
+
+    Leaving out a whole term gives a model that means something. Leaving out part of one merges
+    whichever levels came last, so a coefficient that depends on that choice is arbitrary.
+    """
+    if basis.null is None:
+        return ~basis.identified
+    partial = [
+        c for term in terms if basis.identified[list(term.columns)].any() for c in term.columns
+    ]
+    null = basis.null[np.isin(basis.aliased, partial)]
+    return ~basis.identified | _transformed(null, basis.transform).any(axis=0)
+
+
+def _redundant_columns(basis: Basis, terms: Sequence[Term]) -> list[int]:
+    """Of the terms that the remaining ones span, taking the narrowest and then the latest first.
+
+    An interaction does not stand in for a term that it contains, which would change its meaning.
+    """
+    assert basis.null is not None
+    null = _transformed(basis.null, np.eye(basis.width) if basis.mix is None else basis.mix)
+    null /= np.abs(null).max(axis=1, keepdims=True)
+    redundant: list[int] = []
+    for term in sorted(terms[::-1], key=lambda term: len(term.columns)):
+        if not null[:, list(term.columns)].any(axis=0).all():
+            continue
+        containing = [c for other in terms if other.factors > term.factors for c in other.columns]
+        usable = _zero_at(null, containing)
+        if len(usable) - len(_zero_at(usable, term.columns)) == len(term.columns):
+            redundant += term.columns
+            null = _zero_at(null, term.columns)
+    return redundant
+
+
+def _zero_at(null: Array, columns: Sequence[int]) -> Array:
+    """The combinations of these rows that are zero in these columns, by Gaussian elimination."""
+    for column in columns:
+        sizes = np.abs(null[:, column])
+        if sizes.max(initial=0) > _CANCELLED:
+            pivot, null = null[sizes.argmax()], np.delete(null, sizes.argmax(), axis=0)
+            null -= np.outer(null[:, column] / pivot[column], pivot)
+    return null
+
+
+def _transformed(null: Array, transform: Matrix) -> Array:
+    """null @ transform', with exact zeros in place of rounding errors."""
+    null = np.where(np.abs(null) > 1e-8 * np.abs(null).max(axis=1, keepdims=True), null, 0)
+    sums, sizes = null @ transform.T, np.abs(null) @ abs(transform).T
+    return np.where(np.abs(sums) > _CANCELLED * sizes, sums, 0.0)
+
+
+def conditioned(
+    basis: Basis, rows_in: Callable[[Basis], Rows], order: Array | None = None
+) -> tuple[Basis, Rows]:
     """A basis with its aliased terms marked and the others well conditioned, and its rows.
 
     A Gram matrix resolves only half the digits, so a suspect column's remainder is measured on
-    the rows themselves. That tells a duplicate from year**3 beside year and year**2.
+    the rows themselves. That tells a duplicate from year**3 beside year and year**2. Of columns
+    that determine each other, the last in `order` is aliased.
     """
+    order = np.arange(basis.width) if order is None else order
     rows = rows_in(basis)
     products = rows.reduce(gram)
     noise, mix = _noise(basis, products), np.eye(basis.width)
     for round_ in range(_MOST_ROUNDS):
-        unexplained = _unexplained(products, noise @ np.abs(mix))
+        unexplained = np.empty(basis.width)
+        unexplained[order] = _unexplained(products[order][:, order], (noise @ np.abs(mix))[order])
         if unexplained.min() > _SOUND:
             return basis, rows
         good, suspect = np.flatnonzero(unexplained > _SUSPECT), unexplained <= _SUSPECT

@@ -128,6 +128,7 @@ def _read(stored: dict[str, Any], store: Store) -> Any:
 
 CONTENT = Codec(_write, _read)
 
+_FIRTH = _fit(FirthFit, refits=("_refits", optional(named(ARRAY))))
 _KINDS = {
     "comparison": record(lambda _fits: Comparison(_fits), fits=("_fits", named(CONTENT))),
     "one_vs_rest": record(
@@ -137,7 +138,10 @@ _KINDS = {
         loglik=NUMBER,
     ),
     "mle": _fit(MLEFit, sandwich=("_sandwich", optional(TEXT)), refits=("_refits", named(ARRAY))),
-    "firth": _fit(FirthFit),
+    # A file without `refits` has Wald intervals.
+    "firth": Codec(
+        _FIRTH.write, lambda stored, store: _FIRTH.read({"refits": None} | stored, store)
+    ),
     "map": _fit(MAPFit, prior=("_prior", _PRIOR)),
     "posterior": _fit(_posterior, _DRAWS, prior=("_prior", _PRIOR), run=("_run", _RUN)),
     "gradient_descent": _fit(

@@ -1,0 +1,234 @@
+"""Profile limits and ratio tests from Firth's penalised likelihood (Heinze and Schemper 2002).
+
+A fit with contrasts held keeps the penalty of the full model, as in R's logistf.
+
+The penalty costs an information matrix wherever it is evaluated. But with the leverages kept as
+at the maximum it is just the likelihood of some pseudo-observations, which profile.py solves for
+many contrasts in each pass. The true penalty then corrects those answers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from probreg.array_types import Array
+from probreg.inference.firth import Jeffreys, leverages
+from probreg.inference.mle import MaximumLikelihood, Subspace, not_reached
+from probreg.inference.profile import maxima_together, upper_limits_together
+from probreg.likelihood.block import Block, with_information, with_score
+from probreg.likelihood.categorical import Categorical
+from probreg.likelihood.likelihood import Likelihood
+
+_MOST_IN_A_PASS, _NUMBERS_AT_A_TIME = 64, 10_000_000
+_MOST_STEPS, _MOST_HALVINGS = 1_000, 30
+# The error allowed in a log-likelihood. The larger one moves a limit by 0.00005 standard errors,
+# and saves most of the work where an information matrix takes many operations.
+_TOLERANCE, _TOLERANCE_IF_COSTLY, _COSTLY = 1e-11, 1e-4, 1e6
+
+
+class _Point(NamedTuple):
+    """The penalised likelihood at theta, and its quadratic model with some contrasts held.
+
+    `step` leads to the model's maximum, which is higher by `rise`. That maximum has the gradient
+    `slopes` in the contrasts, and moves by a row of `path` for a unit change in each.
+    """
+
+    theta: Array
+    value: float
+    step: Array
+    rise: float
+    slopes: Array
+    path: Array
+
+
+class PenalisedProfile:
+    """`theta` is flat, and maximises the penalised likelihood."""
+
+    def __init__(self, likelihood: Likelihood, theta: Array) -> None:
+        self.likelihood, self._theta, self._free = likelihood, theta, likelihood.identified()
+        self._subspace = subspace = Subspace.of(self._free)
+        self._objective = Jeffreys(likelihood, subspace)
+        is_costly = likelihood.n_rows * likelihood.size**2 > _COSTLY
+        self._tolerance = _TOLERANCE_IF_COSTLY if is_costly else _TOLERANCE
+        self._has_few_rows = (
+            not is_costly and min(likelihood.schema.class_weights) < 10 * likelihood.size
+        )
+        self._batch = int(np.clip(_NUMBERS_AT_A_TIME // likelihood.size**2, 1, _MOST_IN_A_PASS))
+        self._top = float(self._values(theta[None])[0])
+
+        def at_maximum(rows: Likelihood) -> MaximumLikelihood:
+            value, _, information = rows.evaluate(theta, information=True)
+            assert information is not None
+            covariance = subspace.covariance(subspace.project(information))
+            return MaximumLikelihood(theta, covariance, value, int(self._free.sum()))
+
+        shape = likelihood.schema.shape
+        covariance = at_maximum(likelihood).covariance.reshape(*shape, *shape)
+        augment = partial(_AugmentedBlock.of, theta=theta.reshape(shape), covariance=covariance)
+        self._augmented = replace(likelihood, rows=likelihood.rows.transformed(augment))
+        self._maximum = at_maximum(self._augmented)
+
+    def limits(self, contrasts: Array, level: float) -> Array:
+        """(2, contrasts): the lower and upper limits, for rows of weights on theta."""
+        drop = special.chdtri(1, 1 - level) / 2
+        # A lower limit is minus the upper limit of the opposite contrast.
+        sides = np.concatenate([-contrasts, contrasts]) * self._free
+        limits: list[float] = []
+        for first in range(0, len(sides), self._batch):
+            limits.extend(self._upper_limits(sides[first : first + self._batch], drop))
+        return np.reshape(limits, (2, -1)) * [[-1], [1]]
+
+    def deviances(self, held: Sequence[Array]) -> Array:
+        """For each set of independent contrasts, twice what is lost by holding them at zero."""
+        drops = np.zeros(len(held))
+        open_ = [i for i, contrasts in enumerate(held) if len(contrasts)]
+        for first in range(0, len(open_), self._batch):
+            some = open_[first : first + self._batch]
+            drops[some] = self._drops([held[i] * self._free for i in some])
+        return 2 * np.maximum(drops, 0)
+
+    def _upper_limits(self, contrasts: Array, drop: float) -> Array:
+        target = self._maximum.loglik - drop
+        limits, thetas = upper_limits_together(self._augmented, self._maximum, contrasts, target)
+        thetas[np.isnan(limits)] = self._theta
+        excess = self._values(thetas) - (self._top - drop)
+        # So near a limit, one Newton step leaves an error of about the excess squared.
+        near = ~np.isnan(limits) & (excess**2 < self._tolerance * min(drop, 1))
+        if near.any():
+            gradients = self._augmented.rows.reduce(
+                with_score, self.likelihood.shaped(thetas[near])
+            )[1]
+            rows = contrasts[near]
+            slopes = np.vecdot(gradients.reshape(rows.shape), rows) / np.vecdot(rows, rows)
+            limits[near] -= excess[near] / slopes
+        for i in np.flatnonzero(~near):
+            limits[i] = self._upper_limit(contrasts[i], thetas[i], drop)
+        return limits
+
+    def _drops(self, held: list[Array]) -> Array:
+        maxima, thetas = maxima_together(self._augmented, self._maximum, held)
+        for i in np.flatnonzero(np.isnan(maxima)):
+            starts = self._starts(held[i], np.zeros(len(held[i])))
+            thetas[i] = starts[self._values(starts).argmax()]
+        drops = self._top - self._values(thetas)
+        gaps = drops - (self._maximum.loglik - maxima)
+        # Where a drop is large, its error matters only in proportion.
+        for i in np.flatnonzero(~(gaps**2 < self._tolerance * drops * np.maximum(drops, 1))):
+            point = self._highest(self._climbed(thetas[i], held[i]), held[i])
+            drops[i] = self._top - point.value - point.rise
+        return drops
+
+    def _starts(self, held: Array, values: Array) -> Array:
+        """With held @ theta = values: near the full fit, and near the intercepts' fit."""
+        origins = np.array([self._theta, self.likelihood.start()])
+        lean, shortfalls = held @ self._maximum.covariance, values - origins @ held.T
+        return np.concatenate(
+            [origins + shortfalls @ np.linalg.solve(way @ held.T, way) for way in (lean, held)]
+        )
+
+    def _highest(self, point: _Point, held: Array) -> _Point:
+        """With few rows for each coefficient there may be several maxima, so try other starts."""
+        if self._has_few_rows:
+            for start in self._starts(held, held @ point.theta):
+                other = self._climbed(start, held, to_beat=point.value)
+                point = other if other.value > point.value + 1e-6 else point
+        return point
+
+    def _climbed(self, start: Array, held: Array, to_beat: float = -np.inf) -> _Point:
+        """A maximum with the contrasts as at `start`. It gives up one that is not `to_beat`."""
+        point = self._at(start, held)
+        for _ in range(_MOST_STEPS):
+            enough = self._tolerance * max(self._top - point.value, 1e-3)
+            if point.rise < enough or point.value + 1e3 * point.rise < to_beat:
+                return point
+            if np.isinf(point.value):
+                break
+            point = self._moved(point, point.step, held, point.value)
+        if np.isfinite(to_beat):
+            return point
+        raise not_reached("a maximum of Firth's penalised likelihood with a term held")
+
+    def _upper_limit(self, contrast: Array, start: Array, drop: float) -> float:
+        """Newton's method on the profile, with the other coefficients refitted as it goes."""
+        held, target = contrast[None], self._top - drop
+        stride = np.sqrt(2 * drop * contrast @ self._maximum.covariance @ contrast)
+        point = self._at(start, held)
+        for _ in range(_MOST_STEPS):
+            excess, slope = point.value + point.rise - target, point.slopes[0]
+            if max(point.rise, excess**2) < self._tolerance * min(drop, 1) and slope < 0:
+                reached, point = point, self._highest(point, held)
+                if point is reached:
+                    return float(contrast @ point.theta - excess / slope)
+                continue
+            if point.rise > abs(excess) / 10:
+                point = self._moved(point, point.step, held, point.value)
+                continue
+            # Each stride is a share of the distance so far, since the profile may be nearly flat.
+            distance = contrast @ (point.theta - self._theta)
+            longest = max(stride, distance) if excess > 0 else distance / 2
+            change = (
+                -excess / slope if abs(excess) < -slope * longest else np.sign(excess) * longest
+            )
+            floor = min(point.value, target) - drop
+            point = self._moved(point, point.step + change * point.path[0], held, floor)
+        raise not_reached("a limit of Firth's penalised profile likelihood")
+
+    def _moved(self, point: _Point, step: Array, held: Array, floor: float) -> _Point:
+        """After the step, halved until the value stays above `floor`. Failing that, `point`."""
+        for halvings in range(_MOST_HALVINGS):
+            moved = self._at(point.theta + step / 2**halvings, held)
+            if moved.value >= floor - 1e-12 * (1 + abs(floor)):
+                return moved
+        return point
+
+    def _at(self, theta: Array, held: Array) -> _Point:
+        value, gradient, information = self._objective.evaluate(theta, information=True)
+        assert information is not None
+        free, solved = self._free, np.zeros((len(held) + 1, len(theta)))
+        root, singular = linalg.lapack.dpotrf(information[free][:, free])
+        if singular or not np.isfinite(value):
+            return _Point(theta, -np.inf, solved[0], np.inf, np.zeros(len(held)), solved[1:])
+        solved[:, free] = linalg.lapack.dpotrs(root, np.vstack([gradient, held])[:, free].T)[0].T
+        path = np.linalg.solve(solved[1:] @ held.T, solved[1:])
+        step = solved[0] - held @ solved[0] @ path
+        return _Point(theta, value, step, gradient @ step / 2, path @ gradient, path)
+
+    def _values(self, thetas: Array) -> Array:
+        """The penalised log-likelihood of each row, in one pass."""
+        logliks, informations = self.likelihood.rows.reduce(
+            _informations, self.likelihood.shaped(thetas)
+        )
+        signs, logs = np.linalg.slogdet(informations[:, self._free][:, :, self._free])
+        return np.where(signs > 0, logliks + logs / 2, -np.inf)
+
+
+class _AugmentedBlock(Block):
+    """Rows with half an observation added for each unit of leverage. `y` holds class shares."""
+
+    @classmethod
+    def of(cls, block: Block, theta: Array, covariance: Array) -> "_AugmentedBlock":
+        p = block.distribution(theta).probability()
+        variances, leverage = leverages(block, p, covariance)
+        counts = Categorical.encode(block.labels, len(p) + 1) + p * variances / 2
+        total = 1 + leverage / 2
+        weights = total if block.weights is None else total * block.weights
+        return cls(block.z, counts / total, block.labels, weights, block.offset)
+
+    def distribution_at(self, logits: Array) -> Categorical:
+        return Categorical(logits, self.y)
+
+
+def _informations(block: Block, thetas: Array) -> tuple[Array, Array]:
+    """The log-likelihood and the information at each of a batch."""
+    if len(block.y) > 1:
+        logliks, _, informations = zip(*(with_information(block, t) for t in thetas), strict=True)
+        return np.array(logliks), np.array(informations)
+    rows = block.distribution(thetas)
+    residuals = np.abs(rows.residual()[:, 0])
+    variances = residuals * np.exp(log_probs := rows.log_prob())
+    weights = variances if block.weights is None else variances * block.weights
+    return block.total(log_probs), block.z.grams(weights)
