@@ -41,7 +41,8 @@ def score_and_information(design, y, weights, p):
     mean = np.einsum("nk,nkd->nd", p, design)
     centred = design - mean[:, None]
     score = weights @ centred[np.arange(len(y)), y]
-    return score, np.einsum("n,nk,nkd,nke->de", weights, p, centred, centred)
+    rooted = (centred * np.sqrt(weights[:, None] * p)[..., None]).reshape(p.size, len(score))
+    return score, rooted.T @ rooted
 
 
 def supremum(x, y, classes, weights=None, held=None, offset=0):

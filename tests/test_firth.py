@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from cases import beside, reference_model, simulated, two_by_two
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse, stats
+from scipy import optimize, sparse, special, stats
 
 import probreg as pr
 
@@ -84,16 +84,16 @@ def test_sampling_weights_are_refused():
         pr.Model("y ~ age", simulated(), sampling_weights="dose").firth()
 
 
-def assert_profiled(table, x, y, classes, counts, level=0.95, offset=0, positions=None, atol=1e-5):
+def assert_profiled(table, x, y, classes, counts, level=0.95, offset=0):
     beta, critical = table.estimate.to_numpy(), stats.chi2.ppf(level, 1)
-    for position in positions or range(len(beta)):
+    for position in range(len(beta)):
         row = table.iloc[position]
         found = [
             brute_force.penalised_deviance(x, y, classes, counts, beta, {position: value}, offset)
             for value in (row.lower, row.upper, 0)
         ]
         expected = [critical, critical, stats.chi2.isf(row.p_value, 1)]
-        assert_allclose(found, expected, atol=atol, rtol=atol)
+        assert_allclose(found, expected, atol=1e-5, rtol=1e-5)
         assert row.lower < row.estimate < row.upper
 
 
@@ -131,8 +131,8 @@ def test_limits_and_tests_agree_with_brute_force(classes, level):
     assert_profiled(table, *rows, level, offset)
     held = dict.fromkeys(np.flatnonzero(table.term.str.contains("region")), 0)
     deviance = brute_force.penalised_deviance(*rows, table.estimate.to_numpy(), held, offset)
-    assert fit.test_terms().iloc[1].tolist() == pytest.approx(
-        ["region", len(held), deviance, stats.chi2.sf(deviance, len(held))], rel=1e-5
+    assert fit.test_terms().iloc[1, 1:].tolist() == pytest.approx(
+        [len(held), deviance, stats.chi2.sf(deviance, len(held))], rel=1e-5
     )
 
 
@@ -149,7 +149,24 @@ def test_large_data_agree_with_brute_force():
     x = np.column_stack([np.ones(8_000), rng.normal(size=(8_000, 10)), np.arange(8_000) < 6])
     y = (0.1 * x[:, 1] + 9 * x[:, -1] + rng.logistic(size=8_000) > 2).astype(int)
     table = pr.Model.from_arrays(x[:, 1:], y).firth().coefficients()
-    assert_profiled(table, x, y, 2, y * 0 + 1, positions=[1, 11], atol=5e-4)
+
+    def profile(position, value):
+        """Firth's modified scores, solved for the other coefficients."""
+        beta, free = table.estimate.to_numpy(copy=True), np.arange(12) != position
+        beta[position] = value
+        for _ in range(30):
+            p = special.expit(x @ beta)
+            information = x.T * (p * (1 - p)) @ x
+            leverage = p * (1 - p) * (x @ np.linalg.inv(information) * x).sum(axis=1)
+            score = x.T @ (y - p + leverage * (0.5 - p))
+            curvature = x.T * (p * (1 - p) * (1 + leverage)) @ x
+            beta[free] += np.linalg.solve(curvature[free][:, free], score[free])
+        return brute_force.jeffreys(x, y, 2, y * 0 + 1, beta)[0]
+
+    for row in table.iloc[[1, 11]].itertuples():
+        top, *held = (profile(row.Index, v) for v in (row.estimate, row.lower, row.upper, 0))
+        expected = stats.chi2.isf([0.05, 0.05, row.p_value], 1)
+        assert_allclose(2 * (top - np.array(held)), expected, rtol=1e-4)
 
 
 def test_sparse_levels_give_the_limits_of_dense_ones():

@@ -232,3 +232,11 @@ def test_a_saved_fit_keeps_its_limits(tmp_path):
     loaded = pr.load(tmp_path / "fit")
     assert str(loaded) == str(fit)
     assert_array_equal(loaded.predict_proba(x[:, :2]), fit.predict_proba())
+
+
+def test_a_summary_leaves_the_limits_of_many_infinite_terms_to_the_profile():
+    frame = simulated(3_000).assign(level=lambda f: f.index % 100)
+    frame.loc[frame.level >= 94, "y"] = 0
+    with pytest.warns(pr.SeparationWarning):
+        fit = pr.Model("y ~ age + C(level)", frame).mle()
+    assert 'coefficients(interval="profile") gives limits' in " ".join(str(fit).split())

@@ -1,5 +1,6 @@
 """The other features, against a peer where there is one, or else against the passes they need."""
 
+import functools
 import subprocess
 import sys
 import tempfile
@@ -131,8 +132,24 @@ def after_sampling():
             yield f"{work}, {size}", duration(timed(call).seconds), "none", "", ""
 
 
+def separated_summaries():
+    """Rare classes and rare levels give many infinite terms. Printing should cost under 5 fits."""
+    rng = np.random.default_rng(9)
+
+    def uneven(count):
+        shares = 1 / np.arange(1, count + 1)
+        return rng.choice(count, 5_000, p=shares / shares.sum()).astype(str)
+
+    x, rare = rng.normal(size=5_000), rng.random(5_000) < 0.05
+    for size, y, group in (("60 classes", uneven(60), rare), ("150 levels", rare, uneven(150))):
+        model = functools.partial(pr.Model, "y ~ x + group", {"y": y, "x": x, "group": group})
+        work = f"A separated MLE and its summary, {size}"
+        yield in_mles(work, lambda model=model: str(model().mle().summary()), model)
+
+
 def rows():
     yield from inputs()
     yield from fits(1_000)
     yield from fits(100_000)
+    yield from separated_summaries()
     yield from after_sampling()

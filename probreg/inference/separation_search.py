@@ -16,6 +16,7 @@ from probreg.inference.separation import Separation, along, leads_of, project, w
 from probreg.inference.separation_cone import FAILED, Cone, distinct, unit_rows
 from probreg.likelihood.block import Block, family
 from probreg.likelihood.categorical import with_reference
+from probreg.likelihood.heavy_rows import HeavyBlock
 from probreg.likelihood.likelihood import Likelihood
 
 _TINY_LOG_ODDS = -6.0
@@ -94,7 +95,7 @@ def in_the_limit(likelihood: Likelihood, separation: Separation) -> Likelihood:
     return replace(likelihood, rows=rows, pilot_rows=None)
 
 
-class LimitBlock(Block):
+class LimitBlock(HeavyBlock):
     """Rows in which some classes cannot occur. `offset` is (K, rows), and -inf for those."""
 
     @classmethod

@@ -13,6 +13,7 @@ from probreg.likelihood import rank
 from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import make_blocks
 from probreg.likelihood.device import Device
+from probreg.likelihood.heavy_rows import allowing_for_weights
 from probreg.likelihood.rows import MemoryRows, PartitionedRows, Rows
 from probreg.likelihood.thinning import collapse_repeats, concatenate, subsample
 from probreg.limits import MAX_DENSE_COEFFICIENTS
@@ -49,7 +50,7 @@ class Likelihood:
             n_rows = sum(source.collect(lambda rows: len(rows.labels)))
 
         def in_memory(rows: Observations, basis: Basis) -> MemoryRows:
-            return MemoryRows(make_blocks(rows, basis, classes))
+            return MemoryRows([allowing_for_weights(b) for b in make_blocks(rows, basis, classes)])
 
         def rows_in(basis: Basis) -> Rows:
             if source.is_local:

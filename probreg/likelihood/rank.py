@@ -76,7 +76,7 @@ def _redundant_columns(basis: Basis, terms: Sequence[Term]) -> list[int]:
     null = _transformed(basis.null, np.eye(basis.width) if basis.mix is None else basis.mix)
     null /= np.abs(null).max(axis=1, keepdims=True)
     redundant: list[int] = []
-    for term in sorted(terms[::-1], key=lambda term: len(term.columns)):
+    for term in sorted(terms, key=lambda term: (len(term.columns), -term.columns[0])):
         if not null[:, list(term.columns)].any(axis=0).all():
             continue
         containing = [c for other in terms if other.factors > term.factors for c in other.columns]
