@@ -112,6 +112,7 @@ def test_the_choice_holds_beside_nearly_collinear_columns():
     assert_allclose(table.estimate[table.term.str.contains("id")], expected[1:12], rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize("baseline", range(4))
 @pytest.mark.parametrize("formula", ["y ~ C(a) + C(b) + age", "y ~ age + C(b) + C(a)"])

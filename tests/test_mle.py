@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import brute_force
 import numpy as np
 import pandas as pd
 import pytest
@@ -204,3 +205,15 @@ def test_the_saved_centres_and_scales_are_no_rows_values(stored, tmp_path):
     basis = pr.load(tmp_path / "fit")._estimates.basis
     for values in (basis.centre, basis.centre + basis.scale, basis.centre - basis.scale):
         assert not np.isclose(x, values, rtol=1e-9).any()
+
+
+@pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")
+@pytest.mark.parametrize("seed", [102, 173, 203, 227, 255, 279])
+def test_weights_that_mix_one_and_a_billion_solve_the_score_equations(seed):
+    classes = 2 + seed % 2
+    x, y = brute_force.small_problem(seed, classes)
+    weights = np.where(np.random.default_rng(seed).random(len(y)) < 0.3, 10**9, 1)
+    p = pr.Model.from_arrays(x[:, 1:], y, weights=weights).mle().predict_proba().to_numpy()
+    # Each residual is a sum of the other classes' probabilities, so 1 - p is never formed.
+    score = np.einsum("n,nk,nkd->d", weights, p, brute_force.leads(x, y, classes))
+    assert_allclose(score, 0, atol=1e-5)

@@ -80,3 +80,18 @@ def test_a_comparison_that_rebases_an_infinite_term_shows_its_limit():
     text = " ".join(str(pr.compare(flipped.map(), fit)).split())
     assert f"0 (0, {1 / 3.14:.2f})" in text
     assert "come from the profile likelihood" in text
+
+
+@pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")
+@pytest.mark.parametrize(("seed", "complete"), [(15, False), (7, True)])
+def test_a_huge_outlier_beside_separation_gives_the_limits_of_a_large_one(seed, complete):
+    frame = simulated(80, 3, seed)
+    frame["y"] = (
+        np.digitize(frame.age, [50, 60]) if complete else frame.y.where(frame.region != "south", 1)
+    )
+    limits = []
+    for value in (1e5, 1e9):
+        frame.loc[frame.index[frame.region != "south"][0], "dose"] = value
+        table = pr.Model("y ~ age + dose + region", frame).mle().coefficients(interval="profile")
+        limits.append(table[LIMITS])
+    assert_allclose(*limits, rtol=1e-3, atol=1e-3)

@@ -8,6 +8,8 @@ from scipy import special
 
 from probreg.array_types import Array
 from probreg.inference.mle import MaximumLikelihood, Supremum, not_reached, supremum
+from probreg.inference.optimiser import Optimum
+from probreg.inference.separation import Separation
 from probreg.inference.separation_search import in_the_limit
 from probreg.likelihood.block import with_score
 from probreg.likelihood.likelihood import Likelihood
@@ -151,6 +153,8 @@ def _upper_limit(
         top = supremum(likelihood, mle.theta, unit[None])
     else:
         top = _supremum_at_zero(likelihood, mle, unit[None])
+        if _separates_either_way(likelihood, mle.separation, top, contrast):
+            return np.inf
     optimum, stride = top.optimum, 1.0
     for _ in range(_MOST_REFITS):
         _, gradient, information = top.limit.evaluate(optimum.theta, information=True)
@@ -165,5 +169,33 @@ def _upper_limit(
             step, stride = stride if excess > 0 or slope > 0 else -stride, 2 * stride
         if abs(excess) < 1e-7 and slope < 0:
             return float(length * (unit @ optimum.theta + step))
-        optimum = top.subspace.maximise(top.limit, optimum.theta + step * (unit - inverse @ pull))
+        optimum, share = _refitted(top, optimum, step * (unit - inverse @ pull), target)
+        stride = stride if share == 1 else 2 * abs(step) * share
     raise not_reached("a limit of the profile likelihood")
+
+
+def _refitted(top: Supremum, last: Optimum, move: Array, target: float) -> tuple[Optimum, float]:
+    """The refit after a share of the move. An outlier's logit can make the whole far too long."""
+    for share in 0.03 ** np.arange(9):
+        optimum = top.subspace.maximise(top.limit, last.theta + share * move)
+        gradient = top.limit.gradient(optimum.theta)
+        distance = gradient @ top.subspace.damped_inverse(optimum.information) @ gradient
+        if distance < 1e-7 and optimum.value > min(last.value, target) - 1e3:
+            break
+    return optimum, share
+
+
+def _separates_either_way(
+    likelihood: Likelihood, separation: Separation, held: Supremum, contrast: Array
+) -> bool:
+    """Whether an infinite contrast can be zero with every row still separated.
+
+    Then only rounding beside an outlier gave it a sign, and its profile is flat.
+    """
+    if held.separation is None or separation.signs(contrast[None])[0] == 0:
+        return False
+    return _pairs_separated(held.limit) == _pairs_separated(in_the_limit(likelihood, separation))
+
+
+def _pairs_separated(limit: Likelihood) -> int:
+    return int(limit.rows.reduce(lambda block: np.isinf(block.offset).sum()))

@@ -1,4 +1,4 @@
-"""Softmax rows whose weights are large enough to magnify the rounding in 1 - p."""
+"""Rows whose weights are large enough to magnify the rounding in 1 - p."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class HeavyBlock(Block):
 
     def distribution_at(self, logits: Tensor) -> Bernoulli | Categorical:
         if _is_heavy(self):
-            return _PreciseCategorical(logits, self.y)
+            return (_PreciseBernoulli if len(self.y) == 1 else _PreciseCategorical)(logits, self.y)
         return super().distribution_at(logits)
 
 
@@ -25,7 +25,12 @@ def allowing_for_weights(block: Block) -> Block:
 
 def _is_heavy(block: Block) -> bool:
     weights = block.weights
-    return len(block.y) > 1 and isinstance(weights, np.ndarray) and weights.max(initial=0) > _HEAVY
+    return isinstance(weights, np.ndarray) and weights.max(initial=0) > _HEAVY
+
+
+class _PreciseBernoulli(Bernoulli):
+    def log_prob(self) -> Tensor:
+        return -np.logaddexp(0, self._log_odds_against[..., 0, :])
 
 
 class _PreciseCategorical(Categorical):
