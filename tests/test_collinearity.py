@@ -136,3 +136,16 @@ def test_an_interaction_does_not_stand_in_for_its_main_effect():
     frame = simulated().query("not (region == 'east' and smoker == 1)")
     table = aliased_fit("y ~ smoker * region", frame).coefficients()
     assert table.estimate.isna().tolist() == table.term.str.contains("smoker").tolist()
+
+
+@pytest.mark.parametrize("code", [1e8, 1e12])
+def test_a_shared_outlier_neither_makes_nor_hides_an_alias(code):
+    frame = simulated()
+    frame.loc[[5, 6], ["age", "dose"]], frame.loc[[5, 6], "y"] = code, [0, 1]
+    frame["total"] = frame.age + 0.3 * frame.smoker
+    table = aliased_fit("y ~ age + dose + smoker + total", frame).coefficients()
+    assert table.term[table.estimate.isna()].tolist() == ["total"]
+    # The two rows force the slopes to cancel, and then say nothing more.
+    rest = smf.logit("y ~ I(dose - age) + smoker", frame.drop([5, 6])).fit(disp=0)
+    assert_allclose(table.estimate[2:4], rest.params[1:], rtol=1e-3)
+    assert_allclose(table.std_error[2:4], rest.bse[1:], rtol=1e-3)

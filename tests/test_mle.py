@@ -180,11 +180,11 @@ def test_a_few_rows_a_level_are_said_to_bias_the_fit():
     assert "biased" not in str(pr.Model("y ~ age + C(pair)", frame.assign(n=20), weights="n").mle())
 
 
-@pytest.mark.parametrize("rows", [300, 20_000])
+@pytest.mark.parametrize(("rows", "code"), [(300, 1e8 - 1), (20_000, 1e8 - 1), (300, 1e12 - 1)])
 @pytest.mark.parametrize("outcomes", [(0, 1), (1, 1), (0, 0)])
-def test_a_code_for_missing_in_two_columns_leaves_the_errors_right(rows, outcomes):
+def test_a_code_for_missing_in_two_columns_leaves_the_errors_right(rows, code, outcomes):
     frame = simulated(rows).assign(dose=lambda f: 10 * f.dose)
-    frame.loc[[5, 6], ["age", "dose"]], frame.loc[[5, 6], "y"] = 99_999_999, outcomes
+    frame.loc[[5, 6], ["age", "dose"]], frame.loc[[5, 6], "y"] = code, outcomes
     table = pr.Model("y ~ age + dose", frame).mle().coefficients()
     # In the difference the codes cancel exactly, and QR does not square what is left.
     x = np.column_stack([np.ones(rows), frame.age, frame.dose - frame.age])

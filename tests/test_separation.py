@@ -231,7 +231,9 @@ def test_a_saved_fit_keeps_its_limits(tmp_path):
     fit.save(tmp_path / "fit")
     loaded = pr.load(tmp_path / "fit")
     assert str(loaded) == str(fit)
-    assert_array_equal(loaded.predict_proba(x[:, :2]), fit.predict_proba())
+    assert_array_equal(
+        pr.load(tmp_path / "fit", x[:, :2], y=y).predict_proba(x[:, :2]), fit.predict_proba()
+    )
 
 
 def test_a_summary_leaves_the_limits_of_many_infinite_terms_to_the_profile():

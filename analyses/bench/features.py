@@ -8,6 +8,7 @@ from pathlib import Path
 
 import arviz_stats
 import numpy as np
+import pandas as pd
 import polars as pl
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -138,7 +139,7 @@ def separated_summaries():
 
     def uneven(count):
         shares = 1 / np.arange(1, count + 1)
-        return rng.choice(count, 5_000, p=shares / shares.sum()).astype(str)
+        return pd.Categorical(rng.choice(count, 5_000, p=shares / shares.sum()))
 
     x, rare = rng.normal(size=5_000), rng.random(5_000) < 0.05
     for size, y, group in (("60 classes", uneven(60), rare), ("150 levels", rare, uneven(150))):

@@ -136,7 +136,9 @@ def conditioned(
         step[np.ix_(good, good)] = linalg.solve_triangular(root, np.eye(len(good)))
         step[:, suspect & ~aliased] /= lengths[~aliased[suspect]]
         step *= np.sqrt(rows.reduce(lambda block: len(block.labels)))
-        step[:, aliased] = np.eye(basis.width)[:, aliased]
+        # Scaling a column to its outliers would flatten its other rows.
+        kept = aliased | ((unexplained > _SOUND) & (step.diagonal() < 1 / _FAR))
+        step[:, kept] = np.eye(basis.width)[:, kept]
         mix = mix @ step
         basis = replace(basis, mix=mix)
         rows = rows_in(basis)
@@ -150,7 +152,14 @@ def conditioned(
 def _noise(basis: Basis, products: Array) -> Array:
     """For each column, the length below which a remainder is rounding in the data."""
     distance = np.concatenate([np.zeros(int(basis.intercept)), np.abs(basis.centre) / basis.scale])
-    return 1e-10 * np.sqrt(products.diagonal()) + 1e-15 * distance * np.sqrt(products[0, 0])
+    lengths = np.sqrt(products.diagonal())
+    # An outlier can make a column so long that all its other rows would pass for rounding.
+    rounding = (
+        np.clip(1e-3 * lengths[0], 1e-14 * lengths, 1e-10 * lengths)
+        if basis.intercept
+        else 1e-10 * lengths
+    )
+    return rounding + 1e-15 * distance * lengths[0]
 
 
 def _unexplained(products: Array, noise: Array) -> Array:
