@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.errors import DataError, checks_keywords
-from probreg.results.predictions import check_temperature
+from probreg.results.quantities.predictions import check_temperature
 
 
 @checks_keywords

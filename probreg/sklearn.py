@@ -12,7 +12,7 @@ from probreg.fits.base import Fit
 from probreg.model import Model
 from probreg.priors.spec import Prior
 from probreg.results.estimates import Draws
-from probreg.results.probabilities import with_reference
+from probreg.results.quantities.probabilities import with_reference
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin

@@ -18,7 +18,7 @@ from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import probreg as pr
-from probreg.likelihood import device_rows
+from probreg.backends import device_rows
 
 FORMULA = "y ~ center(age) + poly(dose, 2) + region + smoker"
 

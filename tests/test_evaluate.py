@@ -8,7 +8,7 @@ from cases import simulated, two_by_two
 from sklearn import metrics
 
 import probreg as pr
-from probreg.results.evaluation import Predicted, Totals, calibration_curve, measure
+from probreg.results.checks.evaluation import Predicted, Totals, calibration_curve, measure
 
 matplotlib.use("Agg")
 FORMULA = "y ~ age + dose + smoker + region"

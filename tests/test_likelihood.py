@@ -8,15 +8,15 @@ from cases import simulated
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
+from probreg.backends.matrices import Dense
+from probreg.backends.rows import MemoryRows, PartitionedRows
 from probreg.data.design import Design, Options
 from probreg.data.source import LocalSource
-from probreg.likelihood.basis import Basis
-from probreg.likelihood.bernoulli import Bernoulli
+from probreg.families.bernoulli import Bernoulli
+from probreg.families.categorical import Categorical
 from probreg.likelihood.block import make_blocks
-from probreg.likelihood.categorical import Categorical
 from probreg.likelihood.likelihood import Likelihood
-from probreg.likelihood.matrices import Dense
-from probreg.likelihood.rows import MemoryRows, PartitionedRows
+from probreg.predictors.basis import Basis
 
 FORMULA = "y ~ age + dose + region * smoker"
 

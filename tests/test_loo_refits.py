@@ -85,7 +85,7 @@ def test_a_dask_frame_gets_the_same_correction():
 
 
 def test_rows_past_the_limit_are_counted_and_marked_but_not_named(monkeypatch):
-    monkeypatch.setattr("probreg.results.loo._MOST_REFITS", 4)
+    monkeypatch.setattr("probreg.results.checks.loo._MOST_REFITS", 4)
     frame = two_by_two().set_axis(range(100, 180))
     frame["site"] = [f"lone {row}" if row < 110 else "common" for row in frame.index]
     fit = pr.Model("y ~ x + site", frame).posterior({"site": pr.Normal(0, 6)}, seed=1)

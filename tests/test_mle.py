@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special
 
 import probreg as pr
-from probreg.inference import optimiser
+from probreg.inference.optimise import optimiser
 
 FORMULA = "y ~ age + dose + region + smoker"
 

@@ -16,7 +16,7 @@ from cases import simulated, two_by_two
 from scipy import special, stats
 
 import probreg as pr
-from probreg.results.psis import leave_one_out
+from probreg.results.checks.psis import leave_one_out
 
 matplotlib.use("Agg")
 PRIOR = {"Intercept": pr.Normal(0.5, 1.5), "x": pr.Normal(-0.5, 1)}

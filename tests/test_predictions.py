@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import probreg as pr
-from probreg.results import probabilities
+from probreg.results.quantities import probabilities
 
 FORMULA = "y ~ age + np.log(dose) + region"
 

@@ -7,7 +7,12 @@ from arviz_stats.base import array_stats
 from cases import simulated, two_by_two
 from posteriors import independent, posterior_of
 
-from probreg.inference.laplace_check import laplace_problem, pareto_k, probe_gaps, probe_steps
+from probreg.inference.variance.laplace_check import (
+    laplace_problem,
+    pareto_k,
+    probe_gaps,
+    probe_steps,
+)
 
 
 def problem(*arguments):

@@ -13,10 +13,10 @@ from cases import simulated, two_by_two
 from posteriors import beta_of, posterior_of, sample
 
 import probreg as pr
+from probreg.backends.rows import PartitionedRows
 from probreg.inference.sampling import progress
 from probreg.inference.sampling.diagnostics import diagnose
 from probreg.inference.sampling.pymc_model import to_pymc
-from probreg.likelihood.rows import PartitionedRows
 from probreg.results.idata import make_idata
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")

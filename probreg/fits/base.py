@@ -18,10 +18,11 @@ from probreg.fits.printing import Printable
 from probreg.fits.training import Training
 from probreg.report.tables.document import Document
 from probreg.report.tables.summary import column_title, summary_document
-from probreg.results import predictions, tables
+from probreg.results import tables
 from probreg.results.description import Description, FitSummary
-from probreg.results.effects import effects
 from probreg.results.estimates import Estimates
+from probreg.results.quantities import predictions
+from probreg.results.quantities.effects import effects
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,7 +129,7 @@ class Fit(Printable, HasSchema):
         plot says. `by` draws each level of a second variable, or a number at three values.
         """
         from probreg.report.plots.curves import probability_plot
-        from probreg.results.curves import probability_curves
+        from probreg.results.quantities.curves import probability_curves
 
         design = self._rows("plot_probabilities()").design()
         estimates = self._with_intervals() if self._describe().interval else self._estimates

@@ -26,10 +26,10 @@ from probreg.fits.mle_notes import aliasing_note
 from probreg.fits.training import Training
 from probreg.inference import descent
 from probreg.inference.descent import CrossEntropy, Epoch
-from probreg.inference.descent_check import Ending, Referee, without_aliased
-from probreg.likelihood.basis import Basis
+from probreg.inference.descent_check import ConvergenceMonitor, Ending, without_aliased
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import MAX_DENSE_COEFFICIENTS
+from probreg.predictors.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
 from probreg.results.description import Description
@@ -179,7 +179,9 @@ def fit_descent(
         rate = float(learning_rate or 1 / loss.curvature_bound())
         run, steps = descent.full_batch(loss, rate), f"full batch, rate {rate:.3g}"
     columns = "whitened" if whitened else "standardized" if standardize else "raw"
-    ending = Referee(loss, working, stated).follow(run, epochs, noisy=batch_size is not None)
+    ending = ConvergenceMonitor(loss, working, stated).follow(
+        run, epochs, noisy=batch_size is not None
+    )
     fit = _fit_at(ending, training, working.basis, f"{steps}, {columns} columns", stated)
     if note := aliasing_note(fit._reported):
         warn(note, CollinearityWarning)

@@ -13,7 +13,7 @@ from probreg.fits.mle_notes import aliasing_note, blanked, without_estimate
 from probreg.fits.training import Training
 from probreg.inference.firth import firth_estimates
 from probreg.inference.firth_profile import PenalisedProfile
-from probreg.inference.term_tests import TermTest, deviance_tests
+from probreg.inference.variance.term_tests import TermTest, deviance_tests
 from probreg.results.description import Description
 from probreg.results.estimates import PointEstimates
 from probreg.threads import blas_for

@@ -6,8 +6,8 @@ from functools import cached_property
 from probreg.array_types import Array
 from probreg.fits.base import Fit
 from probreg.fits.training import Training
-from probreg.inference.laplace_check import laplace_problem
 from probreg.inference.mode import LogPosterior
+from probreg.inference.variance.laplace_check import laplace_problem
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior

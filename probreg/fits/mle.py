@@ -32,9 +32,9 @@ from probreg.fits.mle_notes import (
     without_estimate,
 )
 from probreg.fits.training import Training
-from probreg.inference import sandwich, term_tests
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
-from probreg.inference.profile import held_logliks, profile_limits
+from probreg.inference.variance import sandwich, term_tests
+from probreg.inference.variance.profile import held_logliks, profile_limits
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import PointEstimates, tails
 
@@ -87,7 +87,7 @@ class MLEFit(Fit):
             tests = term_tests.wald_tests(self._schema, estimates.basis, self._maximum, df)
             tests = [
                 test._replace(statistic=math.nan, p_value=math.nan)
-                if set(term.columns) & set(estimates.unmeasured)
+                if set(term.columns) & set(estimates.single_cluster_terms)
                 else test
                 for test, term in zip(tests, self._schema.encoder.terms, strict=True)
             ]
@@ -273,5 +273,5 @@ def _with_sandwich(
         )
     if cluster is not None:
         single = sandwich.terms_of_single_clusters(plain.schema, plain.basis, scores, usual)
-        estimates = replace(estimates, unmeasured=single)
+        estimates = replace(estimates, single_cluster_terms=single)
     return estimates, kind + (", with sampling weights" if plain.schema.sampling_weights else "")

@@ -68,7 +68,7 @@ def few_clusters_note(estimates: PointEstimates) -> str | None:
     if estimates.degrees_of_freedom is None:
         return None
     clusters = int(estimates.degrees_of_freedom) + 1
-    measured = np.delete(estimates.basis.identified, list(estimates.unmeasured))
+    measured = np.delete(estimates.basis.identified, list(estimates.single_cluster_terms))
     count = len(estimates.theta) * int(measured.sum())
     if clusters > count:
         return None
@@ -80,7 +80,7 @@ def few_clusters_note(estimates: PointEstimates) -> str | None:
 
 
 def cluster_terms_note(estimates: PointEstimates) -> str | None:
-    names = [estimates.schema.terms[term] for term in estimates.unmeasured]
+    names = [estimates.schema.terms[term] for term in estimates.single_cluster_terms]
     if not names:
         return None
     return (

@@ -24,10 +24,10 @@ from probreg.fits.scores import Scores, score_fit
 from probreg.fits.training import Training
 from probreg.report.tables.printed import Summary
 from probreg.report.tables.summary import MOST_ROWS_PRINTED, summary_document
-from probreg.results import evaluation
+from probreg.results.checks import evaluation
+from probreg.results.checks.evaluation import Predicted
 from probreg.results.description import Description, FitSummary
-from probreg.results.evaluation import Predicted
-from probreg.results.predictions import most_likely
+from probreg.results.quantities.predictions import most_likely
 from probreg.results.tables import label_index
 
 if TYPE_CHECKING:

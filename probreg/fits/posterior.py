@@ -16,13 +16,13 @@ from probreg.inference.sampling.record import Run
 from probreg.limits import check_dense
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
-from probreg.results import predictive
-from probreg.results.arviz_groups import add_groups
+from probreg.results.checks import predictive
+from probreg.results.checks.arviz_groups import add_groups
+from probreg.results.checks.loo import LeaveOneOut, cross_validate
+from probreg.results.checks.sensitivity import prior_sensitivity
 from probreg.results.description import Description
 from probreg.results.estimates import Draws
 from probreg.results.idata import make_idata
-from probreg.results.loo import LeaveOneOut, cross_validate
-from probreg.results.sensitivity import prior_sensitivity
 
 
 @names_its_keywords

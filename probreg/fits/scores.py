@@ -13,8 +13,8 @@ from probreg.report.tables import checks
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
-from probreg.results import evaluation
-from probreg.results.evaluation import Metrics, Predicted, Ranking, Totals
+from probreg.results.checks import evaluation
+from probreg.results.checks.evaluation import Metrics, Predicted, Ranking, Totals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from probreg.backends.device import Device
 from probreg.data.design import Design
 from probreg.errors import DataError
 from probreg.inference.mode import LogPosterior
-from probreg.likelihood.basis import Basis
-from probreg.likelihood.device import Device
 from probreg.likelihood.likelihood import Likelihood
+from probreg.predictors.basis import Basis
 from probreg.priors.resolve import resolve_prior
 from probreg.priors.spec import Prior
 

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from probreg.array_types import Array, Tensor
+from probreg.backends.matrices import Dense
 from probreg.data.schema import Observations
-from probreg.inference.objective import WorkingPrior
+from probreg.inference.optimise.objective import WorkingPrior
 from probreg.likelihood import block as kernels
-from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import Block, family
 from probreg.likelihood.likelihood import Likelihood
-from probreg.likelihood.matrices import Dense
+from probreg.predictors.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
 from probreg.threads import spans
 
@@ -167,7 +167,7 @@ def _take(block: Block, rows: Array | slice) -> Block:
 
 
 def _gram_times(block: Block, directions: Tensor) -> Tensor:
-    return block.pull(block.z.logits(directions))
+    return block.transpose_times(block.z.logits(directions))
 
 
 def _weighted_gram(block: Block) -> Tensor:

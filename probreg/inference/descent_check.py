@@ -13,10 +13,10 @@ from probreg.array_types import Array
 from probreg.errors import ConvergenceError
 from probreg.inference.descent import CrossEntropy, Epoch
 from probreg.inference.mle import Subspace, maximum_likelihood
-from probreg.inference.objective import Objective, Penalised, WorkingPrior
-from probreg.likelihood.basis import Basis
+from probreg.inference.optimise.objective import Objective, Penalised, WorkingPrior
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import MAX_DENSE_COEFFICIENTS, MAX_MAGNITUDE
+from probreg.predictors.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
 
 MOST_EPOCHS = 10_000
@@ -41,7 +41,7 @@ class Ending(NamedTuple):
     covariance: Array | None
 
 
-class Referee:
+class ConvergenceMonitor:
     """Judges in the model's working basis, whatever coordinates the descent steps in."""
 
     def __init__(self, loss: CrossEntropy, working: Likelihood, prior: GaussianPrior | None):
@@ -118,7 +118,7 @@ class Referee:
         if failed or not (root.diagonal() ** 2 > floor).all():
             return np.inf, None
         covariance = self._subspace.covariance(information)
-        return self._objective.reach(theta, covariance @ gradient), covariance
+        return self._objective.largest_logit_change(theta, covariance @ gradient), covariance
 
     def _theta(self, epoch: Epoch) -> Array:
         theta, own = self._loss.contrasts @ epoch.weights, self._loss.likelihood.basis

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import linalg, sparse
 
 from probreg.array_types import Array, Matrix
+from probreg.backends.matrices import Sparse
 from probreg.inference.mle import Subspace, not_reached
-from probreg.inference.objective import Penalised, Restricted, WorkingPrior
-from probreg.inference.optimiser import approach_roughly_curved
+from probreg.inference.optimise.objective import Penalised, Restricted, WorkingPrior
+from probreg.inference.optimise.optimiser import approach_roughly_curved
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Evaluation, Likelihood
-from probreg.likelihood.matrices import Sparse
 from probreg.limits import check_dense
 from probreg.threads import spans
 
@@ -59,8 +59,8 @@ class Jeffreys:
     subspace: Subspace
 
     @property
-    def is_remote(self) -> bool:
-        return self.likelihood.is_remote
+    def passes_are_costly(self) -> bool:
+        return self.likelihood.passes_are_costly
 
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         loglik, score, plain = self.likelihood.evaluate(theta, information=True)
@@ -75,8 +75,8 @@ class Jeffreys:
         shift, *rest = self.likelihood.rows.reduce(kernel, theta.reshape(shape), covariance)
         return Evaluation(loglik + np.log(root.diagonal()).sum(), score + shift.ravel(), *rest)
 
-    def reach(self, theta: Array, step: Array) -> float:
-        return self.likelihood.reach(theta, step)
+    def largest_logit_change(self, theta: Array, step: Array) -> float:
+        return self.likelihood.largest_logit_change(theta, step)
 
     def pilot(self) -> None:
         return None
@@ -98,7 +98,7 @@ def _with_curvature(block: Block, theta: Array, covariance: Array) -> tuple[Arra
 def _penalty(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:
     """The penalty's gradient, and the leverage of one observation in each row."""
     variances, leverage = leverages(block, p, covariance)
-    return block.pull(p * (variances - leverage) / 2), leverage
+    return block.transpose_times(p * (variances - leverage) / 2), leverage
 
 
 def leverages(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:

@@ -16,11 +16,11 @@ import numpy as np
 from scipy import linalg, special
 
 from probreg.array_types import Array
+from probreg.families.categorical import Categorical
 from probreg.inference.firth import Jeffreys, leverages
 from probreg.inference.mle import MaximumLikelihood, Subspace, not_reached
-from probreg.inference.profile import maxima_together, upper_limits_together
+from probreg.inference.variance.profile import maxima_together, upper_limits_together
 from probreg.likelihood.block import Block, with_information, with_score
-from probreg.likelihood.categorical import Categorical
 from probreg.likelihood.likelihood import Likelihood
 
 _MOST_IN_A_PASS, _NUMBERS_AT_A_TIME = 64, 10_000_000

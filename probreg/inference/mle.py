@@ -7,10 +7,10 @@ from scipy import linalg, sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.errors import ConvergenceError
-from probreg.inference.objective import Objective, Restricted
-from probreg.inference.optimiser import Optimum, maximise
-from probreg.inference.separation import Separation
-from probreg.inference.separation_search import completed, find_separation, in_the_limit, pivots
+from probreg.inference.optimise.objective import Objective, Restricted
+from probreg.inference.optimise.optimiser import Optimum, maximise
+from probreg.inference.separation.directions import Separation
+from probreg.inference.separation.search import completed, find_separation, in_the_limit, pivots
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import check_dense
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
-from probreg.inference.matrix_free import find_mode
-from probreg.inference.objective import Penalised, WorkingPrior
-from probreg.inference.optimiser import Optimum, maximise
+from probreg.inference.optimise.matrix_free import find_mode
+from probreg.inference.optimise.objective import Penalised, WorkingPrior
+from probreg.inference.optimise.optimiser import Optimum, maximise
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
@@ -42,7 +42,7 @@ class LogPosterior:
     def is_wide(self) -> bool:
         """Whether the mode is better found without the information matrix."""
         likelihood = self.likelihood
-        if likelihood.pilot_rows is not None or likelihood.is_remote:
+        if likelihood.pilot_rows is not None or likelihood.passes_are_costly:
             return likelihood.size > MAX_DENSE_COEFFICIENTS
         return likelihood.size > _MOST_COEFFICIENTS_FOR_NEWTON
 

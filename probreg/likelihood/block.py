@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from probreg.array_types import Array, Tensor
+from probreg.backends.matrices import Columns, Uncopied
 from probreg.data.schema import Observations
-from probreg.likelihood.basis import Basis
-from probreg.likelihood.bernoulli import Bernoulli
-from probreg.likelihood.categorical import Categorical
-from probreg.likelihood.matrices import Columns, View
+from probreg.families.bernoulli import Bernoulli
+from probreg.families.categorical import Categorical
+from probreg.predictors.basis import Basis
 from probreg.threads import spans, thread_map, worker_count
 
 _NUMBERS_IN_A_BLOCK = 800_000
@@ -47,13 +47,13 @@ class Block(NamedTuple):
     def total(self, by_row: Tensor) -> Tensor:
         return by_row.sum(axis=-1) if self.weights is None else by_row @ self.weights
 
-    def pull(self, by_row: Tensor) -> Tensor:
-        return self.z.pull(by_row if self.weights is None else by_row * self.weights)
+    def transpose_times(self, by_row: Tensor) -> Tensor:
+        return self.z.transpose_times(by_row if self.weights is None else by_row * self.weights)
 
     def in_float64(self) -> "Block":
         """A view of another dtype is converted once here, and not in each product."""
         z = self.z
-        if not isinstance(z, View) or z.x.dtype == float:
+        if not isinstance(z, Uncopied) or z.x.dtype == float:
             return self
         return self._replace(z=z._replace(x=z.x.astype(float)))
 
@@ -109,19 +109,19 @@ def log_likelihoods(block: Block, theta: Tensor) -> Tensor:
 
 
 def score(block: Block, theta: Tensor) -> Tensor:
-    return block.pull(block.distribution(theta).residual())
+    return block.transpose_times(block.distribution(theta).residual())
 
 
 def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
     block = block.in_float64()
     rows = block.distribution(theta)
-    return block.total(rows.log_prob()), block.pull(rows.residual())
+    return block.total(rows.log_prob()), block.transpose_times(rows.residual())
 
 
 def with_information(block: Block, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     rows = block.distribution(theta)
     information = rows.information(block.z, block.weights)
-    return block.total(rows.log_prob()), block.pull(rows.residual()), information
+    return block.total(rows.log_prob()), block.transpose_times(rows.residual()), information
 
 
 def gram(block: Block) -> Tensor:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from probreg.array_types import Tensor
-from probreg.likelihood.bernoulli import Bernoulli
+from probreg.families.bernoulli import Bernoulli
+from probreg.families.categorical import Categorical
 from probreg.likelihood.block import Block
-from probreg.likelihood.categorical import Categorical
 
 _HEAVY = 1e5
 

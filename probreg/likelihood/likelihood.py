@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probreg.array_types import Array
+from probreg.backends.device import Device
+from probreg.backends.rows import MemoryRows, PartitionedRows, Rows
 from probreg.data.design import Design
 from probreg.data.schema import Observations, Schema
 from probreg.likelihood import block as kernels
 from probreg.likelihood import rank
-from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import make_blocks
-from probreg.likelihood.device import Device
+from probreg.likelihood.fewer_rows import collapse_repeats, concatenate, subsample
 from probreg.likelihood.heavy_rows import allowing_for_weights
-from probreg.likelihood.rows import MemoryRows, PartitionedRows, Rows
-from probreg.likelihood.thinning import collapse_repeats, concatenate, subsample
 from probreg.limits import MAX_DENSE_COEFFICIENTS
+from probreg.predictors.basis import Basis
 
 
 class Evaluation(NamedTuple):
@@ -73,14 +73,14 @@ class Likelihood:
         if is_wide or (pilot and not has_far_rows and rank.is_sound(basis, pilot)):
             return cls(schema, basis, rows_in(basis), n_rows, pilot)
         basis, rows = rank.conditioned_by_term(basis, rows_in, schema.encoder.terms)
-        if pilot and basis.mix is not None:
+        if pilot and basis.rotation is not None:
             pilot = in_memory(sample, basis)
         return cls(schema, basis, rows, n_rows, pilot)
 
     def on(self, device: Device | None) -> "Likelihood":
         if device is None:
             return self
-        from probreg.likelihood.device_rows import DeviceRows
+        from probreg.backends.device_rows import DeviceRows
 
         assert isinstance(self.rows, MemoryRows)
         return replace(self, rows=DeviceRows(self.rows, device.get()))
@@ -90,8 +90,8 @@ class Likelihood:
         return self.schema.size
 
     @property
-    def is_remote(self) -> bool:
-        return self.rows.is_remote
+    def passes_are_costly(self) -> bool:
+        return self.rows.passes_are_costly
 
     @property
     def device(self) -> Any:
@@ -128,7 +128,7 @@ class Likelihood:
         value, gradient, *rest = self.rows.reduce(kernel, self.shaped(theta))
         return Evaluation(float(value), gradient.ravel(), *rest)
 
-    def reach(self, theta: Array, step: Array) -> float:
+    def largest_logit_change(self, theta: Array, step: Array) -> float:
         changes = self.rows.map(kernels.largest_change, self.shaped(theta), self.shaped(step))
         return float(max(changes))
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from probreg.array_types import Array, Matrix
+from probreg.backends.rows import Rows
 from probreg.data.encoder import Term
-from probreg.likelihood.basis import Basis
 from probreg.likelihood.block import Block, gram
-from probreg.likelihood.rows import Rows
+from probreg.predictors.basis import Basis
 from probreg.threads import spans, thread_map
 
 # The share of a column's squared length that the columns before it leave unexplained.
@@ -73,7 +73,9 @@ def _redundant_columns(basis: Basis, terms: Sequence[Term]) -> list[int]:
     An interaction does not stand in for a term that it contains, which would change its meaning.
     """
     assert basis.null is not None
-    null = _transformed(basis.null, np.eye(basis.width) if basis.mix is None else basis.mix)
+    null = _transformed(
+        basis.null, np.eye(basis.width) if basis.rotation is None else basis.rotation
+    )
     null /= np.abs(null).max(axis=1, keepdims=True)
     redundant: list[int] = []
     for term in sorted(terms, key=lambda term: (len(term.columns), -term.columns[0])):
@@ -116,10 +118,12 @@ def conditioned(
     order = np.arange(basis.width) if order is None else order
     rows = rows_in(basis)
     products = rows.reduce(gram)
-    noise, mix = _noise(basis, products), np.eye(basis.width)
+    noise, rotation = _noise(basis, products), np.eye(basis.width)
     for round_ in range(_MOST_ROUNDS):
         unexplained = np.empty(basis.width)
-        unexplained[order] = _unexplained(products[order][:, order], (noise @ np.abs(mix))[order])
+        unexplained[order] = _unexplained(
+            products[order][:, order], (noise @ np.abs(rotation))[order]
+        )
         if unexplained.min() > _SOUND:
             return basis, rows
         good, suspect = np.flatnonzero(unexplained > _SUSPECT), unexplained <= _SUSPECT
@@ -130,7 +134,7 @@ def conditioned(
         )
         lengths = np.sqrt(rows.reduce(_squared_lengths, step[:, suspect].T))
         aliased = suspect.copy()
-        aliased[suspect] = lengths <= noise @ np.abs(mix @ step[:, suspect])
+        aliased[suspect] = lengths <= noise @ np.abs(rotation @ step[:, suspect])
         if (unexplained[~aliased] > _SOUND).all() or round_ == _MOST_ROUNDS - 1:
             break
         step[np.ix_(good, good)] = linalg.solve_triangular(root, np.eye(len(good)))
@@ -139,8 +143,8 @@ def conditioned(
         # Scaling a column to its outliers would flatten its other rows.
         kept = aliased | ((unexplained > _SOUND) & (step.diagonal() < 1 / _FAR))
         step[:, kept] = np.eye(basis.width)[:, kept]
-        mix = mix @ step
-        basis = replace(basis, mix=mix)
+        rotation = rotation @ step
+        basis = replace(basis, rotation=rotation)
         rows = rows_in(basis)
         products = rows.reduce(gram)
     if not aliased.any():

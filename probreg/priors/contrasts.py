@@ -20,7 +20,7 @@ from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.data.encoder import Encoder, FormulaEncoder, Product
 from probreg.limits import check_memory
-from probreg.priors.blocks import Group, Piece, level_root, measure
+from probreg.priors.scales import Group, Piece, level_root, measure
 
 # A numeric column with all that is built from it alone, or else one factor of the formula.
 _Variable: TypeAlias = tuple[str, str]

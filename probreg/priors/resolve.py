@@ -8,9 +8,9 @@ from scipy import sparse
 from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.limits import check_memory
-from probreg.priors.blocks import tie_root
 from probreg.priors.contrasts import default_contrasts, has_implicit_intercept
 from probreg.priors.gaussian import GaussianPrior, marginal_root
+from probreg.priors.scales import tie_root
 from probreg.priors.spec import INTERCEPT_SD, Prior
 from probreg.priors.statement import Statement, describe
 

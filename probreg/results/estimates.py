@@ -11,10 +11,10 @@ from scipy import special
 from probreg.array_types import Array
 from probreg.data.schema import Schema
 from probreg.errors import DataError
-from probreg.likelihood.basis import Basis
+from probreg.predictors.basis import Basis
 
 if TYPE_CHECKING:
-    from probreg.inference.separation import Separation
+    from probreg.inference.separation.directions import Separation
 
 
 def tails(level: Any) -> tuple[float, float]:
@@ -40,7 +40,7 @@ class PointEstimates:
     """`theta` is (J, terms) in working coordinates, and always finite.
 
     `covariance` is that of flat theta, or None where the fit has no intervals. Intervals use
-    Student's t on `degrees_of_freedom` if it is given. `unmeasured` lists the terms whose
+    Student's t on `degrees_of_freedom` if it is given. `single_cluster_terms` lists the terms whose
     errors the covariance does not capture.
     """
 
@@ -50,7 +50,7 @@ class PointEstimates:
     covariance: Array | None
     degrees_of_freedom: float | None = None
     separation: "Separation | None" = None
-    unmeasured: tuple[int, ...] = ()
+    single_cluster_terms: tuple[int, ...] = ()
 
     def critical_value(self, level: float) -> float:
         upper = tails(level)[1]
@@ -67,7 +67,7 @@ class PointEstimates:
     @cached_property
     def deviations(self) -> Array:
         """(rank, J, terms): changes of theta whose outer products sum to the covariance."""
-        if self.covariance is None or self.unmeasured:
+        if self.covariance is None or self.single_cluster_terms:
             return np.full((1, *self.theta.shape), np.nan)
         sd = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
         sd[sd == 0] = 1
@@ -109,7 +109,7 @@ class PointEstimates:
             half = in_data_units(self.covariance.reshape(stacked)).reshape(square)
             variance = in_data_units(half.T.reshape(stacked)).reshape(square).diagonal()
             np.sqrt(np.maximum(variance, 0).reshape(limits.shape), out=error, where=limits == 0)
-        error[:, list(self.unmeasured)] = np.nan
+        error[:, list(self.single_cluster_terms)] = np.nan
         estimate = in_data_units(self.theta) + limits
         margin = self.critical_value(level) * error
         return {

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probreg.array_types import Array
+from probreg.backends.rows import MemoryRows
 from probreg.inference.mode import LogPosterior
-from probreg.inference.objective import Penalised
-from probreg.inference.optimiser import maximise
+from probreg.inference.optimise.objective import Penalised
+from probreg.inference.optimise.optimiser import maximise
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Evaluation, Likelihood
-from probreg.likelihood.rows import MemoryRows
 
 _DRAWS, _POINTS_FOR_A_DRAW = 400, 16
 POINTS = _DRAWS * _POINTS_FOR_A_DRAW
@@ -33,16 +33,16 @@ class _Without:
     row: Likelihood
 
     @property
-    def is_remote(self) -> bool:
-        return self.whole.is_remote
+    def passes_are_costly(self) -> bool:
+        return self.whole.passes_are_costly
 
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         whole, row = (each.evaluate(theta, information) for each in (self.whole, self.row))
         curvature = None if row.information is None else whole.information - row.information
         return Evaluation(whole.value - row.value, whole.gradient - row.gradient, curvature)
 
-    def reach(self, theta: Array, step: Array) -> float:
-        return self.whole.reach(theta, step)
+    def largest_logit_change(self, theta: Array, step: Array) -> float:
+        return self.whole.largest_logit_change(theta, step)
 
     def pilot(self) -> None:
         return None

@@ -17,9 +17,9 @@ from probreg.fits.mle import MLEFit
 from probreg.fits.one_vs_rest import OneVsRest
 from probreg.fits.posterior import PosteriorFit
 from probreg.inference.sampling.record import Run
-from probreg.inference.separation import Separation
-from probreg.inference.separation_cone import Cone
-from probreg.likelihood.basis import Basis
+from probreg.inference.separation.cone import Cone
+from probreg.inference.separation.directions import Separation
+from probreg.predictors.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.estimates import Draws, PointEstimates
 from probreg.storage.codecs import (
@@ -45,7 +45,7 @@ _BASIS = record(
     intercept=FLAG,
     centre=ARRAY,
     scale=ARRAY,
-    mix=optional(ARRAY),
+    mix=("rotation", optional(ARRAY)),
     aliased=tuple_of(COUNT),
     null=optional(ARRAY),
 )
@@ -67,7 +67,7 @@ _WHOLE_POINT = record(
     covariance=optional(ARRAY),
     degrees_of_freedom=optional(NUMBER),
     separation=optional(_SEPARATION),
-    unmeasured=tuple_of(COUNT),
+    unmeasured=("single_cluster_terms", tuple_of(COUNT)),
 )
 _POINT = Codec(
     lambda value, store: _WHOLE_POINT.write(fit_to_share(value), store), _WHOLE_POINT.read

@@ -17,9 +17,9 @@ from probreg.data.encoder import FormulaEncoder
 from probreg.errors import DataError
 from probreg.fits.training import Training
 from probreg.inference.mle import maximum_likelihood
-from probreg.inference.sandwich import robust_covariance
-from probreg.inference.separation import Separation, project
-from probreg.inference.separation_cone import distinct, unit_rows
+from probreg.inference.separation.cone import distinct, unit_rows
+from probreg.inference.separation.directions import Separation, project
+from probreg.inference.variance.sandwich import robust_covariance
 from probreg.results.estimates import PointEstimates
 
 _MOST_WORK_TO_PRUNE = 1e8

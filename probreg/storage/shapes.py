@@ -21,7 +21,7 @@ def checked(estimates: Estimates) -> Estimates:
     terms, slopes = len(schema.terms), len(schema.terms) - schema.encoder.intercept
     check_shape("centre", basis.centre, slopes)
     check_shape("scale", basis.scale, slopes)
-    check_shape("mix", basis.mix, terms, terms)
+    check_shape("mix", basis.rotation, terms, terms)
     check_shape("null", basis.null, None, terms)
     if isinstance(estimates, Draws):
         check_shape("theta", estimates.theta, None, *schema.shape)

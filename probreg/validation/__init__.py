@@ -21,7 +21,7 @@ from probreg.fits.training import Training
 from probreg.report.tables.document import Document, Table
 from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
-from probreg.results.predictions import probabilities
+from probreg.results.quantities.predictions import probabilities
 from probreg.validation.peers import NoAnswer, Peer, peer_of
 from probreg.validation.plain_rows import plain_rows
 

@@ -1,1 +1,1 @@
-"""Draws from the posterior, by probreg's own transitions or by NUTS, both through PyMC."""
+"""Chains from the posterior, by probreg's own transitions or by NUTS, both through PyMC."""

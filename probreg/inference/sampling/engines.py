@@ -25,7 +25,7 @@ for _name in ("pymc", "pymc.sampling.mcmc", "pymc.stats.convergence"):
     logging.getLogger(_name).addFilter(lambda _: not _is_quiet.get())
 
 
-class Draws(NamedTuple):
+class Chains(NamedTuple):
     """`theta` is (chains, draws, coefficients)."""
 
     theta: Array
@@ -34,7 +34,7 @@ class Draws(NamedTuple):
     description: str
 
 
-def run_tuned(tuned: Tuned, draws: int, rng: np.random.Generator, bar: ProgressBar) -> Draws:
+def run_tuned(tuned: Tuned, draws: int, rng: np.random.Generator, bar: ProgressBar) -> Chains:
     # The step knows the density, so PyMC needs only the shapes, and compiles nothing for it.
     with pm.Model() as model:
         for name, value in tuned.state._asdict().items():
@@ -45,7 +45,7 @@ def run_tuned(tuned: Tuned, draws: int, rng: np.random.Generator, bar: ProgressB
     position, lp, acceptance = (
         result[name].to_numpy()[0].swapaxes(0, 1) for name in tuned.state._fields
     )
-    return Draws(
+    return Chains(
         tuned.transition.posterior.theta(position),
         {"lp": lp, "acceptance_rate": acceptance},
         tuned.transition.key,
@@ -61,7 +61,7 @@ def run_nuts(
     acceptance: float,
     rng: np.random.Generator,
     bar: ProgressBar,
-) -> Draws:
+) -> Chains:
     bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
     starts = 0.1 * rng.standard_normal((chains, posterior.size))
     if posterior.target.likelihood.device is None:
@@ -75,14 +75,14 @@ def run_nuts(
         }
         who = "PyMC"
     else:
-        from probreg.inference.sampling.on_device import sample_with_numpyro
+        from probreg.inference.sampling.numpyro_nuts import sample_with_numpyro
 
         seed, who = int(rng.integers(2**31)), "NumPyro"
         position, stats = sample_with_numpyro(
             posterior, starts, draws, _NUTS_WARM_UP, acceptance, seed
         )
     how = f"{who} ran its No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain."
-    return Draws(posterior.theta(position), stats, "nuts", how)
+    return Chains(posterior.theta(position), stats, "nuts", how)
 
 
 def _sample(

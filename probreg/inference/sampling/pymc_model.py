@@ -13,7 +13,7 @@ from probreg.data.schema import Observations
 from probreg.errors import DataError
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.whitening import Whitened
-from probreg.likelihood.thinning import concatenate
+from probreg.likelihood.fewer_rows import concatenate
 from probreg.limits import check_dense
 
 FREE_VARIABLE = "whitened"

@@ -10,17 +10,17 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import ConvergenceWarning, DataError, check_choice, check_count, warn
-from probreg.inference.laplace_check import coefficient_name
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.diagnostics import FEWEST_DRAWS, Diagnostics, diagnose
 from probreg.inference.sampling.record import Run
 from probreg.inference.sampling.warm_up import warm_up
 from probreg.inference.sampling.whitening import Whitened
+from probreg.inference.variance.laplace_check import coefficient_name
 from probreg.limits import check_dense, check_memory
 from probreg.threads import single_threaded_blas
 
 if TYPE_CHECKING:
-    from probreg.inference.sampling.engines import Draws
+    from probreg.inference.sampling.engines import Chains
 
 _LARGEST_R_HAT = 1.01
 _FEWEST_EFFECTIVE_DRAWS = 400
@@ -91,7 +91,7 @@ def _check_arguments(
     )
 
 
-def _checked(target: LogPosterior, draws: "Draws") -> Run:
+def _checked(target: LogPosterior, draws: "Chains") -> Run:
     likelihood = target.likelihood
     theta = likelihood.shaped(draws.theta)
     found = diagnose(likelihood.basis.to_data_units(theta))

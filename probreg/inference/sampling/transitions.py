@@ -95,7 +95,7 @@ class Hamiltonian:
         likelihood: Any = self.posterior.target.likelihood
         if likelihood.device is None:
             return trajectory(self.posterior.force, *start)
-        from probreg.inference.sampling.on_device import compiled_trajectory
+        from probreg.inference.sampling.numpyro_nuts import compiled_trajectory
 
         return likelihood.rows.run(compiled_trajectory, self.posterior.frame, *start)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.errors import warn
-from probreg.inference.laplace_check import probe_gaps, probe_steps
 from probreg.inference.sampling.transitions import Hamiltonian, Independence, State
 from probreg.inference.sampling.whitening import Whitened
+from probreg.inference.variance.laplace_check import probe_gaps, probe_steps
 from probreg.threads import spans
 
 # Acceptance, R-hat and effective sample size all miss a tail that the proposals never reach,
@@ -37,15 +37,15 @@ def warm_up(
     laplace: Whitened, chains: int, draws: int, rng: np.random.Generator, tick: Callable[[], None]
 ) -> Tuned:
     """The cheapest transition that is safe. `tick` is called after each warm-up draw."""
-    gap, is_remote = probe_gap(laplace), laplace.target.likelihood.is_remote
-    may_propose = gap < (_LARGEST_GAP_FOR_PROPOSALS if is_remote else _SLIGHT_GAP)
+    gap, passes_are_costly = probe_gap(laplace), laplace.target.likelihood.passes_are_costly
+    may_propose = gap < (_LARGEST_GAP_FOR_PROPOSALS if passes_are_costly else _SLIGHT_GAP)
     posterior = laplace.recentred(rng) if may_propose else laplace
     tuner = _Tuner(posterior, max(chains, _FEWEST_CHAINS), rng, tick)
     transition: Hamiltonian | Independence | None = None
     if may_propose:
         transition = tuner.independence(draws)
     if transition is None:
-        if is_remote:
+        if passes_are_costly:
             _announce_passes(draws)
         transition = tuner.hamiltonian(gap)
     return Tuned(transition, State(*(part[:chains] for part in tuner.state)), tuner.draws)
@@ -80,13 +80,13 @@ class _Tuner:
 
     def independence(self, draws: int) -> Independence | None:
         """None if too few proposals are accepted. Where passes are costly, a draw may try four."""
-        is_remote = self._posterior.target.likelihood.is_remote
+        passes_are_costly = self._posterior.target.likelihood.passes_are_costly
         acceptance, _ = self._run(
             Independence(self._posterior, 1, _PROPOSAL_WARM_UP), _PROPOSAL_WARM_UP
         )
-        for tries in range(1, 5 if is_remote else 2):
+        for tries in range(1, 5 if passes_are_costly else 2):
             if 1 - (1 - acceptance) ** tries >= _ACCEPTANCE:
-                passes = len(spans(draws, 250 if is_remote else 100))
+                passes = len(spans(draws, 250 if passes_are_costly else 100))
                 return Independence(self._posterior, tries, math.ceil(draws / passes))
         return None
 

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from probreg.array_types import Array, Tensor
 from probreg.inference.mode import LogPosterior
-from probreg.inference.optimiser import Optimum
+from probreg.inference.optimise.optimiser import Optimum
 from probreg.likelihood.likelihood import Likelihood
 
 _FEWEST_NUMBERS_FOR_FLOAT32 = 10_000
@@ -95,7 +95,7 @@ class Whitened:
         """
         likelihood = self.target.likelihood
         is_small = likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32
-        if is_small or likelihood.is_remote or likelihood.device is not None:
+        if is_small or likelihood.passes_are_costly or likelihood.device is not None:
             return self
         rows = likelihood.rows.transformed(lambda block: block.astype(np.float32))
         fast = replace(

@@ -20,7 +20,7 @@ from probreg.report.plots.style import (
     point_style,
 )
 from probreg.report.tables.checks import count_or_share, is_outside
-from probreg.results.evaluation import area_under
+from probreg.results.checks.evaluation import area_under
 
 _Z_95 = 1.959964
 _MOST_LEGEND_ENTRIES = 20

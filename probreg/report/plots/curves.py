@@ -12,7 +12,7 @@ from probreg.array_types import Array
 from probreg.errors import listing
 from probreg.report import text
 from probreg.report.plots import style
-from probreg.results.curves import Curves
+from probreg.results.quantities.curves import Curves
 
 
 class Shape(NamedTuple):

@@ -8,7 +8,7 @@ import pandas as pd
 from probreg.errors import listing
 from probreg.report import text
 from probreg.report.tables.document import Document, Table
-from probreg.results.evaluation import Metrics
+from probreg.results.checks.evaluation import Metrics
 
 _MOST_CLASSES_IN_A_MATRIX = 20
 

@@ -1,0 +1,1 @@
+"""Where the rows live, and where a kernel runs on them."""

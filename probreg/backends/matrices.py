@@ -1,0 +1,222 @@
+"""A block of the working matrix Z, stored three ways. Kernels reach Z only through these.
+
+Coefficients are (..., J, terms) and logits (..., J, rows): classes first, so that a sum over
+classes adds whole contiguous rows.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from probreg.array_types import Array, Matrix, Tensor
+from probreg.threads import spans
+
+_FEWEST_GRAMS_SHARING_PRODUCTS = 10
+_NUMBERS_IN_THE_CACHE = 70_000
+
+
+@functools.lru_cache(maxsize=16)
+def pairs(size: int) -> tuple[Array, ...]:
+    """The (j, k) with j <= k, as two arrays."""
+    return np.triu_indices(size)
+
+
+@functools.lru_cache(maxsize=16)
+def _pair_positions(size: int) -> Array:
+    """For each entry of a symmetric matrix, its position in `pairs`."""
+    positions, (j, k) = np.empty((size, size), dtype=np.intp), pairs(size)
+    positions[j, k] = positions[k, j] = np.arange(len(j))
+    return positions
+
+
+def joined(blocks: Tensor) -> Tensor:
+    """The symmetric matrix that has these symmetric blocks, one for each of `pairs`."""
+    count, width = math.isqrt(2 * len(blocks)), blocks.shape[1]
+    return blocks[_pair_positions(count)].swapaxes(1, 2).reshape(count * width, count * width)
+
+
+def _over_rows(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right, for a long inner axis, in a way that lets other threads run.
+
+    NumPy's @ keeps the interpreter's lock if the result has 500 entries or fewer. np.dot frees
+    it, but copies a strided operand, so for one of those the result is made in pieces.
+    """
+    entries, rows = len(left) * right.shape[1], len(right)
+    if not isinstance(right, np.ndarray) or not 0 < entries <= 500 or rows < 1_000:
+        return left @ right
+    if right.flags.forc:
+        return np.dot(left, right)
+    pieces = 500 // entries + 1
+    even = rows - rows % pieces
+    stacked = left[:, :even].reshape(len(left), pieces, -1).swapaxes(0, 1)
+    parts = stacked @ right[:even].reshape(pieces, -1, right.shape[1])
+    return parts.sum(axis=0) + left[:, even:] @ right[even:]
+
+
+def _column_products(zt: Array) -> Array:
+    """The product of each of the `pairs` of columns."""
+    terms, end = len(zt), 0
+    products = np.empty((terms * (terms + 1) // 2, zt.shape[1]))
+    for j in range(terms):
+        np.multiply(zt[j], zt[j:], out=products[end : (end := end + terms - j)])
+    return products
+
+
+def _flat(values: Tensor) -> Tensor:
+    return values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+
+
+class Dense(NamedTuple):
+    """Z transposed, (terms, rows), as a NumPy or JAX array."""
+
+    zt: Tensor
+
+    @property
+    def width(self) -> int:
+        return self.zt.shape[0]
+
+    def logits(self, theta: Tensor) -> Tensor:
+        return (_flat(theta) @ self.zt).reshape(*theta.shape[:-1], self.zt.shape[1])
+
+    def transpose_times(self, residual: Tensor) -> Tensor:
+        """The transpose of `logits`: from a value for each row to one for each term."""
+        return _over_rows(_flat(residual), self.zt.T).reshape(*residual.shape[:-1], self.width)
+
+    def gram(self, weights: Tensor | None) -> Tensor:
+        """Z' diag(w) Z. No weight may be negative."""
+        rooted = self.zt if weights is None else self.zt * weights**0.5
+        return _over_rows(rooted, rooted.T)
+
+    def grams(self, weights: Tensor) -> Tensor:
+        """A Gram matrix for each row of `weights`, (count, terms, terms)."""
+        zt, xp = self.zt, self.zt.__array_namespace__()
+        if xp is not np or len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
+            return xp.stack([self.gram(each) for each in weights])
+        # Each product of two columns is formed once, and serves all the weights.
+        upper: Any = sum(
+            _over_rows(_column_products(zt[:, span]), weights[:, span].T)
+            for span in spans(zt.shape[1], max(200, 7 * _NUMBERS_IN_THE_CACHE // self.width**2))
+        )
+        return upper.T[:, _pair_positions(self.width)]
+
+    def dense(self) -> Tensor:
+        return self.zt
+
+    def squared(self) -> "Dense":
+        return Dense(self.zt**2)
+
+    def take(self, rows: Any) -> "Dense":
+        return Dense(self.zt[:, rows])
+
+    def astype(self, dtype: Any) -> "Dense":
+        return Dense(np.ascontiguousarray(self.zt, dtype=dtype))
+
+
+class Sparse(NamedTuple):
+    """Z as a CSR array, (rows, terms)."""
+
+    z: Matrix
+
+    @property
+    def width(self) -> int:
+        return self.z.shape[1]
+
+    def logits(self, theta: Array) -> Array:
+        logits = np.ascontiguousarray((self.z @ _flat(theta).T).T)
+        return logits.reshape(*theta.shape[:-1], self.z.shape[0])
+
+    def transpose_times(self, residual: Array) -> Array:
+        return (_flat(residual) @ self.z).reshape(*residual.shape[:-1], self.width)
+
+    def gram(self, weights: Array | None) -> Array:
+        return (self.z.T @ (self.z if weights is None else self._scaled(weights))).toarray()
+
+    def grams(self, weights: Array) -> Array:
+        return np.stack([self.gram(each) for each in weights])
+
+    def _scaled(self, by_row: Array) -> Matrix:
+        return self._holding(self.z.data * np.repeat(by_row, np.diff(self.z.indptr)))
+
+    def _holding(self, values: Array) -> Matrix:
+        return sparse.csr_array((values, self.z.indices, self.z.indptr), shape=self.z.shape)
+
+    def dense(self) -> Array:
+        return self.z.T.toarray()
+
+    def squared(self) -> "Sparse":
+        return Sparse(self._holding(self.z.data**2))
+
+    def take(self, rows: Any) -> "Sparse":
+        return Sparse(self.z[rows])
+
+    def astype(self, dtype: Any) -> "Sparse":
+        return Sparse(self._holding(self.z.data.astype(dtype)))
+
+
+class Uncopied(NamedTuple):
+    """Z = [1, (X - centre) / scale], computed from the rows of X where they lie."""
+
+    x: Array
+    intercept: bool
+    centre: Array
+    scale: Array
+
+    @property
+    def width(self) -> int:
+        return self.intercept + len(self.scale)
+
+    def logits(self, theta: Array) -> Array:
+        flat = _flat(theta)
+        slopes = flat[:, self.intercept :] / self.scale
+        logits = slopes @ self.x.T
+        if self.intercept:
+            logits += (flat[:, 0] - slopes @ self.centre)[:, None]
+        return logits.reshape(*theta.shape[:-1], len(self.x))
+
+    def transpose_times(self, residual: Array) -> Array:
+        flat = _flat(residual)
+        total = flat.sum(axis=1, keepdims=True)
+        slopes = (_over_rows(flat, self.x) - total * self.centre) / self.scale
+        pulled = np.concatenate([total, slopes], axis=1) if self.intercept else slopes
+        return pulled.reshape(*residual.shape[:-1], self.width)
+
+    def gram(self, weights: Array | None) -> Array:
+        roots = np.ones(len(self.x)) if weights is None else np.sqrt(weights)
+        gram = np.zeros((len(self.scale) + 1,) * 2)
+        for span in spans(len(roots), max(1_000, _NUMBERS_IN_THE_CACHE // self.width)):
+            rooted = self.x[span] - self.centre
+            rooted *= roots[span, None]
+            gram[1:, 1:] += _over_rows(rooted.T, rooted)
+            gram[0, 1:] += np.dot(roots[span], rooted)
+        gram[1:, 0], gram[0, 0] = gram[0, 1:], roots @ roots
+        first = int(not self.intercept)
+        return gram[first:, first:] / np.outer(self._scales(), self._scales())
+
+    def grams(self, weights: Array) -> Array:
+        return self.astype(float).grams(weights)
+
+    def dense(self) -> Array:
+        by_row = self.x.strides[0] > self.x.strides[1]
+        centred = np.empty((self.width, len(self.x)), order="F" if by_row else "C")
+        centred[: self.intercept] = 1
+        np.subtract(self.x.T, self.centre[:, None], out=centred[self.intercept :])
+        centred /= self._scales()[:, None]
+        return centred
+
+    def squared(self) -> Dense:
+        return Dense(self.dense()).squared()
+
+    def take(self, rows: Any) -> "Uncopied":
+        return self._replace(x=self.x[rows])
+
+    def astype(self, dtype: Any) -> Dense:
+        return Dense(self.dense()).astype(dtype)
+
+    def _scales(self) -> Array:
+        return np.concatenate([np.ones(int(self.intercept)), self.scale])
+
+
+Columns: TypeAlias = Dense | Sparse | Uncopied

@@ -1,0 +1,1 @@
+"""Maximises a concave function with scipy.optimize."""

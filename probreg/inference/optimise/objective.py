@@ -1,0 +1,116 @@
+"""What the optimiser maximises: a likelihood, with a prior or on a subspace."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from probreg.array_types import Array, Matrix
+from probreg.likelihood.likelihood import Evaluation
+from probreg.predictors.basis import Basis
+from probreg.priors.gaussian import GaussianPrior
+
+_MOST_COEFFICIENTS_WITH_A_DENSE_ROOT = 300
+
+
+class Objective(Protocol):
+    """A concave function of a flat vector."""
+
+    @property
+    def passes_are_costly(self) -> bool: ...
+
+    def evaluate(self, theta: Array, information: bool) -> Evaluation: ...
+
+    def largest_logit_change(self, theta: Array, step: Array) -> float:
+        """The largest change that a step makes to a logit."""
+
+    def pilot(self) -> "Objective | None":
+        """A cheap estimate of this function, from a subsample of tall data."""
+
+
+@dataclass(frozen=True)
+class WorkingPrior:
+    """A Gaussian on theta: log density = -|root (theta - mean)|² / 2, up to a constant."""
+
+    mean: Array
+    root: Matrix
+
+    @classmethod
+    def of(cls, prior: GaussianPrior, basis: Basis) -> "WorkingPrior":
+        mean, outcomes = basis.to_working(prior.mean).ravel(), len(prior.mean)
+        if mean.size > _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT:
+            return cls(
+                mean, prior.root @ sparse.kron(sparse.eye_array(outcomes), basis.transform, "csr")
+            )
+        root = prior.root.toarray().reshape(-1, basis.width) @ basis.transform
+        return cls(mean, root.reshape(-1, mean.size))
+
+    @cached_property
+    def precision(self) -> Array:
+        precision = self.root.T @ self.root
+        return precision.toarray() if sparse.issparse(precision) else precision
+
+    def value(self, theta: Array) -> Array:
+        """theta is (coefficients,) or (batch, coefficients), here and in `gradient`."""
+        return -0.5 * np.square(self.root @ (theta - self.mean).T).sum(axis=0)
+
+    def gradient(self, theta: Array) -> Array:
+        return (self.root.T @ (self.root @ (self.mean - theta).T)).T
+
+
+@dataclass(frozen=True)
+class Penalised:
+    """An objective plus a log prior."""
+
+    inner: Objective
+    prior: WorkingPrior
+
+    @property
+    def passes_are_costly(self) -> bool:
+        return self.inner.passes_are_costly
+
+    def evaluate(self, theta: Array, information: bool) -> Evaluation:
+        value, gradient, curvature = self.inner.evaluate(theta, information)
+        return Evaluation(
+            value + float(self.prior.value(theta)),
+            gradient + self.prior.gradient(theta),
+            None if curvature is None else curvature + self.prior.precision,
+        )
+
+    def largest_logit_change(self, theta: Array, step: Array) -> float:
+        return self.inner.largest_logit_change(theta, step)
+
+    def pilot(self) -> "Penalised | None":
+        pilot = self.inner.pilot()
+        return None if pilot is None else replace(self, inner=pilot)
+
+
+@dataclass(frozen=True)
+class Restricted:
+    """An objective of u, where theta = origin + directions @ u."""
+
+    inner: Objective
+    origin: Array
+    directions: Matrix
+
+    @property
+    def passes_are_costly(self) -> bool:
+        return self.inner.passes_are_costly
+
+    def expand(self, u: Array) -> Array:
+        return self.origin + self.directions @ u
+
+    def evaluate(self, theta: Array, information: bool) -> Evaluation:
+        value, gradient, curvature = self.inner.evaluate(self.expand(theta), information)
+        if curvature is not None:
+            curvature = self.directions.T @ curvature @ self.directions
+        return Evaluation(value, self.directions.T @ gradient, curvature)
+
+    def largest_logit_change(self, theta: Array, step: Array) -> float:
+        return self.inner.largest_logit_change(self.expand(theta), self.directions @ step)
+
+    def pilot(self) -> "Restricted | None":
+        pilot = self.inner.pilot()
+        return None if pilot is None else replace(self, inner=pilot)

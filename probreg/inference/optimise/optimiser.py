@@ -1,0 +1,184 @@
+"""Maximises a concave objective with scipy.optimize, and certifies the result."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, optimize
+
+from probreg.array_types import Array
+from probreg.inference.optimise.objective import Objective, Penalised, WorkingPrior
+from probreg.likelihood.likelihood import Evaluation
+
+# A last step that moves no logit further than this leaves standard errors good to half of it.
+_LAST_LOGIT_CHANGE = 2e-6
+# The squared distance to the optimum, in standard errors, at which a search hands over.
+_NEAR, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1.0
+_NEAR_ENOUGH_TO_JUDGE = 1e-3
+_MOST_NEWTON_STEPS = 200
+_MOST_GRADIENT_PASSES = 30
+_MOST_RESTARTS = 20
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """If it has not converged, `theta` is where progress stalled."""
+
+    theta: Array
+    value: float
+    information: Array
+    converged: bool
+
+    def covariance(self) -> Array:
+        return linalg.cho_solve(linalg.cho_factor(self.information), np.eye(len(self.theta)))
+
+
+def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum:
+    """With exists=False, give up as soon as the estimates seem to run off to infinity."""
+    if len(start) and (pilot := objective.pilot()):
+        start = _approach(objective, pilot, start)
+    return _finish(objective, _trust_region(objective, start, _NEAR, exists), exists)
+
+
+class _Point:
+    """The objective and its Newton step at one place."""
+
+    def __init__(self, objective: Objective, theta: Array) -> None:
+        self.theta = theta.copy()
+        self.value, self.gradient, information = objective.evaluate(theta, information=True)
+        assert information is not None
+        self.information = self.curvature = information
+        # A singular information gets a ridge: enough to steer by, but no proof of an optimum.
+        ridge, diagonal = 1e-14, information.diagonal()
+        while (factored := linalg.lapack.dpotrf(self.curvature))[1]:
+            ridge *= 100
+            self.curvature = information + np.diag(ridge * (diagonal + 1e-3))
+        self.root = factored[0]
+        self.step = linalg.lapack.dpotrs(self.root, self.gradient)[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.decrement = float(self.gradient @ self.step)
+
+    @property
+    def is_regular(self) -> bool:
+        return self.curvature is self.information
+
+
+class Arrived(Exception):
+    """Ends a SciPy search by our own test of distance."""
+
+
+def _trust_region(objective: Objective, start: Array, near: float, exists: bool = True) -> _Point:
+    best = latest = _Point(objective, start)
+
+    def at(theta: Array) -> _Point:
+        nonlocal best, latest
+        if np.array_equal(theta, best.theta):
+            return best
+        if not np.array_equal(theta, latest.theta):
+            latest = _Point(objective, theta)
+            # Near an optimum each step squares the distance. Under separation it divides it by e.
+            crawls = not exists and best.decrement / 5 < latest.decrement < _NEAR_ENOUGH_TO_JUDGE
+            best = latest if latest.value >= best.value else best
+            if best.decrement < near or crawls:
+                raise Arrived
+        return latest
+
+    if best.decrement >= near:
+        radius = 10 + np.sqrt(len(start))
+        with contextlib.suppress(Arrived), np.errstate(over="ignore", invalid="ignore"):
+            optimize.minimize(
+                lambda theta: -at(theta).value,
+                start,
+                method="dogleg",
+                jac=lambda theta: -at(theta).gradient,
+                hess=lambda theta: _for_scipy(at(theta)),
+                options={
+                    "initial_trust_radius": radius,
+                    "max_trust_radius": 1e12,
+                    "gtol": 0,
+                    "maxiter": _MOST_NEWTON_STEPS,
+                },
+            )
+    return best
+
+
+def _for_scipy(point: _Point) -> Array:
+    """With a floor on the curvature, so that a step along a flat direction stays finite."""
+    return point.curvature + 1e-30 * np.eye(len(point.theta))
+
+
+def _finish(objective: Objective, point: _Point, exists: bool) -> Optimum:
+    """Newton steps until one moves no logit.
+
+    A small gradient proves nothing: it is small under separation too, and beside an outlier.
+    There the step still moves some logit by about 1.
+    """
+    allowed = 0.1
+    for _ in range(_MOST_NEWTON_STEPS):
+        if not np.isfinite(point.decrement):
+            break
+        change = objective.largest_logit_change(point.theta, point.step)
+        # Along a nearly flat direction, rounding keeps the steps from shrinking further.
+        is_noise = exists and 4 * allowed <= change < 1e-2 and point.decrement < 1e-13
+        if point.is_regular and (change < _LAST_LOGIT_CHANGE or is_noise):
+            value = point.value + point.decrement / 2
+            return Optimum(point.theta + point.step, value, point.information, True)
+        if not exists and not (point.is_regular and change < allowed):
+            break
+        allowed, step = change / 4, point.step
+        # A short step cannot overshoot, and what it gains may be lost in rounding.
+        rounding = (1e-6 if change < 1e-3 else 1e-12) * (1 + abs(point.value))
+        while (moved := _Point(objective, point.theta + step)).value < point.value - rounding:
+            step = step / 4
+        point = moved
+    return Optimum(point.theta, point.value, point.information, False)
+
+
+def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
+    """Fit a subsample, then cross to the optimum on gradients alone, whitened by that fit."""
+    # The ridge keeps a subsample that lacks a level, or is separated, from straying.
+    ridge = WorkingPrior(start, np.eye(len(start)))
+    rough = _trust_region(Penalised(pilot, ridge), start, _NEAR_ENOUGH_FOR_A_PILOT)
+    origin = rough.theta + rough.step
+    if objective.passes_are_costly:
+        return origin
+    return _quasi_newton(objective, origin, rough.root, 10 * _NEAR)
+
+
+def approach_roughly_curved(objective: Objective, start: Array) -> Array:
+    """Nearly the optimum, where the information is approximate and Newton steps would crawl."""
+    for _ in range(_MOST_RESTARTS):
+        point = _Point(objective, start)
+        near = 1e-14 * (1 + abs(point.value))
+        if point.decrement < 100 * near:
+            break
+        start = _quasi_newton(objective, start, point.root, near)
+        if np.array_equal(start, point.theta):
+            break
+    return start
+
+
+def _quasi_newton(objective: Objective, origin: Array, root: Array, near: float) -> Array:
+    """L-BFGS in the units that `root` whitens, until the squared gradient is below `near`."""
+    unwhiten = linalg.solve_triangular(root, np.eye(len(origin)))
+    first = objective.evaluate(origin, information=False)
+    # L-BFGS takes a first step of length 1. In these units that is the Newton step.
+    unit = max(float(np.linalg.norm(first.gradient @ unwhiten)), 1e-8)
+    best: tuple[float, Array] = (-np.inf, origin)
+
+    def loss(u: Array) -> tuple[float, Array]:
+        nonlocal best
+        theta = origin + unwhiten @ (unit * u)
+        here: Evaluation = objective.evaluate(theta, information=False) if u.any() else first
+        gradient = here.gradient @ unwhiten
+        arrived = gradient @ gradient < near and here.value > -np.inf
+        if arrived or here.value > best[0]:
+            best = (here.value, theta + arrived * unwhiten @ gradient)
+        if arrived:
+            raise Arrived
+        return min((first.value - here.value) / unit**2, 1e6), -gradient / unit
+
+    options = {"maxfun": _MOST_GRADIENT_PASSES, "maxcor": 30, "ftol": 0, "gtol": 0, "maxls": 8}
+    with contextlib.suppress(Arrived):
+        optimize.minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)
+    return best[1]

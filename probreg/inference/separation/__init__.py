@@ -1,0 +1,1 @@
+"""Separation: likelihoods that rise for ever, and their limits."""

@@ -1,0 +1,186 @@
+"""Finds the separating directions exactly, and the likelihood that remains in their limit.
+
+Each pair of a row and a class other than its own is a constraint on the directions. A pair
+whose probability is not tiny where the optimiser stalled is one that no direction separates.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from probreg.array_types import Array
+from probreg.errors import ConvergenceError
+from probreg.families.categorical import with_reference
+from probreg.inference.separation.cone import FAILED, Cone, distinct, unit_rows
+from probreg.inference.separation.directions import (
+    Separation,
+    along,
+    leads_of,
+    project,
+    without_rounding,
+)
+from probreg.likelihood.block import Block, family
+from probreg.likelihood.heavy_rows import HeavyBlock
+from probreg.likelihood.likelihood import Likelihood
+
+_TINY_LOG_ODDS = -6.0
+# exp() of this is exactly 0.
+_NEVER = -750.0
+_MOST_ROUNDS = 100
+_MOST_WORK_TO_PRUNE = 3e6
+_MOST_DIMENSIONS_TO_TEST_EACH_ROW = 12
+
+
+def find_separation(
+    likelihood: Likelihood, stalled: Array, held: Array | None = None
+) -> Separation | None:
+    """`stalled` is where the optimiser made no more progress. No direction may move `held`.
+
+    The cone has only the tightest constraints until it is `completed`.
+    """
+    free = likelihood.identified()
+    products = likelihood.rows.reduce(_products_of_likely_pairs, likelihood.shaped(stalled))
+    null = _null_space(products[np.ix_(free, free)])
+    directions = np.zeros((len(null), likelihood.size))
+    directions[:, free] = null
+    if held is not None and len(directions):
+        directions = _narrowed(directions, project(held, directions))
+    while len(directions):
+        cone, equalities = _search(likelihood, directions, stalled[pivots(directions)])
+        if cone is not None:
+            return Separation(likelihood.shaped(directions), cone)
+        directions = _narrowed(directions, equalities)
+    return None
+
+
+def completed(separation: Separation, likelihood: Likelihood) -> Separation:
+    """With every constraint that may bound the cone."""
+    cone = separation.cone.pruned(_MOST_WORK_TO_PRUNE)
+    missing = likelihood.rows.map(_not_implied, separation.directions, cone)
+    cone = Cone(distinct(np.concatenate([cone.constraints, *missing])), cone.interior)
+    return replace(separation, cone=cone.pruned(_MOST_WORK_TO_PRUNE))
+
+
+def _search(likelihood: Likelihood, directions: Array, guess: Array) -> tuple[Cone | None, Array]:
+    """The cone, if it fills the span of `directions`; else constraints that must be equalities.
+
+    The guess usually meets every constraint. If not, a linear programme on the tightest ones
+    makes a better guess.
+    """
+    directions, known = likelihood.shaped(directions), np.empty((0, len(directions)))
+    for _ in range(_MOST_ROUNDS):
+        found = likelihood.rows.map(_tightest, directions, guess)
+        known = distinct(np.concatenate([known, *found]))
+        if not len(known):
+            return None, np.eye(len(directions))
+        if _holds(known, guess).all():
+            return Cone(known, guess), known[:0]
+        guess, strict = _most_strict(known)
+        if not strict.all():
+            return None, known[~strict]
+    raise ConvergenceError(FAILED)
+
+
+def _narrowed(directions: Array, equalities: Array) -> Array:
+    equalities = unit_rows(equalities[equalities.any(axis=1)])
+    within = _null_space(equalities.T @ equalities)
+    return without_rounding(within @ directions, np.abs(within) @ np.abs(directions))
+
+
+def pivots(directions: Array) -> Array:
+    """For each direction, a coordinate at which it is 1 and the others are 0."""
+    flat = directions.reshape(len(directions), -1)
+    return ((flat == 1) & (np.count_nonzero(flat, axis=0) == 1)).argmax(axis=1)
+
+
+def in_the_limit(likelihood: Likelihood, separation: Separation) -> Likelihood:
+    """The likelihood far along the separating directions, where it no longer depends on them."""
+    rows = likelihood.rows.transformed(partial(LimitBlock.of, directions=separation.directions))
+    return replace(likelihood, rows=rows, pilot_rows=None)
+
+
+class LimitBlock(HeavyBlock):
+    """Rows in which some classes cannot occur. `offset` is (K, rows), and -inf for those."""
+
+    @classmethod
+    def of(cls, block: Block, directions: Array) -> "LimitBlock":
+        offset = np.zeros((len(block.y) + 1, len(block.labels)))
+        if block.offset is not None:
+            offset[1:] = block.offset
+        for span, logits, sizes in along(directions, block.z):
+            separated = leads_of(block.labels[span], logits, sizes).any(axis=2)
+            offset[:, span][separated] = -np.inf
+        return cls(block.z, block.y, block.labels, block.weights, offset)
+
+    def logits(self, theta: Array) -> Array:
+        logits = with_reference(self.z.logits(theta)) + self.offset
+        logits = np.where(np.isinf(logits), logits.max(axis=-2, keepdims=True) + _NEVER, logits)
+        return logits[..., 1:, :] - logits[..., :1, :]
+
+
+def _products_of_likely_pairs(block: Block, theta: Array) -> Array:
+    """The information if each row's likely classes were equally so, and the rest impossible."""
+    logits = with_reference(block.logits(theta))
+    own = block.labels == np.arange(len(logits))[:, None]
+    levelled = np.where(own | (logits - logits.max(axis=0) > _TINY_LOG_ODDS), 0.0, _NEVER)
+    rows = family(len(block.y))(levelled[1:] - levelled[:1], block.y)
+    return rows.information(block.z, None)
+
+
+def _null_space(products: Array) -> Array:
+    """Rows that span it, in echelon form, so that what is not involved is exactly zero."""
+    lengths = np.sqrt(products.diagonal())
+    lengths = np.where(lengths > 1e-8 * min(lengths.max(), 1) + 1e-12, lengths, np.inf)
+    _, order, rank, _ = factored = linalg.lapack.dpstrf(
+        products / np.outer(lengths, lengths), 1e-12
+    )
+    root, solved, free = np.triu(factored[0][:rank]), order[:rank] - 1, order[rank:] - 1
+    null = np.zeros((len(free), len(products)))
+    null[np.arange(len(free)), free] = 1
+    if rank:
+        amounts = -linalg.solve_triangular(root[:, :rank], root[:, rank:]).T
+        units = np.where(np.isfinite(lengths[free]), lengths[free], 0)
+        null[:, solved] = without_rounding(amounts, np.ones(1)) * units[:, None] / lengths[solved]
+    return null
+
+
+def _constraints(block: Block, directions: Array) -> Array:
+    """The block's distinct constraints, in the units of `directions`."""
+    found = []
+    for span, logits, sizes in along(directions, block.z):
+        leads = leads_of(block.labels[span], logits, sizes)
+        found.append(distinct(unit_rows(leads[leads.any(axis=2)])))
+    return distinct(np.concatenate(found))
+
+
+def _tightest(block: Block, directions: Array, interior: Array) -> Array:
+    """The constraints that `interior` comes nearest to breaking."""
+    constraints = _constraints(block, directions)
+    most = 200 + 20 * len(directions)
+    return constraints[np.argsort(constraints @ interior)[:most]]
+
+
+def _holds(constraints: Array, direction: Array) -> Array:
+    return constraints @ direction > 1e-11 * (np.abs(constraints) @ np.abs(direction))
+
+
+def _most_strict(constraints: Array) -> tuple[Array, Array]:
+    """A direction that meets strictly every constraint that any can, and which those are."""
+    count, dimensions = constraints.shape
+    solution = optimize.linprog(
+        np.append(np.zeros(dimensions), -np.ones(count)),
+        A_ub=sparse.hstack([sparse.csr_array(-constraints), sparse.eye_array(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(None, None)] * dimensions + [(0, 1)] * count,
+    )
+    if not solution.success:
+        raise ConvergenceError(FAILED)
+    return solution.x[:dimensions], solution.x[dimensions:] > 0.5
+
+
+def _not_implied(block: Block, directions: Array, cone: Cone) -> Array:
+    constraints = _constraints(block, directions)
+    test = cone.implies if len(directions) <= _MOST_DIMENSIONS_TO_TEST_EACH_ROW else cone.enclosed
+    return constraints[~test(constraints)]

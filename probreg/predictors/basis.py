@@ -1,0 +1,148 @@
+"""Working coordinates: fits run on well-scaled columns Z = [1, X] T, and report beta = T theta."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from probreg.array_types import Array, Matrix
+from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied
+from probreg.data.moments import Moments
+
+_ROWS_FOR_SCALES = 1_000
+# A view subtracts the centre after multiplying, which loses the digits of this ratio.
+_FARTHEST_CENTRE_IN_A_VIEW = 1e4
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Z = [1, (X - centre) / scale] @ rotation.
+
+    `rotation` untangles nearly collinear columns and is usually None. `aliased` lists the terms that
+    the others determine, and `null` has a direction of theta for each that no fitted row feels.
+    """
+
+    intercept: bool
+    centre: Array
+    scale: Array
+    rotation: Array | None = None
+    aliased: tuple[int, ...] = ()
+    null: Array | None = None
+
+    @classmethod
+    def of(cls, x: Matrix, intercept: bool) -> "Basis":
+        """From a sample of rows. Medians keep an outlier from flattening the other values."""
+        if sparse.issparse(x):
+            moments = Moments.of(x, None)
+            # Centring any other column would fill it in.
+            full = intercept & ((moments.low > 0) | (moments.high < 0))
+            centre = np.where(full, moments.low, 0.0)
+            scale = np.maximum(moments.high - centre, centre - moments.low)
+        else:
+            columns = np.array(x[:: -(-len(x) // _ROWS_FOR_SCALES)].T, dtype=float, order="C")
+            columns.sort()
+            count = columns.shape[1]
+            centre = columns[:, count // 2] * intercept
+            distances = np.sort(np.abs(columns - centre[:, None]))
+            middle = (count - 1 + (distances == 0).sum(axis=1)) // 2
+            scale = np.maximum(
+                distances[np.arange(len(columns)), np.minimum(middle + 1, count - 1)],
+                1e-12 * distances[:, -1],
+            )
+        centre, scale = _rounded(centre, scale)
+        return cls(intercept, centre, np.where(scale > 0, scale, np.abs(centre) + (centre == 0)))
+
+    @property
+    def width(self) -> int:
+        return self.intercept + len(self.scale)
+
+    @cached_property
+    def identified(self) -> Array:
+        """Which terms are not aliased."""
+        return ~np.isin(np.arange(self.width), self.aliased)
+
+    def regularised(self) -> "Basis":
+        """For a fit whose prior determines the aliased terms too."""
+        return replace(self, aliased=(), null=None)
+
+    @cached_property
+    def transform(self) -> Matrix:
+        """T, (terms, terms): row j gives the j-th coefficient in the data's units from theta."""
+        return self._standardise if self.rotation is None else self._standardise @ self.rotation
+
+    @cached_property
+    def _standardise(self) -> Matrix:
+        inverse = 1 / self.scale
+        if not self.intercept:
+            return sparse.diags_array(inverse, format="csr")
+        positions = np.arange(self.width)
+        values = np.concatenate([[1.0], -self.centre * inverse, inverse])
+        layout = np.concatenate([positions, positions[1:]]), np.append(0, self.width + positions)
+        matrix = sparse.csr_array((values, *layout), shape=(self.width, self.width))
+        # A stored zero in the intercept's row would cost a product for every row of sparse data.
+        matrix.eliminate_zeros()
+        return matrix
+
+    def contrasts(self, terms: Any) -> Array:
+        """These rows of T, dense: the weights on theta that give those coefficients."""
+        rows = self._small_transform[terms] if self.width <= 200 else self.transform[terms]
+        return rows.toarray() if sparse.issparse(rows) else rows
+
+    @cached_property
+    def _small_transform(self) -> Array:
+        return self.to_data_units(np.eye(self.width)).T
+
+    def to_data_units(self, theta: Array) -> Array:
+        """beta for theta, along the last axis."""
+        beta = theta.copy() if self.rotation is None else theta @ self.rotation.T
+        beta[..., self.intercept :] /= self.scale
+        if self.intercept:
+            beta[..., 0] -= beta[..., 1:] @ self.centre
+        return beta
+
+    def to_working(self, beta: Array) -> Array:
+        """theta for beta, along the last axis."""
+        theta = np.array(beta, dtype=float)
+        if self.intercept:
+            theta[..., 0] += theta[..., 1:] @ self.centre
+        theta[..., self.intercept :] *= self.scale
+        return (
+            theta
+            if self.rotation is None
+            else np.linalg.solve(self.rotation, theta[..., None])[..., 0]
+        )
+
+    @cached_property
+    def allows_view(self) -> bool:
+        near = np.abs(self.centre) <= _FARTHEST_CENTRE_IN_A_VIEW * self.scale
+        return self.rotation is None and bool(near.all())
+
+    def columns(self, x: Matrix, copy: bool = True) -> Columns:
+        """Z for rows of the design matrix. With copy=False it may refer to `x`."""
+        if sparse.issparse(x):
+            ones = np.ones((x.shape[0], int(self.intercept)))
+            z = sparse.hstack([sparse.csr_array(ones), x], format="csr") @ self._standardise
+            return Sparse(z) if self.rotation is None else Dense((z @ self.rotation).T)
+        view = Uncopied(x, self.intercept, self.centre, self.scale)
+        if self.rotation is not None:
+            return Dense(self.rotation.T @ view.dense())
+        return view if self.allows_view and not copy else view.astype(float)
+
+    def unidentified_rows(self, z: Columns) -> Array | None:
+        """Which rows' logits depend on an aliased term. None if no term is aliased."""
+        if self.null is None:
+            return None
+        size = np.abs(self.null) @ (np.abs(z.dense()) + 1)
+        return (np.abs(z.logits(self.null)) > 1e-7 * size).any(axis=0)
+
+
+def _rounded(centre: Array, scale: Array) -> tuple[Array, Array]:
+    """The scale as a power of two and the centre as a multiple of it, unless the scale is 0.
+
+    Both are saved in files, where a median or a maximum would be some row's own value.
+    """
+    varies = scale > 0
+    unit = np.exp2(np.round(np.log2(np.where(varies, scale, 1))))
+    return np.where(varies, np.round(centre / unit) * unit, centre), unit * varies

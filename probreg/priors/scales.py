@@ -1,0 +1,132 @@
+"""The means and scales of one variable's columns, from which the default prior is built."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import linalg
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.encoder import FormulaEncoder, Product
+from probreg.data.factor import Factor
+from probreg.data.moments import Moments
+from probreg.data.sample import Sample
+
+# Columns that come from one variable, as (factor's source, reduced) pairs to multiply.
+Piece: TypeAlias = tuple[tuple[str, bool], ...]
+# The pieces that are whitened together, such as x and I(x**2).
+Group: TypeAlias = tuple[Piece, ...]
+
+
+class Scale(NamedTuple):
+    """`root @ coefficients` are independent contrasts. `mean` has an entry for each column."""
+
+    mean: Array
+    root: Array
+
+
+def tie_root(size: int) -> Array:
+    """From `size` effects to contrasts that give every difference of two a variance of 1.
+
+    With the first effect held at zero, the others have the covariance (I + 11')/2.
+    """
+    return -np.sqrt(2) * linalg.helmert(size)
+
+
+def level_root(factor: Factor, reduced: bool) -> Array:
+    """From a categorical factor's coefficients to tied contrasts of its levels."""
+    coding = factor.codings[True].matrix
+    assert coding is not None
+    levels = coding.shape[0]
+    tie = tie_root(levels)
+    root = tie @ coding
+    # A hand-written coding may have directions that move no contrast. They get scale 1.
+    is_dummies = coding.nnz == coding.shape[1] == len(set(coding.indices)) < levels
+    is_dummies = is_dummies and np.diff(coding.indptr).max() == 1
+    idle = np.empty((0, root.shape[1])) if is_dummies else linalg.null_space(root).T
+    if reduced:
+        return np.vstack([root, idle])
+    full = factor.codings[False].matrix
+    assert full is not None
+    root = tie @ full if full.shape[0] == levels else np.zeros((levels - 1, 1))
+    return np.pad(root, ((0, len(idle)), (0, 0)))
+
+
+def measure(
+    design: Design, groups: Collection[Group], positions: Mapping[Piece, Array]
+) -> dict[Group, Scale]:
+    """Each group's block. A categorical factor's has its means only.
+
+    `positions` locates the pieces that are columns of the design matrix, whose moments are
+    known. All the other groups, and those to whiten together, share one pass over the rows.
+    """
+    encoder, moments = design.schema.encoder, design.moments
+    assert isinstance(encoder, FormulaEncoder)
+    contrast, two_valued = moments.contrast, moments.two_valued
+    blocks = {}
+    for group in groups:
+        if all(piece in positions for piece in group):
+            columns = np.concatenate([positions[piece] for piece in group])
+            if not _is_numeric(encoder, group):
+                blocks[group] = Scale(moments.mean[columns], np.empty(0))
+            elif _scaled_singly(two_valued[columns]):
+                blocks[group] = Scale(moments.mean[columns], np.diag(contrast[columns]))
+    unknown = [group for group in groups if group not in blocks]
+    if unknown:
+        parts = design.fitted.collect(functools.partial(_spreads, encoder, unknown))
+        blocks.update(zip(unknown, map(_merge, zip(*parts, strict=True)), strict=True))
+    return blocks
+
+
+def _is_numeric(encoder: FormulaEncoder, group: Group) -> bool:
+    source, _ = group[0][0]
+    return encoder.factors[source].levels is None
+
+
+def _scaled_singly(two_valued: Array) -> bool:
+    """Indicators, such as I(x > 1) + I(x > 2), are each a contrast already."""
+    return len(two_valued) == 1 or bool(two_valued.all())
+
+
+class _Spread(NamedTuple):
+    """Of one part's rows. `triangle` is the R of the centred columns: R'R is their scatter."""
+
+    moments: Moments
+    triangle: Array | None
+
+
+def _spreads(encoder: FormulaEncoder, groups: Sequence[Group], sample: Sample) -> list[_Spread]:
+    def spread(group: Group) -> _Spread:
+        alone = replace(encoder, intercept=False, products=tuple(Product("", p) for p in group))
+        x = alone.matrix(sample.predictors, sample.index)
+        moments = Moments.of(x, sample.weights)
+        if not _is_numeric(encoder, group):
+            return _Spread(moments, None)
+        x -= moments.mean
+        x *= np.sqrt(sample.row_weights)[:, None]
+        return _Spread(moments, np.linalg.qr(x, mode="r"))
+
+    return [spread(group) for group in groups]
+
+
+def _merge(parts: Sequence[_Spread]) -> Scale:
+    moments = Moments.merge(part.moments for part in parts)
+    within = [part.triangle for part in parts if part.triangle is not None]
+    if not within:
+        return Scale(moments.mean, np.empty(0))
+    if _scaled_singly(moments.two_valued):
+        return Scale(moments.mean, np.diag(moments.contrast))
+    between = [np.sqrt(part.total) * (part.mean - moments.mean) for part, _ in parts]
+    return Scale(moments.mean, _whitening(np.vstack([*within, *between]), moments))
+
+
+def _whitening(scatter_root: Array, moments: Moments) -> Array:
+    """A root of the covariance, which is never formed: powers of a year would not survive it."""
+    width, varies = len(moments.mean), ~moments.constant
+    standard = scatter_root * varies / (moments.sd * np.sqrt(moments.total))
+    _, scales, directions = np.linalg.svd(np.pad(standard, ((0, width), (0, 0))), False)
+    rounding = np.finfo(float).eps * (4096 + 16 * np.max(varies * abs(moments.mean) / moments.sd))
+    return np.where(scales > rounding, scales, 1.0)[:, None] * directions * moments.sd

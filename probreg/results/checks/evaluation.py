@@ -1,0 +1,229 @@
+"""Scores of predicted probabilities against observed labels. A weight repeats its row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.array_types import Array
+from probreg.data.sample import Sample
+from probreg.errors import DataError
+from probreg.results.estimates import Draws, Estimates
+from probreg.results.quantities.predictions import probabilities
+from probreg.results.quantities.probabilities import all_logits, batches, limit_logits
+from probreg.results.tables import label_index
+from probreg.threads import spans, thread_map
+
+# Below this a probability may have underflowed, so its logarithm comes from the logits.
+_SMALLEST_PROBABILITY = 1e-30
+# Equal rows can get logits that differ by rounding. Those this close are ties.
+_TIED_LOGITS = 1e-12
+# A bin holds one probability, or under 1 / this of the weight both in and outside the class.
+# Each rate of a binned ROC curve is then within 1 / this of the truth, and its area within twice.
+_QUANTILES = 1_000
+
+
+class Predicted(NamedTuple):
+    """`p` is (K, rows), `labels` index the classes, and `log_p` is that of each row's label."""
+
+    p: Array
+    labels: Array
+    weights: Array
+    log_p: Array
+
+    @classmethod
+    def of(cls, p: Array, labels: Array, weights: Array | None = None) -> "Predicted":
+        with np.errstate(divide="ignore"):
+            log_p = np.log(np.take_along_axis(p, labels[None], axis=0)[0])
+        return cls(p, labels, np.ones(len(labels)) if weights is None else weights, log_p)
+
+    def determined(self) -> "Predicted":
+        known = ~np.isnan(self.log_p)
+        return self if known.all() else Predicted(*(each[..., known] for each in self))
+
+
+def predicted(estimates: Estimates, sample: Sample) -> Predicted:
+    """`sample` must hold only usable rows."""
+    labels = estimates.schema.labels(sample)
+    result = Predicted.of(probabilities(estimates, sample), labels, sample.weights)
+    tiny = np.flatnonzero(result.log_p < np.log(_SMALLEST_PROBABILITY))
+    for span in spans(len(tiny), 10_000) if len(tiny) else []:
+        result.log_p[tiny[span]] = _log_probabilities(estimates, sample.take(tiny[span]))
+    return result
+
+
+def _log_probabilities(estimates: Estimates, sample: Sample) -> Array:
+    rows = estimates.schema.observations(sample)
+    z = estimates.basis.columns(rows.x, copy=True)
+
+    def of_label(logits: Array) -> Array:
+        own = logits[..., rows.labels, np.arange(len(sample))]
+        return own - np.logaddexp.reduce(logits, axis=-2)
+
+    if not isinstance(estimates, Draws):
+        return of_label(limit_logits(estimates, z, rows.offset))
+    total = np.full(len(sample), -np.inf)
+    for _, theta in batches(estimates, len(sample), np.float64):
+        log_p = of_label(all_logits(z, theta, rows.offset))
+        total = np.logaddexp(total, np.logaddexp.reduce(log_p, axis=0))
+    return total - np.log(len(estimates.theta))
+
+
+class Ranking(NamedTuple):
+    """Each distinct probability of one class, ascending, with its weight in and outside it."""
+
+    p: Array
+    inside: Array
+    outside: Array
+
+    @classmethod
+    def of(cls, p: Array, inside: Array, outside: Array) -> "Ranking":
+        order = np.argsort(p)
+        p = p[order]
+        starts = np.flatnonzero(np.diff(p, prepend=-1) > _TIED_LOGITS * p * (1 - p))
+        return cls(p[starts], *(np.add.reduceat(each[order], starts) for each in (inside, outside)))
+
+    def binned(self) -> "Ranking":
+        """A histogram with edges at quantiles, so that its error does not depend on the spread."""
+        if len(self.p) <= _QUANTILES:
+            return self
+        alone = np.zeros(len(self.p), dtype=bool)
+        for weights in (self.inside, self.outside):
+            quantile = np.floor(_ratio(weights.cumsum(), weights.sum()) * _QUANTILES)
+            alone |= np.diff(quantile, prepend=0) > 0
+        starts = np.flatnonzero(alone | np.append(True, alone[:-1]))
+        above = self.p - self.p[starts].repeat(np.diff(starts, append=len(self.p)))
+        inside, outside, excess = (
+            np.add.reduceat(each, starts)
+            for each in (self.inside, self.outside, above * (self.inside + self.outside))
+        )
+        return Ranking(self.p[starts] + excess / (inside + outside), inside, outside)
+
+
+class Totals(NamedTuple):
+    """All that the scores need of some rows. `rankings` has one for each of `scored_classes`."""
+
+    n_rows: int
+    confusion: Array
+    log_loss: float
+    brier: float
+    rankings: list[Ranking]
+
+    @classmethod
+    def of(cls, rows: Predicted) -> "Totals":
+        p, labels, weights, log_p = rows
+        count, scored = len(p), scored_classes(len(p))
+        chosen = p[1] > p[0] if count == 2 else p.argmax(axis=0)
+        cells = np.bincount(labels.astype(np.intp) * count + chosen, weights, count**2)
+
+        def ranking(k: int) -> Ranking:
+            inside = weights * (labels == k)
+            return Ranking.of(p[k], inside, weights - inside)
+
+        brier = sum(np.square(p[k] - (labels == k)) @ weights for k in scored)
+        loss, rankings = 0.0 - log_p @ weights, thread_map(ranking, scored)
+        return cls(len(labels), cells.reshape(count, count), loss, brier, rankings)
+
+    def binned(self) -> "Totals":
+        """Of a size that does not grow with the rows."""
+        return self._replace(rankings=[each.binned() for each in self.rankings])
+
+    @classmethod
+    def merge(cls, parts: Sequence["Totals"]) -> "Totals":
+        if len(parts) == 1:
+            return parts[0]
+        n_rows, confusion, log_loss, brier, rankings = zip(*parts, strict=True)
+        merged = [
+            Ranking.of(*map(np.concatenate, zip(*of_class, strict=True)))
+            for of_class in zip(*rankings, strict=True)
+        ]
+        return cls(sum(n_rows), np.sum(confusion, axis=0), sum(log_loss), sum(brier), merged)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Metrics:
+    """Under scikit-learn's conventions.
+
+    A ratio of 0 to 0 is 0, and its macro average skips a
+    class that is neither observed nor predicted. AUC is one class against the rest, and NaN
+    unless both are observed. The Brier score of more than two classes sums over them.
+    """
+
+    confusion: pd.DataFrame
+    per_class: pd.DataFrame
+    accuracy: float
+    precision: float
+    recall: float
+    f1: float
+    log_loss: float
+    brier: float
+    auc: float
+
+
+def measure(classes: Sequence[Any], totals: Totals) -> Metrics:
+    if not totals.n_rows:
+        raise DataError(
+            "There are no rows to score. A row needs its outcome, every predictor, a weight "
+            "above 0, and a prediction that the training data determine."
+        )
+    counts, total = totals.confusion, totals.confusion.sum()
+    if (counts == np.round(counts)).all() and total < 2**53:
+        counts = counts.astype(np.int64)
+    right, observed, chosen = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+    ratios = {
+        "precision": _ratio(right, chosen),
+        "recall": _ratio(right, observed),
+        "f1": _ratio(2 * right, observed + chosen),
+    }
+    areas = np.array([area_under(*roc_curve(each)) for each in totals.rankings])
+    averaged = [1] if len(classes) == 2 else np.flatnonzero(observed + chosen)
+    auc = np.broadcast_to(areas, len(classes))
+    names = label_index(classes)
+    table = {"outcome": names, **ratios, "auc": auc, "support": observed}
+    return Metrics(
+        confusion=pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
+        per_class=pd.DataFrame(table),
+        accuracy=float(right.sum() / total),
+        log_loss=float(totals.log_loss / total),
+        brier=float(totals.brier / total),
+        auc=float(areas.mean()),
+        **{name: float(values[averaged].mean()) for name, values in ratios.items()},
+    )
+
+
+def scored_classes(count: int) -> list[int]:
+    """With two classes, the reference only mirrors the event."""
+    return [1] if count == 2 else list(range(count))
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
+
+
+def roc_curve(ranking: Ranking) -> tuple[Array, Array]:
+    """False and true positive rates of a class against the rest. NaN if either is absent."""
+    _, inside, outside = ranking
+    false, true = (np.concatenate([[0], each[::-1].cumsum()]) for each in (outside, inside))
+    with np.errstate(invalid="ignore"):
+        return false / false[-1], true / true[-1]
+
+
+def area_under(x: Array, y: Array) -> float:
+    return float(np.diff(x) @ (y[1:] + y[:-1]) / 2)
+
+
+def calibration_curve(ranking: Ranking, bins: int) -> pd.DataFrame:
+    """Observed against predicted shares of a class, in groups of about equal weight.
+
+    Equal probabilities stay in one group.
+    """
+    p, inside, outside = ranking
+    weights = inside + outside
+    group = ((weights.cumsum() - weights / 2) / weights.sum() * bins).astype(int)
+    sums = np.array([np.bincount(group, each) for each in (weights, weights * p, inside)])
+    total, expected, events = sums[:, sums[0] > 0]
+    return pd.DataFrame(
+        {"predicted": expected / total, "observed": events / total, "weight": total}
+    )

@@ -1,0 +1,257 @@
+"""Leave-one-out cross-validation. A row with a count of 3 is three observations."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.sample import Sample
+from probreg.data.schema import Observations
+from probreg.inference.mode import LogPosterior
+from probreg.likelihood.block import make_blocks
+from probreg.likelihood.fewer_rows import concatenate
+from probreg.likelihood.likelihood import Likelihood
+from probreg.priors.gaussian import GaussianPrior
+from probreg.results.checks.psis import leave_one_out
+from probreg.results.estimates import Draws
+from probreg.results.loo_refit import POINTS, refit_without
+from probreg.results.quantities.probabilities import batches
+from probreg.threads import spans, thread_map
+
+_ROWS_AT_ONCE = 100
+_MOST_POINTWISE_VALUES = 20_000_000
+_DRAWS_FOR_LEVERAGE = 100
+# Above this, smoothed importance sampling can be too hopeful by more than its Monte Carlo error.
+_HIGH_LEVERAGE = 0.3
+_LARGEST_REFIT_ERROR = 0.1
+_LOGITS_FOR_REFITS = 1_000_000_000
+_MOST_REFITS, _MOST_REMOTE_REFITS = 300, 20
+
+
+class Values(NamedTuple):
+    """For each distinct row, the values of one of its `counts` observations."""
+
+    counts: Array
+    without_row: Array
+    with_row: Array
+    pareto_k: Array
+    leverage: Array
+    unreliable: Array
+    refitted: Array
+
+    def take(self, rows: Array) -> "Values":
+        return Values(*(each[rows] for each in self))
+
+    def sums(self) -> Array:
+        """Of 1, the log density without the row, its square, that with the row, and doubts."""
+        terms = (self.without_row, self.without_row**2, self.with_row, self.unreliable)
+        return np.array([self.counts.sum(), *(self.counts @ each for each in terms)])
+
+
+class Pointwise(NamedTuple):
+    """The fitted rows' labels and counts, and each one's position in `values`."""
+
+    rows: pd.Index
+    counts: Array
+    groups: Array
+    values: Values
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveOneOut:
+    """`unreliable` counts observations. Rows that are not in this process have no `pointwise`."""
+
+    nobs: int
+    elpd: float
+    se: float
+    p: float
+    unreliable: int
+    draws: int
+    pointwise: Pointwise | None
+
+    @property
+    def problem(self) -> str | None:
+        """It reaches saved files and reports, so it names no row."""
+        if not self.unreliable:
+            return None
+        remedy = "More draws" if _good_k(self.draws) < 0.7 else "A narrower prior, or fewer terms,"
+        which = " loo().pareto_k.unreliable marks them." if self.pointwise else ""
+        return (
+            f"LOO is unreliable for {self.unreliable:,} of {self.nobs:,} observations, so elpd may "
+            f"be too high. They have a high leverage or a Pareto k above {_good_k(self.draws):.2f}"
+            f", and were too many or too extreme to refit. {remedy} may help. Check for outliers "
+            f"and rare levels.{which}"
+        )
+
+    def to_arviz(self) -> Any:
+        """ArviZ's ELPDData. Its pointwise values, one for each observation, serve `compare`."""
+        import xarray
+        from arviz_stats import utils
+
+        arrays = {}
+        if self.pointwise and self.nobs <= max(_MOST_POINTWISE_VALUES, len(self.pointwise.rows)):
+            rows, counts, groups, values = self.pointwise
+            repeats = counts.astype(np.int64)
+            coords = observation_coords(rows.repeat(repeats))
+            each = groups.repeat(repeats)
+            marks = {
+                "refitted": ("observation", values.refitted[each]),
+                "unreliable": ("observation", values.unreliable[each]),
+            }
+            arrays = {
+                "elpd_i": xarray.DataArray(values.without_row[each], coords, "observation"),
+                "pareto_k": xarray.DataArray(values.pareto_k[each], coords | marks, "observation"),
+            }
+        # Later releases of ArviZ have a class for each kind of result.
+        result = getattr(utils, "ELPDDataLOO", functools.partial(utils.ELPDData, kind="loo"))
+        return result(
+            elpd=self.elpd,
+            se=self.se,
+            p=self.p,
+            n_samples=self.draws,
+            n_data_points=self.nobs,
+            scale="log",
+            warning=self.problem is not None,
+            good_k=_good_k(self.draws),
+            **arrays,
+        )
+
+
+def observation_coords(rows: pd.Index) -> dict[str, Any]:
+    """Observations are numbered from 0, and `row` holds each one's label in the user's index."""
+    labels = rows.to_flat_index().to_numpy()
+    return {"observation": np.arange(len(rows)), "row": ("observation", labels)}
+
+
+class _Part(NamedTuple):
+    """The doubtful rows of most leverage, where they lie among the rest, and the others' sums."""
+
+    rows: Observations
+    values: Values
+    positions: Array
+    other_sums: Array
+    pointwise: Pointwise | None
+
+
+def cross_validate(draws: Draws, chains: int, prior: GaussianPrior, design: Design) -> LeaveOneOut:
+    is_local = design.fitted.is_local
+    most = min(_affordable_refits(draws), _MOST_REFITS if is_local else _MOST_REMOTE_REFITS)
+    of_sample = functools.partial(_of_sample, draws, _efficiency(draws, chains), most, is_local)
+    parts = design.fitted.collect(of_sample)
+    doubtful = Values(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
+    if len(doubtful.counts):
+        target = LogPosterior.of(Likelihood.of(design, draws.basis), prior)
+        _refit(target, draws, concatenate([part.rows for part in parts]), doubtful, most)
+    if by_row := parts[0].pointwise:
+        for whole, corrected in zip(by_row.values, doubtful, strict=True):
+            whole[parts[0].positions] = corrected
+    sums = doubtful.sums() + sum(part.other_sums for part in parts)
+    nobs, elpd, squares, fitted, unreliable = sums.tolist()
+    se = (max(squares - elpd**2 / nobs, 0) * nobs / (nobs - 1)) ** 0.5
+    return LeaveOneOut(
+        round(nobs), elpd, se, fitted - elpd, round(unreliable), len(draws.theta), by_row
+    )
+
+
+def pointwise(
+    draws: Draws,
+    rows: Observations,
+    summarise: Callable[[Array], Array],
+    at_once: int = _ROWS_AT_ONCE,
+) -> Array:
+    """`summarise` takes log-likelihoods (a few rows, draws), and returns (..., those rows)."""
+
+    def of_span(span: slice) -> Array:
+        (block,) = make_blocks(rows.take(span), draws.basis, len(draws.schema.classes))
+        log_lik = np.empty((len(block.labels), len(draws.theta)))
+        for batch, theta in batches(draws, len(log_lik), np.float64):
+            log_lik[:, batch] = block.distribution(theta).log_prob().T
+        return summarise(log_lik)
+
+    return np.concatenate(thread_map(of_span, spans(len(rows.labels), at_once)), axis=-1)
+
+
+def _efficiency(draws: Draws, chains: int) -> float:
+    """The effective share of the draws, as ArviZ's `loo` takes it. It sets the tail's length."""
+    from arviz_stats.base import array_stats
+
+    beta = draws.beta.reshape(chains, -1, draws.schema.size)
+    if chains == 1 or beta.shape[1] < 4:
+        return 1.0
+    effective = array_stats.ess(beta, chain_axis=0, draw_axis=1, method="mean")
+    return float(effective.mean() / len(draws.theta))
+
+
+def _good_k(draws: int) -> float:
+    return float(min(1 - 1 / np.log10(max(draws, 10)), 0.7))
+
+
+def _affordable_refits(draws: Draws) -> int:
+    """A few seconds' worth, or for tall data ten, each of which costs about as much as PSIS."""
+    schema = draws.schema
+    passes = POINTS * schema.n_rows * len(schema.classes)
+    factorisations = schema.size**3 // 20
+    return max(_LOGITS_FOR_REFITS, 10 * passes) // (passes + factorisations)
+
+
+def _of_sample(draws: Draws, efficiency: float, most: int, by_row: bool, sample: Sample) -> _Part:
+    rows = draws.schema.observations(sample)._replace(weights=None)
+    members, groups = _alike(draws, rows)
+    distinct = rows if len(members) == len(groups) else rows.take(members)
+    without_row, with_row, k = pointwise(draws, distinct, lambda x: leave_one_out(x, efficiency))
+    leverage, counts = _leverage(draws, distinct), np.bincount(groups, sample.row_weights)
+    doubtful = (k > _good_k(len(draws.theta))) | (leverage > _HIGH_LEVERAGE)
+    values = Values(counts, without_row, with_row, k, leverage, doubtful, np.zeros_like(doubtful))
+    worst = np.flatnonzero(doubtful)[np.argsort(-leverage[doubtful])[:most]]
+    others = values.take(np.delete(np.arange(len(counts)), worst))
+    whole = Pointwise(sample.index, sample.row_weights, groups, values) if by_row else None
+    return _Part(distinct.take(worst), values.take(worst), worst, others.sums(), whole)
+
+
+def _leverage(draws: Draws, rows: Observations) -> Array:
+    """Twice the fall in a row's log-likelihood from the posterior's mean to its draws.
+
+    For a Gaussian posterior this is the hat value. The draws are also mirrored about the mean,
+    which shows a row that walls the posterior in, though no draw comes near the wall.
+    """
+    mean = draws.theta.mean(axis=0)
+    some = draws.theta[:: -(-len(draws.theta) // _DRAWS_FOR_LEVERAGE)]
+    mirrored = replace(draws, theta=np.concatenate([[mean], some, 2 * mean - some]))
+    return pointwise(mirrored, rows, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000)
+
+
+def _refit(
+    target: LogPosterior, draws: Draws, rows: Observations, values: Values, most: int
+) -> None:
+    """Corrects `values` in place. As after ArviZ's `reloo`, a refitted row's Pareto k is 0."""
+    theta, rng = draws.theta.reshape(len(draws.theta), -1), np.random.default_rng(0)
+    for row in np.argsort(-values.leverage)[:most]:
+        (block,) = make_blocks(rows.take([row]), draws.basis, len(draws.schema.classes))
+        try:
+            density, error = refit_without(target, theta, block, rng)
+        except np.linalg.LinAlgError:
+            continue
+        if error <= _LARGEST_REFIT_ERROR:
+            values.without_row[row], values.pareto_k[row] = density, 0
+            values.refitted[row], values.unreliable[row] = True, False
+        else:
+            # When either estimate fails, it is nearly always by being too high.
+            values.without_row[row] = np.fmin(values.without_row[row], density)
+
+
+def _alike(draws: Draws, rows: Observations) -> tuple[Array, Array]:
+    """The first row of each group of repeats, and each row's group.
+
+    Rows with one outcome, and the same logit under two random vectors, are the same row.
+    """
+    probes = np.random.default_rng(0).normal(size=(2, 1, draws.basis.width))
+    blocks = make_blocks(rows, draws.basis, len(draws.schema.classes))
+    first, second = np.concatenate([block.logits(probes)[:, 0] for block in blocks], axis=1)
+    keys = pd.DataFrame({"first": first, "second": second, "label": rows.labels})
+    groups = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+    return np.unique(groups, return_index=True)[1], groups

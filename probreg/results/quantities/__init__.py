@@ -1,0 +1,1 @@
+"""What a fit estimates: coefficients, probabilities and effects."""

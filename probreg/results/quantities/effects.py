@@ -1,0 +1,199 @@
+"""Average marginal effects, risk differences and risk ratios."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg.array_types import Array
+from probreg.backends.rows import add_up
+from probreg.data.design import Design
+from probreg.data.levels import Tally
+from probreg.data.sample import Sample
+from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
+from probreg.results.estimates import Draws, Estimates, PointEstimates, summarise_draws, tails
+from probreg.results.quantities.averages import weighted_sums
+from probreg.results.quantities.predictions import warn_undetermined
+from probreg.results.quantities.scenarios import Contrast, Scenario, contrasts_of, survey
+from probreg.results.tables import label_index
+
+_MOST_GROUPS = 200
+_VALUES = ["estimate", "std_error", "lower", "upper"]
+
+
+def effects(
+    estimates: Estimates, design: Design, variables: Any, scale: str, by: str | None, level: float
+) -> pd.DataFrame:
+    check_choice("scale", scale, ["difference", "ratio"])
+    tails(level)
+    schema, as_ratio = estimates.schema, scale == "ratio"
+    names = _variables(variables, schema.encoder.variables)
+    contrasts = [
+        contrast
+        for name, found in zip(names, survey(design, names), strict=True)
+        for contrast in contrasts_of(design, name, found, as_ratio)
+    ]
+    if not contrasts:
+        raise DataError("There is no effect to compute: no chosen variable has two values.")
+    scenarios = list(dict.fromkeys(s for c in contrasts for s in (c.baseline, c.changed) if s))
+    groups = [None] if by is None else groups_of(design, by)
+    means = _means(estimates, design, scenarios, by, groups)
+    shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
+    values = np.array(
+        [[_compare(estimates, mean, each, as_ratio, level) for each in contrasts] for mean in means]
+    )[..., shown]
+    if isinstance(estimates, PointEstimates):
+        _mark_unknowns(estimates, contrasts, values)
+        if as_ratio and estimates.separation is None:
+            _name_underflows(contrasts, values)
+
+    outcomes = label_index(schema.classes[shown])
+    group, contrast, outcome = np.indices(values[:, :, 0].shape).reshape(3, -1)
+    table = pd.DataFrame(
+        {
+            "variable": [contrasts[i].variable for i in contrast],
+            "contrast": [contrasts[i].label for i in contrast],
+            "outcome": outcomes.take(outcome),
+            **{name: values[:, :, i].ravel() for i, name in enumerate(_VALUES)},
+        }
+    )
+    if by is not None:
+        table.insert(0, f"{by}_group" if by in table else by, label_index(groups).take(group))
+    return table.drop(columns="std_error") if as_ratio else table
+
+
+def _variables(given: Any, valid: Sequence[str]) -> list[str]:
+    if given is None:
+        return list(valid)
+    names = (
+        list(given) if isinstance(given, list | tuple | set | pd.Index | np.ndarray) else [given]
+    )
+    for name in names:
+        check_choice("variable", name, valid)
+    return list(dict.fromkeys(names))
+
+
+def groups_of(design: Design, by: str) -> Sequence[Any]:
+    if not isinstance(by, str):
+        raise DataError(f"by must be the name of one column, not {type(by).__name__}.")
+
+    def tally(sample: Sample) -> Tally:
+        column = sample.column(by, design.schema.encoder)
+        return Tally.of(column.take(~column.missing()), None)
+
+    groups = Tally.merge(design.fitted.collect(tally)).ordered()
+    if not 0 < len(groups) <= _MOST_GROUPS:
+        raise DataError(
+            f"Column {by!r} has {len(groups):,} different values, and by= takes 1 to "
+            f"{_MOST_GROUPS} groups. Cut it into bands first."
+        )
+    return groups
+
+
+def _means(
+    estimates: Estimates,
+    design: Design,
+    scenarios: Sequence[Scenario],
+    by: str | None,
+    groups: Sequence[Any],
+) -> list[dict[Scenario, Array]]:
+    """For each group, the weighted mean under each scenario."""
+
+    def sums(sample: Sample) -> tuple[Any, Any]:
+        if not len(sample):
+            return 0, 0
+        return weighted_sums(estimates, scenarios, sample), sample.row_weights.sum()
+
+    def of_sample(sample: Sample) -> tuple[Any, ...]:
+        if by is None:
+            return (sums(sample),)
+        member = sample.column(by, estimates.schema.encoder).positions_in(groups)
+        return tuple(sums(sample.where(member == i)) for i in range(len(groups)))
+
+    totals = add_up(design.fitted.collect(of_sample))
+    return [dict(zip(scenarios, total / weight, strict=True)) for total, weight in totals]
+
+
+def _compare(
+    estimates: Estimates,
+    means: dict[Scenario, Array],
+    contrast: Contrast,
+    as_ratio: bool,
+    level: float,
+) -> Array:
+    """(values, K). The interval is on a scale that keeps it within the quantity's bounds."""
+    changed = means[contrast.changed]
+    if contrast.baseline is None:
+        changed, baseline = changed / contrast.changed.value, np.zeros_like(changed)
+    else:
+        baseline = means[contrast.baseline]
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if isinstance(estimates, Draws):
+            summary = summarise_draws(changed / baseline if as_ratio else changed - baseline, level)
+            return np.array([summary[name] for name in _VALUES])
+        if as_ratio:
+            estimate = changed[0] / baseline[0]
+            gradient = changed[1:] / changed[0] - baseline[1:] / baseline[0]
+        else:
+            estimate, gradient = changed[0] - baseline[0], changed[1:] - baseline[1:]
+        error = estimates.std_error(gradient.T.reshape(-1, *estimates.theta.shape))
+        margins = np.outer([-1, 1], estimates.critical_value(level) * error)
+        if as_ratio:
+            limits = estimate * np.exp(margins)
+        elif contrast.baseline is None:
+            limits = estimate + margins
+        else:
+            limits = np.tanh(np.arctanh(estimate) + margins / (1 - estimate**2))
+    return np.vstack([estimate, error, limits])
+
+
+def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
+    vanished = (values[:, :, 0] == 0).any(axis=(0, 2))
+    if names := [c.variable for c, zero in zip(contrasts, vanished, strict=True) if zero]:
+        warn(
+            f"The change in {listing(dict.fromkeys(names))} takes a risk too near 0 to compute, so "
+            "its ratio has no interval. If 1 is far outside its range, give it smaller units."
+        )
+
+
+def _mark_unknowns(estimates: PointEstimates, contrasts: Sequence[Contrast], values: Array) -> None:
+    """Blank what separation leaves open, and name every effect that is NaN.
+
+    The limit model holds a separated cell's risk as known, so its interval would be too narrow.
+    """
+    open_ended, terms = [], estimates.schema.encoder.terms
+    single_cluster_terms = {
+        v
+        for t in terms
+        if set(t.columns) & set(estimates.single_cluster_terms)
+        for v in t.variables
+    }
+    values[:, [contrast.variable in single_cluster_terms for contrast in contrasts], 1:] = np.nan
+    if estimates.separation is not None:
+        infinite = (estimates.limits() != 0).any(axis=0) & estimates.basis.identified
+        moving = {v for term in terms if infinite[list(term.columns)].any() for v in term.variables}
+        for i, contrast in enumerate(contrasts):
+            if contrast.variable in moving:
+                values[:, i, int(contrast.baseline is not None) :] = np.nan
+                open_ended.append(contrast.variable)
+            elif (certain := values[:, i, 1] == 0).any():
+                # Every row of this group has this outcome's risk at a limit of 0 or 1.
+                values[:, i, 1:] = np.where(certain[:, None], np.nan, values[:, i, 1:])
+                open_ended.append(contrast.variable)
+    values[np.broadcast_to(np.isnan(values[:, :, :1]), values.shape)] = np.nan
+    unknown = np.isnan(values[:, :, 0]).any(axis=(0, 2))
+    open_ended = [
+        c.variable
+        for c, bad in zip(contrasts, unknown, strict=True)
+        if not bad and c.variable in open_ended
+    ]
+    named = [f"{c.variable} ({c.label})" for c, bad in zip(contrasts, unknown, strict=True) if bad]
+    if named:
+        warn_undetermined(estimates, f"the effect of {listing(named, show=str)} is")
+    if open_ended:
+        warn(
+            f"The effect of {listing(dict.fromkeys(open_ended))} is a limit under separation, and "
+            "has no Wald interval. firth(), map() and posterior() give one.",
+            SeparationWarning,
+        )

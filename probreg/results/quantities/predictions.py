@@ -1,0 +1,137 @@
+"""Predictions as frames: a row out for each row in."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg.array_types import Array
+from probreg.data.sample import Sample
+from probreg.data.schema import Schema
+from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
+from probreg.limits import check_dense
+from probreg.results.estimates import Draws, Estimates, tails
+from probreg.results.quantities.probabilities import (
+    mean_probabilities,
+    precision_for,
+    probability_intervals,
+)
+from probreg.results.tables import label_index
+from probreg.threads import spans, thread_map
+
+_ROWS_ENCODED_AT_ONCE = 200_000
+
+
+def probabilities(estimates: Estimates, sample: Sample, temperature: float = 1.0) -> Array:
+    """(K, rows), with NaN where a row has a missing value or the data do not determine it."""
+    check_temperature(temperature)
+    classes, terms = len(estimates.schema.classes), len(estimates.schema.terms)
+    length = 2_000 if isinstance(estimates, Draws) else 500_000 // min(terms + 4 * classes, 200)
+    return _by_block(mean_probabilities, temperature, estimates, sample, (classes,), length)
+
+
+def probability_frame(estimates: Estimates, temperature: float, sample: Sample) -> pd.DataFrame:
+    values = probabilities(estimates, sample, temperature).T
+    return pd.DataFrame(values, sample.index, label_index(estimates.schema.classes), copy=False)
+
+
+def label_series(estimates: Estimates, threshold: float | None, sample: Sample) -> pd.Series:
+    return most_likely(estimates.schema, probabilities(estimates, sample), threshold, sample.index)
+
+
+def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Index) -> pd.Series:
+    """Labels for probabilities (K, rows). With a threshold, the event wherever p reaches it."""
+    if threshold is not None and len(p) > 2:
+        raise DataError(
+            f"A threshold needs two classes, and there are {len(p)}. Leave it out for the most "
+            "probable class, or apply your own rule to predict_proba()."
+        )
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise DataError(f"threshold must be a probability, from 0 to 1, not {threshold!r}.")
+    chosen = p.argmax(axis=0) if threshold is None else (p[1] >= threshold).astype(int)
+    labels = pd.Series(label_index(schema.classes).take(chosen), index, name=schema.outcome_name)
+    unknown = np.isnan(p[0])
+    return labels.convert_dtypes().mask(unknown) if unknown.any() else labels
+
+
+def interval_frame(estimates: Estimates, level: float, sample: Sample) -> pd.DataFrame:
+    tails(level)
+    check_dense(estimates.schema.size, "intervals")
+    classes = estimates.schema.classes
+    depth = len(estimates.theta) if isinstance(estimates, Draws) else estimates.theta.size
+    length = max(
+        16, (2_000_000 if isinstance(estimates, Draws) else 300_000) // (depth * len(classes))
+    )
+    values = _by_block(probability_intervals, level, estimates, sample, (3, len(classes)), length)
+    if (open_ended := (np.isnan(values[1]) != np.isnan(values[2])).any(axis=0)).any():
+        warn(
+            f"Under separation, {_which(estimates, sample, open_ended)} a probability of exactly "
+            "0 or 1, whose other limit is NaN. firth(), map() and posterior() give both limits.",
+            SeparationWarning,
+        )
+    keys = {
+        "row": sample.index.to_flat_index().repeat(len(classes)),
+        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(sample))),
+    }
+    columns = zip(("probability", "lower", "upper"), values, strict=True)
+    return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns})
+
+
+def check_temperature(temperature: Any) -> None:
+    if not isinstance(temperature, Real) or not 0 < float(temperature) < np.inf:
+        raise DataError(f"temperature must be a positive number, not {temperature!r}.")
+
+
+def _by_block(
+    compute: Callable[..., Array],
+    setting: float,
+    estimates: Estimates,
+    sample: Sample,
+    shape: tuple[int, ...],
+    length: int,
+) -> Array:
+    result = np.full((*shape, len(sample)), np.nan)
+    positions, dtype = np.flatnonzero(sample.complete), precision_for(estimates, len(sample))
+    complete = sample.where(sample.complete)
+
+    def fill(part: Sample, where: Array) -> None:
+        x = estimates.schema.encoder.matrix(part.predictors, part.index)
+
+        def block(rows: slice) -> None:
+            z = estimates.basis.columns(x[rows], copy=isinstance(estimates, Draws))
+            z = z if dtype is np.float64 else z.astype(dtype)
+            offset = None if part.offset is None else part.offset[rows]
+            count = rows.stop - rows.start
+            result[..., where[rows]] = compute(estimates, z, offset, count, dtype, setting)
+
+        thread_map(block, spans(len(part), length))
+
+    for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE) if len(complete) else []:
+        fill(complete.take(span), positions[span])
+    undetermined = sample.complete & np.isnan(result[(0,) * len(shape)])
+    if undetermined.any():
+        warn_undetermined(
+            estimates, f"{_which(estimates, sample, undetermined)} a prediction that is"
+        )
+    return result
+
+
+def warn_undetermined(estimates: Estimates, subject: str) -> None:
+    separated = getattr(estimates, "separation", None) is not None
+    cause = "infinite or aliased terms" if separated else "an aliased term, such as an empty cell"
+    warn(
+        f"{subject[0].upper()}{subject[1:]} NaN: the training data do not determine it, because "
+        f"it depends on {cause}. map() and posterior() give an answer.",
+        SeparationWarning if separated else CollinearityWarning,
+    )
+
+
+def _which(estimates: Estimates, sample: Sample, rows: Array) -> str:
+    cell = sample.describe_row(int(rows.argmax()), estimates.schema.encoder)
+    return (
+        f"the row with {cell} has"
+        if rows.sum() == 1
+        else f"{rows.sum():,} rows, such as {cell}, have"
+    )
