@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from probreg.fits.comparison import Comparison, compare
     from probreg.fits.descent import DescentFit
     from probreg.fits.firth import FirthFit
+    from probreg.fits.loading import load
     from probreg.fits.map import MAPFit
     from probreg.fits.mle import MLEFit
     from probreg.fits.one_vs_rest import OneVsRest
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from probreg.links import logit, odds, sigmoid, softmax
     from probreg.model import Model
     from probreg.priors.spec import Normal, ScaledNormal
-    from probreg.storage.archive import load
 
 __version__ = "0.1.0"
 
@@ -77,7 +77,7 @@ _EXPORTS = {
     "links": ["logit", "odds", "sigmoid", "softmax"],
     "model": ["Model"],
     "priors.spec": ["Normal", "ScaledNormal"],
-    "storage.archive": ["load"],
+    "fits.loading": ["load"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

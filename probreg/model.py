@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from probreg.data.design import Design, Options
 from probreg.data.schema import Schema
 from probreg.errors import names_its_keywords
-from probreg.fits.has_schema import HasSchema
+from probreg.fits.data_access import HasData
 from probreg.fits.map import MAPFit, fit_map
 from probreg.fits.training import Training
 from probreg.priors.spec import Prior
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @names_its_keywords
-class Model(HasSchema):
+class Model(HasData):
     """A logistic regression for two outcome labels, or a softmax regression for more.
 
     `data` is a pandas, polars, pyarrow or Dask frame. Rows with a missing value in a column
@@ -35,6 +35,8 @@ class Model(HasSchema):
     are survey weights (for `mle()` only), and `offset` adds to the log-odds (two classes only);
     each is a column's name or an array. `device` is "cpu", "gpu" or a `jax.Device`.
     """
+
+    _training: Training
 
     def __init__(
         self,

@@ -8,11 +8,11 @@ from scipy import sparse, special
 
 from probreg.array_types import Array
 from probreg.errors import DataError, MissingExtraError, check_choice, checks_keywords
+from probreg.families.family import with_zero
 from probreg.fits.base import Fit
 from probreg.model import Model
 from probreg.priors.spec import Prior
-from probreg.results.estimates import Draws
-from probreg.results.quantities.probabilities import with_reference
+from probreg.results.quantities.coefficients import Coefficients
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -96,7 +96,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
         if not self._is_linear:
             return _log(self._probabilities(X))
         scores = self._linear_scores(X)
-        return special.log_softmax(with_reference(scores.T).T if self._is_binary else scores, 1)
+        return special.log_softmax(with_zero(scores.T).T if self._is_binary else scores, 1)
 
     def decision_function(self, X: Any) -> Array:
         """The log-odds for two classes, and otherwise a score for each class.
@@ -163,9 +163,8 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     @property
     def _is_linear(self) -> bool:
         estimates = self.fit_._estimates
-        if isinstance(estimates, Draws):
-            return False
-        return estimates.separation is None and not estimates.basis.aliased
+        is_whole = estimates.separation is None and not estimates.parameters.basis.aliased
+        return is_whole and len(estimates.uncertainty.vectors) == 1
 
     def _linear_scores(self, X: Any) -> Array:
         return X @ self.coef_.T + self.intercept_
@@ -190,15 +189,13 @@ def _named(X: Any, names: Array) -> pd.DataFrame:
 
 def _intercepts_and_slopes(fit: Fit, has_intercept: bool) -> tuple[Array, Array]:
     estimates, count = fit._estimates, len(fit.classes)
-    beta = estimates.basis.to_data_units(estimates.theta)
-    beta = beta.mean(axis=0) if isinstance(estimates, Draws) else beta
     # Each class against the average of them all.
-    contrasts = np.eye(1) if count == 2 else np.eye(count)[:, 1:] - 1 / count
-    beta = contrasts @ beta
-    if not isinstance(estimates, Draws) and estimates.separation is not None:
-        signs = estimates.separation.signs(estimates.contrasts(contrasts)).reshape(beta.shape)
-        np.multiply(signs, np.inf, out=beta, where=signs != 0)
-    beta[:, ~estimates.basis.identified] = 0
+    rebase = np.eye(1) if count == 2 else np.eye(count)[:, 1:] - 1 / count
+    coefficients = Coefficients(estimates.parameters, rebase)
+    beta = coefficients.of(estimates.uncertainty.theta)
+    if estimates.separation is not None:
+        beta += estimates.limits(coefficients.contrasts())
+    beta = np.where(estimates.parameters.basis.identified, beta.reshape(len(rebase), -1), 0)
     return (beta[:, 0], beta[:, 1:]) if has_intercept else (np.zeros(len(beta)), beta)
 
 

@@ -28,4 +28,5 @@ def sample(model, seed=1, **options):
 
 
 def beta_of(model, run):
-    return model[0].likelihood.basis.to_data_units(run.theta)
+    parameters = model[0].likelihood.parameters
+    return parameters.predictor.matrix(parameters.to_data_units(run.theta))

@@ -22,6 +22,7 @@ TABLES = {
     "profile": lambda model: model.mle().coefficients(interval="profile"),
     "robust": lambda model: model.mle(robust=True).coefficients(),
     "firth": lambda model: model.firth().coefficients(),
+    "descent": lambda model: model.gradient_descent().coefficients(),
 }
 
 
@@ -126,7 +127,7 @@ def test_a_coefficient_is_printed_only_if_the_rows_determine_it(kind, baseline, 
     estimable = np.isclose((np.linalg.pinv(peer.exog) @ peer.exog).diagonal(), 1)
     table = table.loc[peer.exog_names]
     assert table[estimable][NUMBERS].notna().all(axis=None)
-    assert table[~estimable][[*NUMBERS, "p_value"]].isna().all(axis=None)
+    assert table[~estimable].drop(columns="outcome").isna().all(axis=None)
     assert all(repr(term) in str(caught[0].message) for term in table.index[~estimable])
     if kind != "firth":
         assert_allclose(table.estimate[estimable], peer.fit().params[estimable], rtol=1e-5)
@@ -149,3 +150,8 @@ def test_a_shared_outlier_neither_makes_nor_hides_an_alias(code):
     rest = smf.logit("y ~ I(dose - age) + smoker", frame.drop([5, 6])).fit(disp=0)
     assert_allclose(table.estimate[2:4], rest.params[1:], rtol=1e-3)
     assert_allclose(table.std_error[2:4], rest.bse[1:], rtol=1e-3)
+
+
+def test_a_model_with_arbitrary_coefficients_is_validated():
+    frame = simulated().query("not (region == 'east' and smoker == 1)")
+    assert pr.Model("y ~ smoker * region", frame).validate().passed

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from cases import simulated
 from scipy import sparse
-from test_data_formulas import design, fitted_matrix, new_matrix
+from designs import design, fitted_matrix, new_matrix
 
 from probreg.data.design import Design, Options
 from probreg.errors import DataError

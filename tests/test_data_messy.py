@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import simulated
-from test_data_formulas import design, fitted_matrix
+from designs import design, fitted_matrix
 
 import probreg as pr
 

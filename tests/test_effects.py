@@ -118,12 +118,21 @@ def test_levels_are_compared_with_the_formulas_baseline():
     assert_allclose(table.estimate, risks.iloc[:2] - risks["south"])
 
 
-def test_a_step_gets_a_change_of_one_rather_than_a_slope_of_zero():
+@pytest.mark.parametrize("scale", ["difference", "ratio"])
+@pytest.mark.parametrize("condition", ["age > 50", "count == 2", "(age > 50) & (dose < 1)"])
+def test_a_number_that_enters_as_a_condition_gets_true_against_false(condition, scale):
     frame = simulated(400)
-    row = pr.Model("y ~ I(age > 50)", frame).mle().effects().iloc[0]
-    jump = frame.groupby(frame.age > 50).y.mean().diff().iloc[1]
-    assert row.contrast == "+1"
-    assert_allclose(row.estimate, jump * frame.age.between(49, 50).mean())
+    row = pr.Model(f"y ~ I({condition})", frame).mle().effects(scale=scale).iloc[0]
+    false, true = frame.groupby(frame.eval(condition)).y.mean()
+    assert row.contrast == "True vs False"
+    assert_allclose(row.estimate, true - false if scale == "difference" else true / false)
+
+
+@pytest.mark.parametrize("terms", ["I(age > 45) + I(age > 60)", "C(np.digitize(age, [45, 60]))"])
+def test_a_number_cut_into_bands_gets_each_band_against_the_first(terms):
+    frame = simulated(400)
+    risks = frame.groupby(np.digitize(frame.age, [45, 60])).y.mean()
+    assert_allclose(pr.Model(f"y ~ {terms}", frame).mle().effects().estimate, risks[1:] - risks[0])
 
 
 @pytest.mark.parametrize("terms", ["bs(age, df=5)", "poly(age, 3)", "cr(age, df=4)"])
@@ -168,7 +177,12 @@ def is_frequent(visits):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
     "term",
-    ["np.sqrt(visits)", "np.sqrt(count - 1)", "is_frequent(visits)", "dose + I(dose.gt(1))"],
+    [
+        "np.sqrt(visits)",
+        "np.sqrt(count - 1)",
+        "visits + is_frequent(visits)",
+        "dose + I(dose.gt(1))",
+    ],
 )
 def test_a_number_with_no_derivative_is_raised_by_one(term, classes):
     frame = simulated(300, classes).assign(visits=np.arange(300) % 5)

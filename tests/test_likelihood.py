@@ -8,7 +8,6 @@ from cases import simulated
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
-from probreg.backends.matrices import Dense
 from probreg.backends.rows import MemoryRows, PartitionedRows
 from probreg.data.design import Design, Options
 from probreg.data.source import LocalSource
@@ -35,7 +34,7 @@ def test_value_is_the_textbook_sum(classes):
     design = design_of(classes)
     likelihood, (rows,) = Likelihood.of(design), design.observations.parts
     theta = somewhere(likelihood)
-    beta = likelihood.basis.to_data_units(likelihood.shaped(theta))
+    beta = likelihood.parameters.to_data_units(theta).reshape(classes - 1, -1)
     logits = beta[:, 0] + rows.x @ beta[:, 1:].T + (rows.offset[:, None] if classes == 2 else 0)
     log_p = special.log_softmax(np.column_stack([np.zeros(200), logits]), axis=1)
     assert_allclose(likelihood.value(theta), rows.weights @ log_p[np.arange(200), rows.labels])
@@ -56,11 +55,11 @@ def test_gradient_and_information_match_finite_differences(classes):
 def test_two_class_softmax_is_logistic():
     rng = np.random.default_rng(0)
     logits, labels = rng.normal(0, 4, (1, 50)), rng.integers(0, 2, 50)
-    z, weights = Dense(rng.normal(size=(3, 50))), rng.uniform(1, 2, 50)
     first, second = (each(logits, each.encode(labels, 2)) for each in (Bernoulli, Categorical))
-    for name in ("log_prob", "residual", "probability"):
+    for name in ("log_prob", "score"):
         assert_allclose(getattr(first, name)(), getattr(second, name)(), atol=1e-14)
-    assert_allclose(first.information(z, weights), second.information(z, weights))
+    assert_allclose(first.curvature().values, second.curvature().values, atol=1e-14)
+    assert_allclose(Bernoulli.probabilities(logits), Categorical.probabilities(logits))
 
 
 @pytest.mark.parametrize("family", [Bernoulli, Categorical])
@@ -69,7 +68,7 @@ def test_a_logit_of_2000_stays_finite(family, dtype):
     logits = np.array([[2000, 2000, -2000, -2000]], dtype=dtype)
     rows = family(logits, family.encode(np.array([1, 0, 1, 0]), 2))
     assert_allclose(rows.log_prob(), [0, -2000, -2000, 0])
-    assert_allclose(rows.residual(), [[0, -1, 1, 0]], atol=1e-30)
+    assert_allclose(rows.score(), [[0, -1, 1, 0]], atol=1e-30)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -77,11 +76,13 @@ def test_a_partitioned_store_gives_the_same_sums(classes):
     design = design_of(classes)
     whole, (rows,) = Likelihood.of(design), design.observations.parts
     pieces = [rows.take(part) for part in (slice(0, 1), slice(1, 90), slice(90, None))]
-    parts = LocalSource([MemoryRows(make_blocks(each, whole.basis, classes)) for each in pieces])
+    parts = LocalSource([MemoryRows(make_blocks(whole.parameters, each)) for each in pieces])
     split, theta = replace(whole, rows=PartitionedRows(parts)), somewhere(whole)
     for ours, theirs in zip(split.evaluate(theta, True), whole.evaluate(theta, True), strict=True):
         assert_allclose(ours, theirs, atol=1e-10)
-    assert_allclose(split.reach(theta, theta), whole.reach(theta, theta))
+    assert_allclose(
+        split.largest_logit_change(theta, theta), whole.largest_logit_change(theta, theta)
+    )
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -96,10 +97,10 @@ def test_every_storage_of_the_matrix_acts_as_the_matrix(intercept, store):
     z = basis.columns(stored, copy=store == "copy")
     expected = np.column_stack([np.ones((40, int(intercept))), x]) @ basis.transform
     theta, by_row = rng.normal(size=(5, 2, basis.width)), rng.random((2, 40))
-    assert_allclose(z.logits(theta), theta @ expected.T)
-    assert_allclose(z.pull(by_row), by_row @ expected)
+    assert_allclose(z.times(theta), theta @ expected.T)
+    assert_allclose(z.transpose_times(by_row), by_row @ expected)
     assert_allclose(z.gram(by_row[0]), expected.T * by_row[0] @ expected)
-    for weights in (by_row, rng.random((12, 40))):
+    for weights in (by_row, by_row - [[0.5], [1]], rng.normal(size=(12, 40))):
         assert_allclose(z.grams(weights), [expected.T * each @ expected for each in weights])
     assert_allclose(basis.to_working(basis.to_data_units(theta)), theta)
 
@@ -109,7 +110,7 @@ def test_repeated_rows_collapse_to_counts(classes):
     design = Design.from_formula("y ~ region * smoker", simulated(3000, classes), Options(), {})
     collapsed, (rows,) = Likelihood.of(design), design.observations.parts
     assert collapsed.n_rows == 6 * classes
-    every_row = replace(collapsed, rows=MemoryRows(make_blocks(rows, collapsed.basis, classes)))
+    every_row = replace(collapsed, rows=MemoryRows(make_blocks(collapsed.parameters, rows)))
     theta = somewhere(collapsed, 3)
     assert_allclose(collapsed.value(theta), every_row.value(theta))
 
@@ -126,5 +127,5 @@ def test_repeated_rows_collapse_to_counts(classes):
 def test_aliased_columns_are_told_from_nearly_collinear_ones(terms, aliased):
     frame = simulated(300).assign(year=np.arange(300) % 21 + 2000)
     design = Design.from_formula(f"y ~ {terms}", frame, Options(), {})
-    found = [design.schema.terms[j] for j in Likelihood.of(design).basis.aliased]
+    found = [design.schema.terms[j] for j in Likelihood.of(design).parameters.basis.aliased]
     assert found == (list(design.schema.terms[-1:]) if aliased is None else aliased)

@@ -202,7 +202,7 @@ def test_the_saved_centres_and_scales_are_no_rows_values(stored, tmp_path):
     frame = simulated()
     x = frame[["age", "dose"]].to_numpy()
     pr.Model.from_arrays(stored(x), frame.y).mle().save(tmp_path / "fit")
-    basis = pr.load(tmp_path / "fit")._estimates.basis
+    basis = pr.load(tmp_path / "fit")._estimates.parameters.basis
     for values in (basis.centre, basis.centre + basis.scale, basis.centre - basis.scale):
         assert not np.isclose(x, values, rtol=1e-9).any()
 

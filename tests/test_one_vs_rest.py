@@ -102,3 +102,28 @@ def test_one_classs_fit_scores_new_rows_with_their_original_labels(frame, expect
     assert fit["b"].evaluate(new, y=merged).log_loss == pytest.approx(loss)
     with pytest.raises(pr.DataError, match="'z'"):
         fit["b"].evaluate(new.assign(y="z"))
+
+
+@pytest.mark.parametrize("from_arrays", [False, True])
+def test_one_classs_fit_loads_with_its_own_rows(fit, frame, expected, tmp_path, from_arrays):
+    rows, given, path = frame, {}, tmp_path / "b.probreg"
+    if from_arrays:
+        rows, given = frame[["age", "dose"]], {"y": frame.y, "weights": frame["count"]}
+        fit = pr.Model.from_arrays(rows, **given).one_vs_rest()
+    loss = -expected["b"].llf / frame["count"].sum()
+    fit["b"].save(path)
+    assert pr.load(path).evaluate(rows, **given).log_loss == pytest.approx(loss)
+    loaded = pr.load(path, rows, **given)
+    for scores in (loaded.evaluate(), loaded.evaluate(rows, **given)):
+        assert scores.log_loss == pytest.approx(loss)
+    pd.testing.assert_frame_equal(loaded.effects(), fit["b"].effects())
+    with pytest.raises(pr.DataError, match="not the rows"):
+        pr.load(path, rows.assign(age=rows.age + 1), **given)
+
+
+def test_a_separated_classs_fit_loads_with_its_own_rows(tmp_path):
+    iris = load_iris()
+    x, y = iris.data[:, 2], iris.target_names[iris.target]
+    with pytest.warns(pr.SeparationWarning):
+        pr.Model.from_arrays(x, y).one_vs_rest()["setosa"].save(tmp_path / "setosa.probreg")
+    assert pr.load(tmp_path / "setosa.probreg", x, y=y).evaluate().accuracy == 1

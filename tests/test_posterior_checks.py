@@ -68,7 +68,7 @@ def test_loo_agrees_with_exact_refits_that_leave_out_one_observation():
     assert loo.elpd == pytest.approx(exact.sum(), abs=0.15)
     assert loo.p == pytest.approx(fitted - exact.sum(), abs=0.15)
     assert loo.se == pytest.approx(np.sqrt(20 * exact.var(ddof=1)), rel=0.05)
-    assert counted_fit()._elpd == (loo.elpd, loo.se)
+    assert counted_fit()._loo_summary()[:2] == (loo.elpd, loo.se)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import probreg as pr
-from probreg.results.quantities import probabilities
+from probreg.results import uncertainty
 
 FORMULA = "y ~ age + np.log(dose) + region"
 
@@ -47,7 +47,7 @@ def test_softmax_intervals_of_a_saturated_model_have_the_closed_form():
 @pytest.mark.parametrize("single_precision", [False, True])
 def test_a_posterior_averages_over_draws(classes, single_precision, monkeypatch):
     if single_precision:
-        monkeypatch.setattr(probabilities, "_MOST_LOGITS_IN_DOUBLE_PRECISION", 0)
+        monkeypatch.setattr(uncertainty, "_MOST_LOGITS_IN_DOUBLE_PRECISION", 0)
     frame = simulated(100, classes)
     fit = pr.Model("y ~ age + dose", frame).posterior(seed=1)
     p, close = (

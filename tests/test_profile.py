@@ -79,7 +79,7 @@ def test_a_comparison_that_rebases_an_infinite_term_shows_its_limit():
     assert "inf (3.14, inf)" in str(fit)
     text = " ".join(str(pr.compare(flipped.map(), fit)).split())
     assert f"0 (0, {1 / 3.14:.2f})" in text
-    assert "come from the profile likelihood" in text
+    assert "are from the profile likelihood" in text
 
 
 @pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")

@@ -43,7 +43,9 @@ def test_log_density_equals_ours_up_to_a_constant(make):
     differences = []
     for u in 2 * np.random.default_rng(0).standard_normal((5, design.schema.size)):
         logp, beta = evaluate({"whitened": u})
-        differences.append(logp - target.value(target.likelihood.basis.to_working(beta).ravel()))
+        differences.append(
+            logp - target.value(target.likelihood.parameters.to_working(beta.ravel()))
+        )
     assert np.ptp(differences) < 1e-8
 
 

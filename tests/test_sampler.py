@@ -10,6 +10,7 @@ from cases import reference_case, simulated, two_by_two
 from posteriors import beta_of, independent, posterior_of, sample
 from scipy import special, stats
 
+from probreg.backends.rows import MemoryRows
 from probreg.inference.sampling import run as run_module
 from probreg.inference.sampling import transitions
 from probreg.inference.sampling.transitions import Hamiltonian, Independence, State
@@ -130,7 +131,8 @@ def run_by_hand(model, make_transition, chains=16, draws=1000):
     for _ in range(draws + 50):
         states.append(transition(states[-1], rng))
     theta = posterior.theta(np.stack([state.position for state in states[51:]], axis=1))
-    return target.likelihood.basis.to_data_units(target.likelihood.shaped(theta))
+    parameters = target.likelihood.parameters
+    return parameters.predictor.matrix(parameters.to_data_units(theta))
 
 
 def test_quadrature_catches_a_coarse_step_without_the_correction(monkeypatch):
@@ -144,7 +146,12 @@ def test_quadrature_catches_a_coarse_step_without_the_correction(monkeypatch):
 
 def test_a_coarse_force_leaves_the_draws_exact():
     model, quantiles = level_without_events()
-    beta = run_by_hand(model, lambda p: Hamiltonian(replace(p, force_dtype=np.float16), 3))
+    beta = run_by_hand(
+        model,
+        lambda p: Hamiltonian(
+            replace(p, force_rows=MemoryRows(p.force_rows.blocks, np.float16)), 3
+        ),
+    )
     assert worst_error(beta, quantiles) < TOLERANCE
 
 
@@ -155,11 +162,11 @@ def test_several_proposals_a_draw_are_exact():
 
 def test_a_trajectory_is_reversible():
     target, _ = posterior_of("y ~ age + region", simulated(60, classes=3))
-    force = Whitened.at_mode(target, target.mode()).force
+    force = target.likelihood.rows, Whitened.at_mode(target, target.mode()).frame
     u, v = np.random.default_rng(0).standard_normal((2, 3, 8))
     angle = np.array([[1.0], [1.5], [2.0]])
-    there, momentum = transitions.trajectory(force, u, v, angle, 3)
-    back = transitions.trajectory(force, there, -momentum, angle, 3)
+    there, momentum = transitions.trajectory(*force, u, v, angle, 3)
+    back = transitions.trajectory(*force, there, -momentum, angle, 3)
     np.testing.assert_allclose(back, (u, -v), atol=1e-10)
 
 

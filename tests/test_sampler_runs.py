@@ -51,7 +51,7 @@ def test_a_seed_reproduces_the_run(model, sampler):
     first, again, other = (
         sample(model, seed, draws=20, chains=2, sampler=sampler) for seed in (1, 1, 2)
     )
-    assert first.theta.shape == (2, 20, 1, 3)
+    assert first.theta.shape == (2, 20, 3)
     assert {values.shape for values in first.stats.values()} == {(2, 20)}
     np.testing.assert_array_equal(first.theta, again.theta)
     assert not np.isin(first.theta, other.theta).any()
@@ -144,7 +144,7 @@ def test_idata_names_outcomes_and_terms():
     np.testing.assert_array_equal(
         beta.sel(outcome="top", term="age"), beta_of(model, run)[..., 1, 1]
     )
-    np.testing.assert_allclose(arviz_stats.rhat(beta), run.r_hat)
+    np.testing.assert_allclose(arviz_stats.rhat(beta).values.ravel(), run.r_hat)
     assert idata.sample_stats["lp"].shape == (4, 1000)
     assert not hasattr(idata, "observed_data")
 

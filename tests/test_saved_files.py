@@ -13,7 +13,7 @@ import pytest
 from cases import simulated
 
 import probreg as pr
-from probreg.storage.migrations import from_version_1
+from probreg.storage.container import read_container
 
 RELEASED = Path(__file__).parent / "saved" / "version-1"
 FIT = pr.Model("y ~ age + region", simulated()).map()
@@ -142,8 +142,6 @@ def test_a_version_1_file_does_not_pass_on_row_labels(name, path):
 
 
 def test_every_model_in_a_version_1_document_is_migrated():
-    document = json.loads(members(RELEASED / "one-vs-rest.probreg")["probreg.json"])
-    from_version_1(document)
-    content = document["content"]
+    content = read_container(RELEASED / "one-vs-rest.probreg")[0]["content"]
     models = [content["model"], *(fit["estimates"]["model"] for fit in content["fits"])]
     assert [model["dropped_by"] for model in models] == [[]] * 4

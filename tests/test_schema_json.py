@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import simulated
-from test_data_formulas import FORMULAS, design, fitted_matrix, new_matrix
+from designs import FORMULAS, design, fitted_matrix, new_matrix
 
 from probreg.data.design import Design, Options
 from probreg.errors import DataError
@@ -148,6 +148,7 @@ def document(source="center(age)"):
         "class_weights": [30.0, 12.0],
         "n_rows": 20,
         "n_dropped": 1,
+        "rest": [],
         "dropped_by": [{"column": "age", "rows": 1}],
         "weights": {"column": "n"},
         "sampling_weights": None,

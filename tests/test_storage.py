@@ -19,6 +19,7 @@ from saved.write import training_rows, values
 from scipy import sparse, special
 
 import probreg as pr
+from probreg.data.schema import Schema
 from probreg.storage import archive
 
 ROWS = 157
@@ -109,7 +110,7 @@ def test_a_loaded_fit_prints_and_predicts_the_same(name, path):
     assert_frame_equal(loaded.predict_proba(NEW), fit.predict_proba(NEW), rtol=1e-12)
     if name not in ("one_vs_rest", "short descent"):
         assert_frame_equal(loaded.predict_interval(NEW), fit.predict_interval(NEW), rtol=1e-12)
-    archive.save(loaded, path.with_name("again"))
+    loaded.save(path.with_name("again"))
     assert members(path.with_name("again"))["probreg.json"] == members(path)["probreg.json"]
 
 
@@ -127,12 +128,12 @@ def test_no_array_has_a_dimension_of_rows_or_clusters(name, path):
 @pytest.mark.parametrize("name", MAKERS)
 def test_the_layout_leaves_out_no_field(name, path):
     def compare(loaded, original, where):
-        if dataclasses.is_dataclass(original) and where[-1] not in ("schema", "_schema"):
+        if dataclasses.is_dataclass(original) and not isinstance(original, Schema):
             for field in dataclasses.fields(original):
                 if field.name not in ("_training", "constraints"):
                     values = (getattr(each, field.name) for each in (loaded, original))
                     compare(*values, (*where, field.name))
-        elif where[-1] == "_fits":
+        elif isinstance(original, tuple):
             for pair in zip(loaded, original, strict=True):
                 compare(*pair, (*where, "each"))
         elif sparse.issparse(original):
@@ -174,7 +175,7 @@ def test_fits_saved_apart_are_ranked_as_before(tmp_path):
 
 
 def test_a_costly_loo_is_left_for_a_load_with_rows(path, monkeypatch):
-    monkeypatch.setattr(archive, "_MOST_LOGITS_FOR_LOO", 0)
+    monkeypatch.setattr("probreg.fits.posterior._MOST_LOGITS_FOR_SAVED_LOO", 0)
     fit, other = sampled(model("y ~ smoker")), made("posterior")
     assert "without its LOO" in pr.compare(pr.load(saved(fit, path)), other).to_markdown()
     assert str(pr.compare(pr.load(path, DATA), other)) == str(pr.compare(fit, other))
@@ -316,7 +317,10 @@ def test_a_cut_or_garbled_file_is_refused_or_unharmed(path):
             loaded = pr.load(path)
         except pr.DataError:
             continue
-        assert loaded._estimates.covariance.tobytes() == fit._estimates.covariance.tobytes()
+        assert (
+            loaded._estimates.uncertainty.covariance.tobytes()
+            == fit._estimates.uncertainty.covariance.tobytes()
+        )
         assert (loaded.loglik, loaded.terms) == (fit.loglik, fit.terms)
 
 

@@ -78,11 +78,13 @@ def test_aliased_terms_are_left_out():
 def test_a_slightly_wrong_fit_fails(monkeypatch, classes, field, failing):
     model = pr.Model(FORMULA, simulated(classes=classes))
     fit = model.mle()
+    record, point = fit._record, fit._estimates.uncertainty
     if field == "loglik":
-        wrong = replace(fit, loglik=fit.loglik * 1.001)
+        record = replace(record, loglik=fit.loglik * 1.001)
     else:
-        changed = {field: getattr(fit._estimates, field) * 1.001}
-        wrong = replace(fit, _estimates=replace(fit._estimates, **changed))
+        point = replace(point, **{field: getattr(point, field) * 1.001})
+        record = replace(record, estimates=replace(record.estimates, uncertainty=point))
+    wrong = replace(fit, _record=record)
     monkeypatch.setattr(validation, "fit_mle", lambda training: wrong)
     result = model.validate()
     assert not result.passed and "differs from statsmodels" in result.reason
@@ -95,7 +97,7 @@ def test_statsmodels_catches_a_fault_that_gradient_descent_shares(monkeypatch):
     monkeypatch.setattr(
         likelihood,
         "make_blocks",
-        lambda rows, *rest: make_blocks(rows._replace(offset=None), *rest),
+        lambda parameters, rows: make_blocks(parameters, rows._replace(offset=None)),
     )
     result = pr.Model(FORMULA, simulated(), offset="shift").validate()
     assert not result.passed and "differs from statsmodels Logit by" in result.reason

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from probreg.backends.rows import MemoryRows, Rows
 from probreg.errors import DataError, MissingExtraError
 
 
@@ -22,8 +23,12 @@ class Device(NamedTuple):
             return cls(given.platform, given.id)
         raise DataError(f'device must be "cpu", "gpu" or a jax.Device, not {given!r}.')
 
-    def get(self) -> Any:
-        return next(device for device in _devices(self.platform) if device.id == self.id)
+    def holding(self, rows: Rows) -> Rows:
+        """A copy of rows that are in memory."""
+        from probreg.backends.device_rows import DeviceRows
+
+        assert isinstance(rows, MemoryRows)
+        return DeviceRows(rows, next(d for d in _devices(self.platform) if d.id == self.id))
 
 
 def _devices(platform: str) -> list[Any]:

@@ -1,7 +1,7 @@
 """A block of the working matrix Z, stored three ways. Kernels reach Z only through these.
 
-Coefficients are (..., J, terms) and logits (..., J, rows): classes first, so that a sum over
-classes adds whole contiguous rows.
+Coefficients are (..., L, terms) and their products with Z are (..., L, rows): logits first, so
+that a sum over them adds whole contiguous rows.
 """
 
 import functools
@@ -19,23 +19,15 @@ _NUMBERS_IN_THE_CACHE = 70_000
 
 
 @functools.lru_cache(maxsize=16)
-def pairs(size: int) -> tuple[Array, ...]:
-    """The (j, k) with j <= k, as two arrays."""
-    return np.triu_indices(size)
-
-
-@functools.lru_cache(maxsize=16)
 def _pair_positions(size: int) -> Array:
-    """For each entry of a symmetric matrix, its position in `pairs`."""
-    positions, (j, k) = np.empty((size, size), dtype=np.intp), pairs(size)
+    """For each entry of a symmetric matrix, its position in the upper triangle, row by row."""
+    positions, (j, k) = np.empty((size, size), dtype=np.intp), np.triu_indices(size)
     positions[j, k] = positions[k, j] = np.arange(len(j))
     return positions
 
 
-def joined(blocks: Tensor) -> Tensor:
-    """The symmetric matrix that has these symmetric blocks, one for each of `pairs`."""
-    count, width = math.isqrt(2 * len(blocks)), blocks.shape[1]
-    return blocks[_pair_positions(count)].swapaxes(1, 2).reshape(count * width, count * width)
+def dense(matrix: Matrix) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _over_rows(left: Tensor, right: Tensor) -> Tensor:
@@ -57,7 +49,7 @@ def _over_rows(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _column_products(zt: Array) -> Array:
-    """The product of each of the `pairs` of columns."""
+    """The product of each pair of columns, in the order of `_pair_positions`."""
     terms, end = len(zt), 0
     products = np.empty((terms * (terms + 1) // 2, zt.shape[1]))
     for j in range(terms):
@@ -78,12 +70,16 @@ class Dense(NamedTuple):
     def width(self) -> int:
         return self.zt.shape[0]
 
-    def logits(self, theta: Tensor) -> Tensor:
+    @property
+    def size(self) -> int:
+        return self.zt.shape[1]
+
+    def times(self, theta: Tensor) -> Tensor:
         return (_flat(theta) @ self.zt).reshape(*theta.shape[:-1], self.zt.shape[1])
 
-    def transpose_times(self, residual: Tensor) -> Tensor:
-        """The transpose of `logits`: from a value for each row to one for each term."""
-        return _over_rows(_flat(residual), self.zt.T).reshape(*residual.shape[:-1], self.width)
+    def transpose_times(self, by_row: Tensor) -> Tensor:
+        """The transpose of `times`: from a value for each row to one for each term."""
+        return _over_rows(_flat(by_row), self.zt.T).reshape(*by_row.shape[:-1], self.width)
 
     def gram(self, weights: Tensor | None) -> Tensor:
         """Z' diag(w) Z. No weight may be negative."""
@@ -91,16 +87,24 @@ class Dense(NamedTuple):
         return _over_rows(rooted, rooted.T)
 
     def grams(self, weights: Tensor) -> Tensor:
-        """A Gram matrix for each row of `weights`, (count, terms, terms)."""
+        """A Gram matrix for each row of `weights`, of any signs: (count, terms, terms)."""
         zt, xp = self.zt, self.zt.__array_namespace__()
-        if xp is not np or len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
-            return xp.stack([self.gram(each) for each in weights])
+        if xp is not np:
+            return xp.stack([zt * each @ zt.T for each in weights])
+        if len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
+            return np.stack([self._signed_gram(each) for each in weights])
         # Each product of two columns is formed once, and serves all the weights.
         upper: Any = sum(
             _over_rows(_column_products(zt[:, span]), weights[:, span].T)
             for span in spans(zt.shape[1], max(200, 7 * _NUMBERS_IN_THE_CACHE // self.width**2))
         )
         return upper.T[:, _pair_positions(self.width)]
+
+    def _signed_gram(self, weights: Array) -> Array:
+        """With weights of one sign, the product is symmetric, which halves the work."""
+        if weights.min() >= 0:
+            return self.gram(weights)
+        return -self.gram(-weights) if weights.max() <= 0 else self.zt * weights @ self.zt.T
 
     def dense(self) -> Tensor:
         return self.zt
@@ -124,12 +128,16 @@ class Sparse(NamedTuple):
     def width(self) -> int:
         return self.z.shape[1]
 
-    def logits(self, theta: Array) -> Array:
+    @property
+    def size(self) -> int:
+        return self.z.shape[0]
+
+    def times(self, theta: Array) -> Array:
         logits = np.ascontiguousarray((self.z @ _flat(theta).T).T)
         return logits.reshape(*theta.shape[:-1], self.z.shape[0])
 
-    def transpose_times(self, residual: Array) -> Array:
-        return (_flat(residual) @ self.z).reshape(*residual.shape[:-1], self.width)
+    def transpose_times(self, by_row: Array) -> Array:
+        return (_flat(by_row) @ self.z).reshape(*by_row.shape[:-1], self.width)
 
     def gram(self, weights: Array | None) -> Array:
         return (self.z.T @ (self.z if weights is None else self._scaled(weights))).toarray()
@@ -168,7 +176,11 @@ class Uncopied(NamedTuple):
     def width(self) -> int:
         return self.intercept + len(self.scale)
 
-    def logits(self, theta: Array) -> Array:
+    @property
+    def size(self) -> int:
+        return len(self.x)
+
+    def times(self, theta: Array) -> Array:
         flat = _flat(theta)
         slopes = flat[:, self.intercept :] / self.scale
         logits = slopes @ self.x.T
@@ -176,12 +188,12 @@ class Uncopied(NamedTuple):
             logits += (flat[:, 0] - slopes @ self.centre)[:, None]
         return logits.reshape(*theta.shape[:-1], len(self.x))
 
-    def transpose_times(self, residual: Array) -> Array:
-        flat = _flat(residual)
+    def transpose_times(self, by_row: Array) -> Array:
+        flat = _flat(by_row)
         total = flat.sum(axis=1, keepdims=True)
         slopes = (_over_rows(flat, self.x) - total * self.centre) / self.scale
-        pulled = np.concatenate([total, slopes], axis=1) if self.intercept else slopes
-        return pulled.reshape(*residual.shape[:-1], self.width)
+        product = np.concatenate([total, slopes], axis=1) if self.intercept else slopes
+        return product.reshape(*by_row.shape[:-1], self.width)
 
     def gram(self, weights: Array | None) -> Array:
         roots = np.ones(len(self.x)) if weights is None else np.sqrt(weights)

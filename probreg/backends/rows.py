@@ -1,31 +1,67 @@
-"""Stores of blocks. Inference sees only this interface, wherever the rows live."""
+"""Stores of blocks. Inference sees only `Rows`, wherever the rows live."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
+
+from probreg.array_types import Array
 from probreg.data.source import Source
-from probreg.likelihood.block import Block
-from probreg.threads import in_shares, thread_map
+from probreg.threads import in_shares, spans, thread_map
 
 Kernel = Callable[..., Any]
+_LOGITS_AT_ONCE = 32_000
 
 
-class Rows(Protocol):
+class Rows:
     """A kernel is called as kernel(block, *arguments)."""
 
-    @property
-    def passes_are_costly(self) -> bool:
-        """Whether a pass costs much more than its arithmetic, so that passes should be few."""
+    # Whether a pass costs much more than its arithmetic, so that passes should be few.
+    passes_are_costly = False
+    # The JAX device that holds the rows, if one does.
+    device: Any = None
+    # For a program given to `run`: the array library, and the precision of the rows.
+    xp: Any = np
+    dtype: Any = np.float64
 
     def reduce(self, kernel: Kernel, *arguments: Any) -> Any:
-        """The sum over blocks of an array, or of each array in a tuple."""
+        """The sum over blocks of an array, or of each array in a tuple.
+
+        A device compiles the kernel, so it must use `block.xp` and never branch on a value.
+        """
+        raise NotImplementedError
+
+    def reduce_batch(self, kernel: Kernel, batch: Array) -> Array:
+        """`reduce`, for a batch of parameters of any length."""
+        return self.reduce(_in_cache_sized_parts, kernel, batch)
 
     def map(self, kernel: Kernel, *arguments: Any) -> list[Any]:
-        """The result for each block, in order."""
+        """The result for each block, in order. The kernel always gets NumPy arrays."""
+        raise NotImplementedError
 
-    def transformed(self, change: Callable[[Block], Block]) -> "Rows":
+    def transformed(self, change: Callable[[Any], Any]) -> "Rows":
         """The rows with each block changed."""
+        raise NotImplementedError
+
+    def in_numpy(self) -> "Rows":
+        """The same rows, for a kernel that cannot be compiled."""
+        return self
+
+    def in_float32(self) -> "Rows":
+        """A copy whose passes are quicker and coarser, or these rows if that would not pay."""
+        return self
+
+    def run(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        """program(rows, *arguments), which makes many passes. A device compiles it whole."""
+        return program(self, *arguments)
+
+    @staticmethod
+    def repeat(times: Any, change: Callable[[Any], Any], state: Any) -> Any:
+        """The loop for a program to use."""
+        for _ in range(times):
+            state = change(state)
+        return state
 
 
 def add_up(results: Iterable[Any]) -> Any:
@@ -36,13 +72,18 @@ def _add(first: Any, second: Any) -> Any:
     return tuple(map(_add, first, second)) if isinstance(first, tuple) else first + second
 
 
-class MemoryRows:
+def _in_cache_sized_parts(block: Any, kernel: Kernel, batch: Array) -> Array:
+    # Each part reads the block again, which for many terms costs more than leaving the cache.
+    logits, terms = block.predictor.shape
+    most = max(4, min(24, terms // (2 * logits)), _LOGITS_AT_ONCE // (logits * block.size))
+    return np.concatenate([kernel(block, batch[part]) for part in spans(len(batch), most)])
+
+
+class MemoryRows(Rows):
     """Blocks in this process, shared among the threads."""
 
-    passes_are_costly = False
-
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self.blocks = blocks
+    def __init__(self, blocks: Sequence[Any], dtype: Any = np.float64) -> None:
+        self.blocks, self.dtype = blocks, dtype
 
     def reduce(self, kernel: Kernel, *arguments: Any) -> Any:
         if len(self.blocks) == 1:
@@ -54,11 +95,14 @@ class MemoryRows:
     def map(self, kernel: Kernel, *arguments: Any) -> list[Any]:
         return thread_map(lambda block: kernel(block, *arguments), self.blocks)
 
-    def transformed(self, change: Callable[[Block], Block]) -> "MemoryRows":
+    def transformed(self, change: Callable[[Any], Any]) -> "MemoryRows":
         return MemoryRows(self.map(change))
 
+    def in_float32(self) -> "MemoryRows":
+        return MemoryRows(self.map(lambda block: block.astype(np.float32)), np.float32)
 
-class PartitionedRows:
+
+class PartitionedRows(Rows):
     """A source whose parts are MemoryRows, made afresh on each pass where the part lives."""
 
     passes_are_costly = True
@@ -73,5 +117,10 @@ class PartitionedRows:
         parts = self._parts.collect(lambda rows: rows.map(kernel, *arguments))
         return [result for part in parts for result in part]
 
-    def transformed(self, change: Callable[[Block], Block]) -> "PartitionedRows":
+    def transformed(self, change: Callable[[Any], Any]) -> "PartitionedRows":
         return PartitionedRows(self._parts.map(lambda rows: rows.transformed(change)))
+
+
+def rows_of(parts: Source) -> Rows:
+    """For a source whose parts are MemoryRows."""
+    return parts.collect(lambda rows: rows)[0] if parts.is_local else PartitionedRows(parts)

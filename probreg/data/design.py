@@ -1,5 +1,6 @@
 """A checked design: the schema, and the training rows wherever they live."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -72,6 +73,15 @@ class Design:
             partial(schema.read_labelled, y=y, weights=weights, offset=options.offset)
         )
         return cls(schema, inputs, fitted_rows(inputs, schema))
+
+    def against_the_rest(self, position: int) -> "Design":
+        """With one class against all the others. The design matrix is shared, not built again."""
+        design = copy.copy(self)
+        design.schema = self.schema.against_the_rest(position)
+        design.observations = self.observations.map(
+            lambda rows: rows._replace(labels=(rows.labels == position).astype(rows.labels.dtype))
+        )
+        return design
 
     def check_unchanged(self) -> None:
         """Call before reading the rows again: large data are still the caller's."""

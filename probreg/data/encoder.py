@@ -23,6 +23,8 @@ from probreg.threads import spans, thread_map
 
 INTERCEPT = "Intercept"
 _BLOCK_ROWS = 32_768
+# Factors that take one value in every row, whatever their variables: (source, value) pairs.
+Fixed = tuple[tuple[str, float], ...]
 
 
 class Term(NamedTuple):
@@ -104,7 +106,7 @@ class FormulaEncoder:
         return self._build(self.products, columns, index, self.is_sparse, extend=False)
 
     def columns_of(
-        self, variable: str, columns: Mapping[str, Column], index: pd.Index
+        self, variable: str, columns: Mapping[str, Column], index: pd.Index, fixed: Fixed = ()
     ) -> tuple[Array, Matrix]:
         """The positions and values of the columns that depend on one variable."""
         chosen = [
@@ -115,7 +117,7 @@ class FormulaEncoder:
         positions = np.array([position for _, span in chosen for position in span], dtype=int)
         products = [product for product, _ in chosen]
         as_sparse = self.is_sparse and len(positions) > 64
-        return positions, self._build(products, columns, index, as_sparse, extend=True)
+        return positions, self._build(products, columns, index, as_sparse, True, fixed)
 
     def has_trained_levels(self, columns: Mapping[str, Column], size: int) -> Array:
         """Which rows hold only levels that the model has seen."""
@@ -132,6 +134,7 @@ class FormulaEncoder:
         index: pd.Index,
         as_sparse: bool,
         extend: bool,
+        fixed: Fixed = (),
     ) -> Matrix:
         edges = list(itertools.accumulate(map(self.width, products), initial=0))
         shape = (len(index), edges[-1])
@@ -140,6 +143,7 @@ class FormulaEncoder:
             return sparse.csr_array(shape) if as_sparse else np.empty(shape)
         sources = dict.fromkeys(source for product in products for source, _ in product.factors)
         values = {source: self.factors[source].values(columns, index, extend) for source in sources}
+        values |= {source: np.full_like(values[source], value) for source, value in fixed}
 
         def block(product: Product, rows: slice = slice(None)) -> Matrix:
             parts = (
@@ -189,7 +193,7 @@ class ArrayEncoder:
         return predictors
 
     def columns_of(
-        self, variable: str, columns: Mapping[str, Column], index: pd.Index
+        self, variable: str, columns: Mapping[str, Column], index: pd.Index, fixed: Fixed = ()
     ) -> tuple[Array, Matrix]:
         position = self.variables.index(variable) + self.intercept
         return np.array([position]), columns[variable].values[:, None]

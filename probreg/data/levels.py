@@ -140,7 +140,7 @@ def refuse_counts_of_events(tally: Tally) -> None:
     rows, size = tally.counts.values(), len(tally.counts)
     numbered = min(tally.counts) <= 1 and max(tally.counts) - min(tally.counts) == size - 1
     if size <= _MOST_CODES // 2:
-        is_table = min(rows) > 1 or (numbered and (size <= 2 or sum(rows) >= 3 * size))
+        is_table = min(rows) > 1 or (numbered and (size <= 3 or sum(rows) >= 3 * size))
     else:
         is_table = min(rows) > 1 and 2 * min(rows) >= max(rows) and (numbered or min(rows) > 2)
     if not is_table:

@@ -1,6 +1,6 @@
 """All that a fit knows about its data apart from the rows themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,10 +25,13 @@ class Argument(NamedTuple):
 
 
 class Observations(NamedTuple):
-    """Fitted rows as numbers. `x` has no intercept column; `labels` index the classes."""
+    """Fitted rows as numbers. `x` has no intercept column; `labels` index the classes.
+
+    Rows to predict have no labels.
+    """
 
     x: Matrix
-    labels: Array
+    labels: Any
     weights: Array | None
     offset: Array | None
 
@@ -41,6 +44,7 @@ class Schema:
     """`n_rows` counts fitted rows; `nobs` counts observations, a row once for each count.
 
     `dropped_by` has each column that is missing in dropped rows, and in how many, most first.
+    In one class's model against the rest, `rest` has the labels that make up the reference.
     """
 
     formula: str | None
@@ -55,6 +59,7 @@ class Schema:
     sampling_weights: Argument | None = None
     offset: Argument | None = None
     dropped_by: tuple[tuple[str, int], ...] = ()
+    rest: tuple[Any, ...] = ()
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -65,13 +70,28 @@ class Schema:
         return round(sum(self.class_weights))
 
     @property
+    def family(self) -> str:
+        """The name of the outcome's distribution."""
+        return "bernoulli" if len(self.classes) == 2 else "categorical"
+
+    @property
     def shape(self) -> tuple[int, int]:
-        """Of the coefficients: (outcomes other than the reference, terms)."""
+        """Of the coefficients: (logits, terms)."""
         return len(self.classes) - 1, len(self.terms)
 
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    def against_the_rest(self, position: int) -> "Schema":
+        """Of the model of one class against all the others."""
+        label, weight = self.classes[position], self.class_weights[position]
+        return replace(
+            self,
+            classes=(f"not {label}", label),
+            class_weights=(sum(self.class_weights) - weight, weight),
+            rest=self.classes[:position] + self.classes[position + 1 :],
+        )
 
     def read(self, data: Any, offset: Any = None) -> Sample:
         """New rows to predict, under the rules that the training rows passed."""
@@ -108,16 +128,20 @@ class Schema:
     def labels(self, sample: Sample) -> Array:
         """Each row's position in `classes`."""
         assert sample.outcome is not None
-        labels = sample.outcome.positions_in(self.classes)
+        labels = sample.outcome.positions_in(self.classes + self.rest)
         if (labels == UNSEEN).any():
             unseen = sample.outcome.take(labels == UNSEEN).counts(None)
             raise DataError(
                 f"The outcome has the label {listing(unseen, 5)}, which no training row had. "
-                f"The classes are {listing(self.classes)}."
+                f"The classes are {listing(self.classes + self.rest)}."
             )
-        return labels.astype(np.int16)
+        return (labels == 1 if self.rest else labels).astype(np.int16)
+
+    def to_predict(self, sample: Sample) -> Observations:
+        """`sample` must hold only complete rows."""
+        x = self.encoder.matrix(sample.predictors, sample.index)
+        return Observations(x, None, sample.weights, sample.offset)
 
     def observations(self, sample: Sample) -> Observations:
         """`sample` must hold only usable rows."""
-        x = self.encoder.matrix(sample.predictors, sample.index)
-        return Observations(x, self.labels(sample), sample.weights, sample.offset)
+        return self.to_predict(sample)._replace(labels=self.labels(sample))

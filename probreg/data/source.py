@@ -22,6 +22,15 @@ class Source(Protocol):
         """`function` of each part, in order. For Dask this is one round trip."""
 
 
+def in_memory(source: Source, what: str, way_out: str) -> Any:
+    """The one part of a source in this process. A Dask frame is refused by name."""
+    if not source.is_local:
+        raise DataError(
+            f"{what} needs the rows in memory, and a Dask frame's are never collected. {way_out}"
+        )
+    return source.collect(lambda part: part)[0]
+
+
 class LocalSource:
     is_local = True
 

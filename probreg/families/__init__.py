@@ -1,1 +1,8 @@
 """The distribution of an outcome, given its logits."""
+
+from probreg.families.bernoulli import Bernoulli
+from probreg.families.categorical import Categorical
+from probreg.families.family import Family
+
+# By the name that a schema gives.
+FAMILIES: dict[str, type[Family]] = {"bernoulli": Bernoulli, "categorical": Categorical}

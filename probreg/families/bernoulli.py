@@ -1,42 +1,68 @@
-"""Two classes: y ~ Bernoulli(p), with p = 1 / (1 + exp(-logit))."""
+"""Two classes: y ~ Bernoulli(p), with p = odds / (1 + odds) and odds = exp(logit)."""
 
 from typing import Any
 
 import numpy as np
 
 from probreg.array_types import Array, Tensor
-from probreg.backends.matrices import Columns
-
-# exp() of this is finite in float32, and 1 + exp() equals exp() in float64.
-_LARGEST_EXPONENT = 80.0
+from probreg.families.family import Curvature, Family
 
 
-class Bernoulli:
-    """The distribution of each row. `logits` is (..., 1, rows); `y` comes from `encode`."""
+class Bernoulli(Family):
+    """y is 1 for an event and 0 otherwise."""
+
+    largest_curvature = 1 / 4
 
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
-        self._xp, self._sign = xp, y
-        self._log_odds_against = logits * y
-        self._odds_against = xp.exp(xp.minimum(self._log_odds_against, _LARGEST_EXPONENT))
-        self._total = 1 + self._odds_against
-
-    @staticmethod
-    def encode(labels: Array, classes: int) -> Array:
-        """-1 for an event and 1 otherwise: what turns a logit into log-odds against y."""
-        return (1 - 2 * labels[None]).astype(np.float32)
+        super().__init__(logits, y, xp)
+        # Up to here exp() is finite, and beyond it 1 + odds equals the odds.
+        self._odds = xp.exp(xp.minimum(logits, 80 if logits.dtype == np.float32 else 700))
+        self._total = 1 + self._odds
 
     def log_prob(self) -> Tensor:
-        """log P(y) = -log(1 + odds against y), as (..., rows)."""
-        return -self._xp.maximum(self._xp.log(self._total), self._log_odds_against)[..., 0, :]
+        """y logit - log(1 + odds)."""
+        log_total = self.xp.maximum(self.xp.log(self._total), self.logits)
+        return (self.y * self.logits - log_total)[..., 0, :]
 
-    def residual(self) -> Tensor:
-        """y - p, the derivative of log P(y) by the logit."""
-        return self._odds_against / self._total * -self._sign
+    def score(self) -> Tensor:
+        """y - p, over a common denominator so that it keeps its digits where p is nearly y."""
+        return (self.y - (1 - self.y) * self._odds) / self._total
 
-    def probability(self) -> Tensor:
-        return self._xp.where(self._sign < 0, 1, self._odds_against) / self._total
+    def curvature(self) -> Curvature:
+        """p (1 - p)."""
+        return Curvature.of_one_logit(self._odds / self._total / self._total)
 
-    def information(self, z: Columns, weights: Tensor | None) -> Tensor:
-        """The sum over rows of w p (1 - p) z z'."""
-        variance = (self._odds_against / self._total / self._total)[0]
-        return z.gram(variance if weights is None else variance * weights)
+    @classmethod
+    def precise(cls) -> type[Family]:
+        return _PreciseBernoulli
+
+    def leverage_gradient(self, covariance: Tensor) -> Tensor:
+        p = self._odds / self._total
+        return self.curvature().values * (1 - 2 * p) * covariance[0]
+
+    @classmethod
+    def probabilities(cls, logits: Array) -> Array:
+        """1 / (1 + exp(logit)) and 1 / (1 + exp(-logit))."""
+        with np.errstate(over="ignore"):
+            odds_against = np.exp(np.concatenate([logits, -logits], axis=-2))
+        odds_against += 1
+        return np.reciprocal(odds_against, out=odds_against)
+
+    @classmethod
+    def log_probability_derivative(cls, logits: Array, change: Array) -> Array:
+        """-p and 1 - p, for each unit of the logit."""
+        signs = np.array([[-1], [1]], dtype=logits.dtype)
+        return cls.probabilities(-logits) * signs * change
+
+    @staticmethod
+    def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:
+        import pymc as pm
+
+        return pm.Bernoulli(name, logit_p=logits[:, 0], **keywords)
+
+
+class _PreciseBernoulli(Bernoulli):
+    def log_prob(self) -> Tensor:
+        """y log p + (1 - y) log(1 - p)."""
+        log_p, log_q = (-self.xp.logaddexp(0, sign * self.logits) for sign in (-1, 1))
+        return (self.y * log_p + (1 - self.y) * log_q)[..., 0, :]

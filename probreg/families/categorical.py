@@ -3,48 +3,113 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from probreg.array_types import Array, Tensor
-from probreg.backends.matrices import Columns, joined, pairs
+from probreg.families.family import INFINITE_LOGIT, Curvature, Family, Pairs, with_zero
 
 
-def with_reference(logits: Array) -> Array:
-    """From (..., J, rows) to (..., K, rows): the reference's logit is zero."""
-    return np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
+class Categorical(Family):
+    """y is an indicator of each class but the reference, and p has the same classes."""
 
-
-class Categorical:
-    """The distribution of each row. `logits` is (..., J, rows); `y` comes from `encode`."""
+    # Böhning (1992).
+    largest_curvature = 1 / 2
 
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
-        self._xp, self._logits, self._y = xp, logits, y
+        super().__init__(logits, y, xp)
         # Measured from the largest logit, no exponential overflows.
         self._largest = logits.max(axis=-2, keepdims=True, initial=0)
         self._exponentials = xp.exp(logits - self._largest)
         self._total = self._exponentials.sum(axis=-2, keepdims=True) + xp.exp(-self._largest)
 
-    @staticmethod
-    def encode(labels: Array, classes: int) -> Array:
-        """One-hot (J, rows). A row of the reference class is all zeros."""
-        return (labels == np.arange(1, classes, dtype=labels.dtype)[:, None]).astype(np.float32)
+    @classmethod
+    def precise(cls) -> type[Family]:
+        return _PreciseCategorical
 
-    def log_prob(self) -> Tensor:
-        """log P(y) = logit of y - log(sum of exp(logits)), as (..., rows)."""
-        observed = self._xp.einsum("...jn,jn->...n", self._logits, self._y)
-        return observed - self._largest[..., 0, :] - self._xp.log(self._total[..., 0, :])
-
-    def residual(self) -> Tensor:
-        """y - p, the derivative of log P(y) by the logits."""
-        return self._y - self.probability()
-
-    def probability(self) -> Tensor:
+    @property
+    def _p(self) -> Tensor:
         return self._exponentials / self._total
 
-    def information(self, z: Columns, weights: Tensor | None) -> Tensor:
-        """The sum over rows of w (diag(p) - p p') ⊗ z z'."""
-        p = self.probability()
-        # Block (j, k) has the weight p[j] (1 - p[j]) if j = k, and otherwise -p[j] p[k].
-        j, k = pairs(len(p))
-        first = (p if weights is None else p * weights)[j]
-        second = self._xp.concatenate([p, 1 - p])[k + len(p) * (j == k)]
-        return joined(z.grams(first * second) * np.where(j == k, 1, -1)[:, None, None])
+    def log_prob(self) -> Tensor:
+        """The logit of y - log(sum of exp(logits))."""
+        observed = self.xp.einsum("...jn,jn->...n", self.logits, self.y)
+        return observed - self._largest[..., 0, :] - self.xp.log(self._total[..., 0, :])
+
+    def score(self) -> Tensor:
+        return self.y - self._p
+
+    def curvature(self) -> Curvature:
+        """diag(p) - p p': p[j] (1 - p[j]) on the diagonal, and -p[j] p[k] off it."""
+        p = self._p
+        j, k = np.nonzero(np.tri(len(p)).T)
+        return Curvature(j, k, p[j] * self.xp.concatenate([-p, 1 - p])[k + len(p) * (j == k)])
+
+    def leverage_gradient(self, covariance: Tensor) -> Tensor:
+        """Kosmidis and Firth (2011), from the variance of each logit less the mean logit."""
+        p, xp = self._p, self.xp
+        with_mean = xp.einsum("jkn,kn->jn", covariance, p)
+        of_mean = (with_mean * p).sum(axis=0)
+        variances = xp.einsum("jjn->jn", covariance) - 2 * with_mean + of_mean
+        leverage = (p * variances).sum(axis=0) + (1 - p.sum(axis=0)) * of_mean
+        return p * (variances - leverage)
+
+    @classmethod
+    def log_probabilities(cls, logits: Array) -> Array:
+        gaps = with_zero(logits) - logits.max(axis=-2, keepdims=True, initial=0)
+        return gaps - np.log(np.exp(gaps).sum(axis=-2, keepdims=True))
+
+    @classmethod
+    def probabilities(cls, logits: Array) -> Array:
+        return special.softmax(with_zero(logits), axis=-2)
+
+    @classmethod
+    def log_probability_derivative(cls, logits: Array, change: Array) -> Array:
+        """Each class's own rate, less the mean rate."""
+        p = cls.probabilities(logits)[..., 1:, :]
+        return with_zero(change) - np.einsum("...jn,...jn->...n", p, change)[..., None, :]
+
+    @staticmethod
+    def starting_logits(class_weights: Array) -> Array:
+        return np.log(class_weights[1:] / class_weights[0])
+
+    @staticmethod
+    def margins(labels: Array, classes: int) -> Pairs:
+        """The row's own class against each class."""
+        return Pairs(labels[None], np.arange(classes)[:, None])
+
+    @staticmethod
+    def deciding_pairs(rates: Array) -> Pairs:
+        """The fastest class, which cannot vanish, against each class."""
+        return Categorical.margins(rates.argmax(axis=0), len(rates))
+
+    @staticmethod
+    def at_limit(logits: Tensor, signs: Tensor, xp: Any = np) -> Tensor:
+        remaining = xp.where(signs > 0, -np.inf, with_zero(logits, xp))
+        vanished = remaining.max(axis=-2, keepdims=True) - INFINITE_LOGIT
+        limit = xp.where(signs > 0, vanished, remaining)
+        return limit[..., 1:, :] - limit[..., :1, :]
+
+    @staticmethod
+    def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:
+        import pymc as pm
+
+        reference = pm.math.zeros_like(logits[:, :1])
+        return pm.Categorical(name, logit_p=pm.math.concatenate([reference, logits], 1), **keywords)
+
+
+class _PreciseCategorical(Categorical):
+    """Finds 1 - p for the likeliest class as the sum of the other probabilities."""
+
+    def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
+        super().__init__(logits, y, xp)
+        every = xp.concatenate([xp.exp(-self._largest), self._exponentials], axis=-2)
+        ties = (every == 1).sum(axis=-2, keepdims=True, dtype=every.dtype) - 1
+        self._others = (every * (every < 1)).sum(axis=-2, keepdims=True) + ties
+
+    def log_prob(self) -> Tensor:
+        observed = self.xp.einsum("...jn,jn->...n", self.logits, self.y)
+        return observed - self._largest[..., 0, :] - self.xp.log1p(self._others[..., 0, :])
+
+    def score(self) -> Tensor:
+        complement = (1 - self._exponentials + self._others) / self._total
+        return self.y * complement - (1 - self.y) * self._p

@@ -9,37 +9,45 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.data.sample import Sample
+from probreg.data.design import Design
 from probreg.data.schema import Schema
-from probreg.data.source import DaskSource, Source, parts_of
 from probreg.errors import DataError, names_its_keywords
-from probreg.fits.has_schema import HasSchema
+from probreg.fits.data_access import HasData
 from probreg.fits.printing import Printable
+from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
 from probreg.report.tables.document import Document
 from probreg.report.tables.summary import column_title, summary_document
 from probreg.results import tables
+from probreg.results.checks.evaluation import predicted
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import predictions
+from probreg.results.quantities.coefficients import coefficients
+from probreg.results.quantities.curves import probability_curves
 from probreg.results.quantities.effects import effects
+from probreg.results.record import FitRecord
+from probreg.storage import archive
+from probreg.storage.schema_json import schema_to_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from probreg.fits.scores import Scores
-
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable, HasSchema):
+class Fit(Printable, HasData):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
-    _estimates: Estimates
-    loglik: float
+    _record: FitRecord
     _training: Training | None
 
     method: ClassVar[str]
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood at the estimates, with no prior or penalty."""
+        return self._record.loglik
 
     def coefficients(self, level: float = 0.95, interval: str | None = None) -> pd.DataFrame:
         """Effects on the log-odds of each outcome against the reference.
@@ -48,7 +56,9 @@ class Fit(Printable, HasSchema):
         p_value and takes `interval="profile"`. A posterior's estimate is its mean, and it adds
         prob_positive, r_hat, ess_bulk and ess_tail.
         """
-        return _coefficient_table(self._schema, self._columns(level, interval, None))
+        columns = self._columns(level, interval, None)
+        columns.pop("median", None)
+        return tables.long_table(self._schema, columns)
 
     def odds_ratios(
         self,
@@ -106,19 +116,17 @@ class Fit(Printable, HasSchema):
         slope through the whole formula. `scale="ratio"` gives ratios of average risks (x + 1
         against x for a number), with no std_error. `by` names a column of groups.
         """
-        design = self._rows("effects()").design()
+        design = self._design("effects()")
         return effects(self._with_intervals(), design, variables, scale, by, level)
 
     def evaluate(
         self, data: Any = None, y: Any = None, *, weights: Any = None, offset: Any = None
-    ) -> "Scores":
+    ) -> Scores:
         """Confusion matrix, accuracy, precision, recall, F1, log loss, Brier score and AUC.
 
         `data=None` means the training rows. A model made from arrays takes the outcomes as `y`.
         """
-        from probreg.fits.scores import score_fit
-
-        return score_fit(self, data, y, weights, offset)
+        return score(self, functools.partial(predicted, self._estimates), data, y, weights, offset)
 
     def plot_probabilities(
         self, variable: str, by: str | None = None, level: float = 0.95, *, ax: Any = None
@@ -129,17 +137,14 @@ class Fit(Printable, HasSchema):
         plot says. `by` draws each level of a second variable, or a number at three values.
         """
         from probreg.report.plots.curves import probability_plot
-        from probreg.results.quantities.curves import probability_curves
 
-        design = self._rows("plot_probabilities()").design()
-        estimates = self._with_intervals() if self._describe().interval else self._estimates
-        return probability_plot(probability_curves(estimates, design, variable, by, level), ax)
+        design = self._design("plot_probabilities()")
+        curves = probability_curves(self._with_intervals(), design, variable, by, level)
+        return probability_plot(curves, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle and no training rows, that `probreg.load` reads."""
-        from probreg.storage.archive import save
-
-        save(self, path)
+        archive.write(self._record_to_save(), path)
 
     def __repr__(self) -> str:
         schema = self._schema
@@ -159,30 +164,58 @@ class Fit(Printable, HasSchema):
     def _columns(
         self, level: float, interval: str | None, rebase: Array | None
     ) -> dict[str, Array]:
-        """The (J, terms) arrays behind the tables."""
+        """The columns of the tables, with a value for each coefficient."""
         if interval is not None:
             raise DataError(
                 f"interval={interval!r} is for maximum likelihood. "
                 "This fit has one kind of interval: leave the keyword out."
             )
-        return self._with_intervals().coefficients(level, rebase)
+        columns = coefficients(self._tabulated(), level, rebase)
+        columns.pop("p_value", None)
+        return columns
+
+    def _tabulated(self) -> Estimates:
+        return self._with_intervals()
 
     def _printed_columns(self, level: float, rebase: Array | None) -> dict[str, Array]:
         return self._columns(level, None, rebase)
 
+    def _work_out_findings(self) -> None:
+        """While the rows are at hand, all that a saved fit may be asked to print."""
+        self._view(0.95)
+        self._fingerprints()
+
     # Shared steps.
 
     @property
+    def _estimates(self) -> Estimates:
+        return self._record.estimates
+
+    @property
     def _schema(self) -> Schema:
-        return self._estimates.schema
+        return self._record.schema
 
-    @functools.cached_property
-    def _rows_fingerprint(self) -> str:
-        return self._rows("Comparing fits").design().rows_fingerprint
+    def _finding(self, key: str, work_out: Callable[[], Any]) -> Any:
+        if key not in self._record.findings:
+            self._record.findings[key] = work_out()
+        return self._record.findings[key]
 
-    @functools.cached_property
-    def _data_fingerprint(self) -> str:
-        return self._rows("Comparing fits").design().fingerprint
+    def _fingerprints(self) -> tuple[str, str]:
+        """Of which rows were fitted, and of their values."""
+        return (
+            self._finding("rows_fingerprint", lambda: self._design().rows_fingerprint),
+            self._finding("data_fingerprint", lambda: self._design().fingerprint),
+        )
+
+    def _design(self, what: str = "Comparing fits") -> Design:
+        return self._rows(what).design()
+
+    def _record_to_save(self) -> FitRecord:
+        # A formula that cannot be saved is refused before any pass over the rows.
+        schema_to_json(self._schema)
+        if self._training is not None:
+            self._work_out_findings()
+        return replace(self._record, estimates=self._with_intervals())
 
     def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
         """`classes` puts the outcomes in another order, with the reference to show first."""
@@ -193,17 +226,23 @@ class Fit(Printable, HasSchema):
             outcomes, rebase = tables.rebased(schema, classes[0])
             columns = self._printed_columns(level, rebase)
             order = [outcomes.index(label) for label in classes[1:]]
-            columns = {name: values[order] for name, values in columns.items()}
+            columns = {
+                name: values.reshape(schema.shape)[order].ravel()
+                for name, values in columns.items()
+            }
             weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)
             schema = replace(schema, classes=tuple(classes), class_weights=weights)
-        ratios = tables.odds_ratio_table(
-            schema, schema.classes[1:], columns, tables.steps(schema, None)
-        )
-        coefficients = _coefficient_table(schema, columns)
         slopes = schema.terms[schema.encoder.intercept :]
-        spreads = dict(zip(slopes, self._estimates.basis.scale.tolist(), strict=True))
+        spreads = dict(
+            zip(slopes, self._record.estimates.parameters.basis.scale.tolist(), strict=True)
+        )
         return FitSummary(
-            self.method, schema, self._describe(), coefficients, ratios, level, spreads
+            self.method,
+            schema,
+            self._describe(),
+            tables.long_table(schema, columns),
+            level,
+            spreads,
         )
 
     def _fit_to_check(self) -> tuple[str, "Fit"]:
@@ -214,49 +253,3 @@ class Fit(Printable, HasSchema):
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
         return summary_document(self._view(level), most_rows)
-
-    def _rows(self, what: str) -> Training:
-        if self._training is None:
-            raise DataError(
-                f"{what} needs the training rows, which a saved fit does not hold. "
-                "Open it with probreg.load(path, data=...)."
-            )
-        return self._training
-
-    def _samples(self, data: Any, read: Callable[[Any], Sample], **beside: Any) -> Source:
-        """New rows through `read`, or with data=None, every row of the training data."""
-        if data is None:
-            inputs = self._rows("A call with no data").design().inputs
-            return inputs.map(functools.partial(_predictable, self._schema))
-        return parts_of(data, **beside).map(read)
-
-    def _for_rows(self, compute: Callable[[Sample], Any], data: Any, offset: Any) -> Any:
-        if data is None and offset is not None:
-            raise DataError("offset= is for new rows. Pass data too.")
-        read = functools.partial(self._schema.read, offset=offset)
-        samples = self._samples(data, read, offset=offset)
-        if isinstance(samples, DaskSource):
-            return samples.map(functools.partial(_indexed_by_row, compute)).to_frame()
-        return samples.collect(compute)[0]
-
-
-def _coefficient_table(schema: Schema, columns: Mapping[str, Array]) -> pd.DataFrame:
-    shown = {name: values for name, values in columns.items() if name != "median"}
-    return tables.long_table(schema.classes[1:], schema.terms, shown)
-
-
-def _indexed_by_row(compute: Callable[[Sample], Any], sample: Sample) -> Any:
-    """A long table too carries its rows' index, which Dask takes every partition to have kept."""
-    result = compute(sample)
-    return result.set_axis(sample.index.repeat(len(result) // max(1, len(sample))))
-
-
-def _predictable(schema: Schema, sample: Sample) -> Sample:
-    """A dropped training row may hold a level that no fitted row had. It has no prediction."""
-    doubtful = sample.complete & ~sample.usable
-    if not doubtful.any():
-        return sample
-    complete = sample.complete.copy()
-    rows = sample.where(doubtful)
-    complete[doubtful] = schema.encoder.has_trained_levels(rows.predictors, len(rows))
-    return replace(sample, complete=complete)

@@ -13,7 +13,7 @@ from probreg.fits.base import Fit
 from probreg.fits.mle import MLEFit
 from probreg.priors.gaussian import GaussianPrior
 from probreg.report.plots.curves import Shape
-from probreg.results.estimates import Draws, PointEstimates
+from probreg.results.quantities.coefficients import without_estimate
 
 # The profile likelihood is found where its signed root has these sizes, and interpolated.
 _ROOTS = np.array([0.03, 0.15, 0.5, 1.0, 1.5, 2.0, 2.7, 3.5])
@@ -32,7 +32,7 @@ def coefficient_shapes(
         weights[[fit.classes.index(c) for c in (outcome, reference)], fit.terms.index(term)] = 1, -1
         contrast = weights[1:].ravel()
         shapes.append(_shape(name, fit, contrast))
-        if (prior := getattr(fit, "_prior", None)) is not None:
+        if (prior := fit._record.prior) is not None:
             mean, sd = prior_marginal(prior, contrast)
             label = f"Prior of {name}"
             priors.setdefault((f"{mean:z.6g}", f"{sd:.6g}"), _normal(label, mean, sd, True))
@@ -57,23 +57,21 @@ def _normal(label: str, mean: float, sd: float, is_prior: bool = False) -> Shape
 
 def _shape(name: str, fit: Fit, contrast: Array) -> Shape | None:
     """None where the fit has no interval for the coefficient."""
-    if isinstance(fit._estimates, Draws):
-        return _of_draws(name, fit._estimates.beta.reshape(-1, len(contrast)) @ contrast)
-    if fit._describe().interval is None:
-        return None
     estimates = fit._with_intervals()
-    assert isinstance(estimates, PointEstimates)
-    column = int(np.flatnonzero(contrast)[0] % len(fit.terms))
-    if not estimates.basis.identified[column]:
+    parameters, point = estimates.parameters, estimates.uncertainty
+    if not point.has_intervals or without_estimate(parameters)[contrast != 0].any():
         return None
-    on_theta = contrast @ estimates.contrasts()
-    finite = estimates.separation is None or estimates.separation.signs(on_theta[None])[0] == 0
-    peak = float(on_theta @ estimates.theta.ravel())
-    if isinstance(fit, MLEFit) and fit._training is not None and fit._sandwich is None:
+    on_theta = contrast @ parameters.contrasts()
+    if fit._record.run is not None:
+        return _of_draws(name, point.vectors @ on_theta)
+    peak = float(on_theta @ point.theta + estimates.limits(on_theta[None])[0])
+    if isinstance(fit, MLEFit) and fit._training is not None and fit._record.sandwich is None:
         limits = functools.partial(fit._profile, on_theta[None])
-        return _of_profile(f"Profile likelihood ({name})", limits, peak if finite else np.nan)
-    sd = float(estimates.std_error(on_theta.reshape(estimates.theta.shape)))
-    return _normal(f"{name}, Normal approximation", peak, sd) if finite and sd > 0 else None
+        return _of_profile(f"Profile likelihood ({name})", limits, peak)
+    sd = float(on_theta @ getattr(point, "covariance") @ on_theta) ** 0.5  # noqa: B009
+    return (
+        _normal(f"{name}, Normal approximation", peak, sd) if np.isfinite(peak) and sd > 0 else None
+    )
 
 
 def _of_draws(label: str, draws: Array) -> Shape:

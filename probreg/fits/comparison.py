@@ -16,6 +16,7 @@ from probreg.report.tables.summary import column_title, comparison_document
 from probreg.report.wording import outcome_headings
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines
+from probreg.storage import archive
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -110,9 +111,10 @@ class Comparison(Printable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all the fits to one file, which `probreg.load` reads."""
-        from probreg.storage.archive import save
-
-        save(self, path)
+        records = {name: fit._record_to_save() for name, fit in self._fits.items()}
+        # Ranking the fits may add their LOO to the records.
+        self.summary()
+        archive.write(records, path)
 
     @property
     def _first(self) -> Fit:
@@ -150,7 +152,7 @@ class Comparison(Printable):
         return []
 
     def _same_rows(self) -> bool:
-        return len(self) == 1 or len({fit._rows_fingerprint for fit in self._fits.values()}) == 1
+        return len(self) == 1 or len({fit._fingerprints()[0] for fit in self._fits.values()}) == 1
 
     def _same_model(self) -> bool:
         return len(self) == 1 or len(set(map(_model, self._fits.values()))) == 1
@@ -167,7 +169,7 @@ class Comparison(Printable):
         fits: Mapping[str, Any] = self._fits
         aic = {n: fit.aic for n, fit in fits.items() if getattr(fit, "_has_likelihood", False)}
         posteriors = {name: fit for name, fit in fits.items() if fit.method == "posterior"}
-        loo = {name: fit._elpd for name, fit in posteriors.items() if _has_loo(fit)}
+        loo = {name: fit._loo_summary()[:2] for name, fit in posteriors.items() if _has_loo(fit)}
         scores = {
             "AIC": {name: f"{value:,.1f}" for name, value in aic.items()},
             "LOO elpd (SE)": {name: f"{elpd:,.1f} ({se:,.1f})" for name, (elpd, se) in loo.items()},
@@ -192,22 +194,22 @@ class Comparison(Printable):
 def _model(fit: Fit) -> tuple[Any, ...]:
     """Names are not enough: every array's first column is x0."""
     schema = fit._schema
-    return schema.terms, schema.offset, schema.sampling_weights, fit._data_fingerprint
+    return schema.terms, schema.offset, schema.sampling_weights, fit._fingerprints()[1]
 
 
 def _aliased(fits: Iterable[Fit]) -> list[str]:
     mle = next((fit for fit in fits if fit.method == "mle"), None)
-    return [mle.terms[term] for term in mle._estimates.basis.aliased] if mle else []
+    return [mle.terms[term] for term in mle._estimates.parameters.basis.aliased] if mle else []
 
 
-def _has_loo(fit: Fit) -> bool:
-    return fit._training is not None or "_elpd" in vars(fit)
+def _has_loo(fit: Any) -> bool:
+    return fit._training is not None or fit._knows_loo
 
 
 def _loo_caution(name: str, fit: Any) -> str | None:
     if not _has_loo(fit):
         return f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
-    problem = fit._loo.problem if fit._training else vars(fit).get("_loo_problem")
+    problem = fit._loo_summary()[2]
     return problem and f"{name}: {problem}"
 
 

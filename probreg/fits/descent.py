@@ -12,6 +12,7 @@ from scipy import sparse
 
 from probreg.array_types import Array
 from probreg.data.design import Design
+from probreg.data.source import in_memory
 from probreg.errors import (
     CollinearityWarning,
     ConvergenceWarning,
@@ -30,11 +31,14 @@ from probreg.inference.descent_check import ConvergenceMonitor, Ending, without_
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
 from probreg.results.description import Description
-from probreg.results.estimates import PointEstimates
+from probreg.results.estimates import Estimates
+from probreg.results.record import Descent, FitRecord
 from probreg.results.tables import label_index
+from probreg.results.uncertainty import DeltaMethod
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,69 +69,61 @@ class NoOptimumWarning(ConvergenceWarning, SeparationWarning):
 class DescentFit(Fit):
     """Where gradient descent ended. It has intervals only if that is the optimum.
 
-    `_basis` marks the aliased terms, which tables leave out. Short of the optimum, predictions
-    are those of the weights as they stand, so `_estimates` then marks none.
+    Short of it, predictions are those of the weights as they stand, aliased terms included.
     """
-
-    _estimates: PointEstimates
-    _basis: Basis
-    _losses: Array
-    _weights: Array
-    _status: str
-    _steps: str
-    _prior: GaussianPrior | None
 
     method = "gradient_descent"
 
     @property
     def losses(self) -> Array:
         """The mean cross-entropy at the start of each epoch, without any prior's penalty."""
-        return self._losses.copy()
+        return self._descent.losses.copy()
 
     @property
     def converged(self) -> bool:
         """Whether the descent ended at the optimum."""
-        return self._status == "converged"
+        return self._descent.status == "converged"
 
     @property
     def weights(self) -> pd.DataFrame:
         """The loop's own vectors, in the data's units: the event's, or a row for each class."""
-        classes = label_index(self._schema.classes[-len(self._weights) :])
-        return pd.DataFrame(self._weights, classes, self.terms, copy=True)
+        classes = label_index(self._schema.classes[-len(self._descent.weights) :])
+        return pd.DataFrame(self._descent.weights, classes, self.terms, copy=True)
 
     def plot_losses(self, ax: "Axes | None" = None) -> "Figure":
         """The loss against the epoch."""
         from probreg.report.plots.losses import plot_losses
 
-        return plot_losses(self._losses, self._status, ax)
+        return plot_losses(self._descent.losses, self._descent.status, ax)
 
     @property
-    def _reported(self) -> PointEstimates:
-        theta = without_aliased(self._estimates.theta, self._basis)
-        return replace(self._estimates, basis=self._basis, theta=theta)
+    def _descent(self) -> Descent:
+        assert self._record.descent is not None
+        return self._record.descent
 
-    def _columns(
-        self, level: float, interval: str | None, rebase: Array | None
-    ) -> dict[str, Array]:
-        return Fit(self._reported, self.loglik, None)._columns(level, interval, rebase)
+    def _tabulated(self) -> Estimates:
+        parameters = replace(self._estimates.parameters, basis=self._descent.basis)
+        point: Any = self._estimates.uncertainty
+        theta = without_aliased(parameters.predictor.matrix(point.theta), parameters.basis)
+        return Estimates(parameters, replace(point, theta=theta.ravel()))
 
     def _problem(self) -> str:
-        count = len(self._losses)
-        return _PROBLEMS.get(self._status, "").format(
+        count = len(self._descent.losses)
+        return _PROBLEMS.get(self._descent.status, "").format(
             epochs=f"{count:,} epoch{'s' * (count > 1)}",
             smaller="Use a smaller learning_rate, or leave it out for a safe one.",
             limit=MAX_DENSE_COEFFICIENTS,
         )
 
     def _describe(self) -> Description:
-        notes = [self._problem(), aliasing_note(self._reported)]
+        notes = [self._problem(), aliasing_note(self._tabulated())]
         interval = None
-        if self._estimates.covariance is not None:
-            interval = "Wald" if self._prior is None else "Laplace"
+        if self._estimates.uncertainty.has_intervals:
+            interval = "Wald" if self._record.prior is None else "Laplace"
         if self._schema.sampling_weights:
             notes.append("With sampling weights, intervals need sandwich errors: use mle().")
-        if self._prior is not None:
-            notes.append(self._prior.caution)
+        if self._record.prior is not None:
+            notes.append(self._record.prior.caution)
         elif self._schema.size > MAX_DENSE_COEFFICIENTS:
             notes.append("This model is too large to search for aliased terms, so none is marked.")
         ending = f", with {interval} intervals at the optimum" if interval else ""
@@ -135,11 +131,11 @@ class DescentFit(Fit):
             title="Gradient descent",
             interval=interval,
             how=f"Estimates are from gradient descent on the mean cross-entropy{ending}.",
-            prior=None if self._prior is None else self._prior.description,
+            prior=None if self._record.prior is None else self._record.prior.description,
             facts=(
-                ("Steps", self._steps),
-                ("Epochs", f"{len(self._losses):,} ({self._status})"),
-                ("Loss", f"{self._losses[0]:.5g} to {-self.loglik / self.nobs:z.5g}"),
+                ("Steps", self._descent.steps),
+                ("Epochs", f"{len(self._descent.losses):,} ({self._descent.status})"),
+                ("Loss", f"{self._descent.losses[0]:.5g} to {-self.loglik / self.nobs:z.5g}"),
             ),
             notes=tuple(note for note in notes if note),
         )
@@ -182,8 +178,8 @@ def fit_descent(
     ending = ConvergenceMonitor(loss, working, stated).follow(
         run, epochs, noisy=batch_size is not None
     )
-    fit = _fit_at(ending, training, working.basis, f"{steps}, {columns} columns", stated)
-    if note := aliasing_note(fit._reported):
+    fit = _fit_at(ending, training, working.parameters.basis, f"{steps}, {columns} columns", stated)
+    if note := aliasing_note(fit._tabulated()):
         warn(note, CollinearityWarning)
     if problem := fit._problem():
         warn(problem, NoOptimumWarning if ending.status == "separated" else ConvergenceWarning)
@@ -195,29 +191,29 @@ def _fit_at(
 ) -> DescentFit:
     schema = training.schema
     basis = basis if prior is None else basis.regularised()
+    parameters = Parameters.of(schema, basis)
     if ending.status == "converged":
         covariance = None if schema.sampling_weights else ending.covariance
-        estimates = PointEstimates(schema, basis, without_aliased(ending.theta, basis), covariance)
+        point = DeltaMethod(without_aliased(ending.theta, basis).ravel(), covariance)
     else:
-        estimates = PointEstimates(schema, basis.regularised(), ending.theta, None)
+        parameters, point = parameters.regularised(), DeltaMethod(ending.theta.ravel(), None)
     loglik = -ending.loss * sum(schema.class_weights)
-    return DescentFit(
-        estimates, loglik, training, basis, ending.losses, ending.weights, ending.status, steps,
-        prior,
-    )  # fmt: skip
+    course = Descent(basis, ending.losses, ending.weights, ending.status, steps)
+    record = FitRecord(
+        "gradient_descent", Estimates(parameters, point), loglik, prior=prior, descent=course
+    )
+    return DescentFit(record, training)
 
 
 def _in_batches(
     loss: CrossEntropy, design: Design, rate: float | None, epochs: int, size: int, seed: int | None
 ) -> tuple[Iterator[Epoch], str]:
     """The descent, and words for its steps."""
-    if not design.observations.is_local:
-        raise DataError(
-            "Mini-batches shuffle all the rows, which a Dask frame does not hold in one place. "
-            "Leave batch_size out, or pass frame.compute()."
-        )
-    basis, classes = loss.likelihood.basis, len(design.schema.classes)
-    (rows,) = design.observations.collect(lambda each: descent.one_block(each, basis, classes))
+    way_out = "Leave batch_size out, or pass frame.compute()."
+    rows = descent.one_block(
+        loss.likelihood.parameters,
+        in_memory(design.observations, "Shuffling for mini-batches", way_out),
+    )
     if rate is not None:
         run = descent.mini_batch(loss, rows, size, itertools.repeat(float(rate)), seed)
         return run, f"batches of {size:,}, rate {rate:.3g}"

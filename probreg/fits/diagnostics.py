@@ -78,11 +78,9 @@ def _pareto_k(fit: Any) -> Check:
         "LOO's Pareto k",
         "No observation is influential enough to make LOO unreliable.",
     )
-    if "_loo_problem" in vars(fit):
-        return _verdict(check, fit._loo_problem, reliable)
-    if "_loo" not in vars(fit) and (reason := _obstacle(fit, "loo()")):
+    if not fit._knows_loo and (reason := _obstacle(fit, "loo()")):
         return _skipped(check, reason)
-    return _verdict(check, fit._loo.problem, reliable)
+    return _verdict(check, fit._loo_summary()[2], reliable)
 
 
 def _prior_sensitivity(fit: Any) -> Check:
@@ -111,7 +109,7 @@ def _obstacle(fit: Any, call: str) -> str | None:
     """Why a pass over every row under every draw is not made."""
     if fit._training is None:
         return _NO_ROWS
-    if fit._estimates.theta[..., 0].size * fit._schema.n_rows > _MOST_LOGITS:
+    if fit._logits_in_a_pass > _MOST_LOGITS:
         return f"it is slow for so many rows. Call {call}"
     return None
 

@@ -1,6 +1,6 @@
 """Firth's bias-reduced fit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,16 @@ from scipy import special
 from probreg.array_types import Array
 from probreg.errors import CollinearityWarning, DataError, check_choice, names_its_keywords, warn
 from probreg.fits.base import Fit
-from probreg.fits.mle_notes import aliasing_note, blanked, without_estimate
+from probreg.fits.mle_notes import aliasing_note
 from probreg.fits.training import Training
 from probreg.inference.firth import firth_estimates
-from probreg.inference.firth_profile import PenalisedProfile
+from probreg.inference.variance.firth_profile import PenalisedProfile
 from probreg.inference.variance.term_tests import TermTest, deviance_tests
 from probreg.results.description import Description
-from probreg.results.estimates import PointEstimates
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
+from probreg.results.record import FitRecord
+from probreg.results.uncertainty import DeltaMethod
 from probreg.threads import blas_for
 
 
@@ -25,12 +28,8 @@ class FirthFit(Fit):
     """Finite under separation. `loglik` and the standard errors leave out the penalty.
 
     Coefficients' limits and p-values come from the penalised likelihood, unless
-    `interval="wald"`. `_refits` keeps them, so that they are worked out once and survive saving.
-    It is None for a file that was saved with Wald intervals, which stay its default.
+    `interval="wald"`.
     """
-
-    _estimates: PointEstimates
-    _refits: dict[str, Array] | None = field(default_factory=dict)
 
     method = "firth"
 
@@ -51,13 +50,18 @@ class FirthFit(Fit):
         self, level: float, interval: str | None, rebase: Array | None
     ) -> dict[str, Array]:
         check_choice("interval", "profile" if interval is None else interval, ("profile", "wald"))
-        columns = blanked(self._estimates.coefficients(level, rebase), self._estimates)
-        if interval == "wald":
-            columns["p_value"] = self._estimates.p_value(columns["estimate"] / columns["std_error"])
-        elif interval == "profile" or self._refits is not None:
+        columns = coefficients(self._estimates, level, rebase)
+        if interval is None and self._wald_by_default:
+            del columns["p_value"]
+        elif interval != "wald":
             with blas_for(self._schema.size):
                 columns |= self._profiled(level, rebase)
         return columns
+
+    @property
+    def _wald_by_default(self) -> bool:
+        """For a file that was saved with Wald intervals."""
+        return self._record.findings.get("wald_by_default", False)
 
     def _profiled(self, level: float, rebase: Array | None) -> dict[str, Array]:
         if rebase is not None and rebase.shape == (1, 1):
@@ -67,13 +71,13 @@ class FirthFit(Fit):
             return columns | {"lower": lower, "upper": upper}
         against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
         limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
-        chosen = np.broadcast_to(~without_estimate(self._estimates), self._schema.shape)
-        refits = {} if self._refits is None else self._refits
+        chosen = ~without_estimate(self._estimates.parameters)
+        refits = self._record.refits
         if limits not in refits:
             profile = self._profile(
                 'A profile interval at this level and reference, unlike interval="wald",'
             )
-            contrasts = self._estimates.contrasts(rebase)[chosen.ravel()]
+            contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()[chosen]
             if p_values not in refits:
                 deviances = profile.deviances(list(contrasts[:, None]))
                 refits[p_values] = special.chdtrc(1, deviances)
@@ -83,12 +87,12 @@ class FirthFit(Fit):
         return dict(zip(("lower", "upper", "p_value"), values, strict=True))
 
     def _profile(self, what: str) -> PenalisedProfile:
-        return PenalisedProfile(self._rows(what).likelihood(), self._estimates.theta.ravel())
+        return PenalisedProfile(self._rows(what).likelihood(), self._estimates.uncertainty.theta)
 
     def _describe(self) -> Description:
         note = aliasing_note(self._estimates)
         interval, tests = "Wald", ""
-        if self._refits is not None:
+        if not self._wald_by_default:
             interval, tests = "penalised profile", " and penalised likelihood-ratio p-values"
         return Description(
             title="Firth",
@@ -106,9 +110,9 @@ def fit_firth(training: Training) -> FirthFit:
             "mle(), which gives sandwich errors, or weights= if these are counts of rows."
         )
     likelihood = training.likelihood()
+    likelihood.parameters.family.require("leverage_gradient", "firth()")
     firth = firth_estimates(likelihood)
-    theta = likelihood.shaped(firth.theta)
-    estimates = PointEstimates(training.schema, likelihood.basis, theta, firth.covariance)
+    estimates = Estimates(likelihood.parameters, DeltaMethod(firth.theta, firth.covariance))
     if note := aliasing_note(estimates):
         warn(note, CollinearityWarning)
-    return FirthFit(estimates, firth.loglik, training)
+    return FirthFit(FitRecord("firth", estimates, firth.loglik), training)

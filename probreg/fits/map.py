@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
-from probreg.array_types import Array
 from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference.mode import LogPosterior
@@ -12,7 +12,9 @@ from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
 from probreg.results.description import Description
-from probreg.results.estimates import PointEstimates
+from probreg.results.estimates import Estimates
+from probreg.results.record import FitRecord
+from probreg.results.uncertainty import DeltaMethod
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,37 +24,42 @@ class MAPFit(Fit):
     With over 5,000 coefficients there are no intervals, and their columns hold NaN.
     """
 
-    _estimates: PointEstimates
-    _prior: GaussianPrior
-
     method = "map"
 
-    @cached_property
-    def _covariance(self) -> Array | None:
-        """A wide fit finds it only when an interval is asked for."""
-        if self._estimates.covariance is not None or self._schema.size > MAX_DENSE_COEFFICIENTS:
-            return self._estimates.covariance
-        return self._target().covariance(self._estimates.theta.ravel())
+    @property
+    def _prior(self) -> GaussianPrior:
+        assert self._record.prior is not None
+        return self._record.prior
 
     @cached_property
+    def _laplace(self) -> Any:
+        """A wide fit finds its covariance only when an interval is asked for."""
+        point = self._estimates.uncertainty
+        if point.has_intervals or self._schema.size > MAX_DENSE_COEFFICIENTS:
+            return point
+        return DeltaMethod(point.theta, self._target().covariance(point.theta))
+
+    @property
     def _laplace_problem(self) -> str | None:
-        if self._covariance is None:
+        point = self._laplace
+        if not point.has_intervals:
             return (
                 f"There are no intervals: the model has {self._schema.size:,} coefficients, and "
                 f"the limit for intervals is {MAX_DENSE_COEFFICIENTS:,}."
             )
-        return laplace_problem(self._target(), self._estimates.theta.ravel(), self._covariance)
+        return self._finding(
+            "laplace_problem",
+            lambda: laplace_problem(self._target(), point.theta, point.covariance),
+        )
 
     def _target(self) -> LogPosterior:
         return LogPosterior.of(self._rows("The Laplace approximation").likelihood(), self._prior)
 
-    def _with_intervals(self) -> PointEstimates:
-        if self._covariance is self._estimates.covariance:
-            return self._estimates
-        return replace(self._estimates, covariance=self._covariance)
+    def _with_intervals(self) -> Estimates:
+        return replace(self._estimates, uncertainty=self._laplace)
 
     def _describe(self) -> Description:
-        has_intervals = self._covariance is not None
+        has_intervals = self._laplace.has_intervals
         intervals = "intervals from the Laplace approximation" if has_intervals else "no intervals"
         return Description(
             title="MAP",
@@ -74,6 +81,5 @@ def fit_map(training: Training, prior: Prior) -> MAPFit:
         mode = target.mode()
         theta, covariance = mode.theta, mode.covariance()
         loglik = mode.value - float(target.prior.value(theta))
-    basis = likelihood.basis.regularised()
-    estimates = PointEstimates(training.schema, basis, likelihood.shaped(theta), covariance)
-    return MAPFit(estimates, loglik, training, target.stated)
+    estimates = Estimates(likelihood.parameters.regularised(), DeltaMethod(theta, covariance))
+    return MAPFit(FitRecord("map", estimates, loglik, prior=target.stated), training)

@@ -3,7 +3,8 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.array_types import Array
+from probreg.data.schema import Schema
 from probreg.errors import (
     CollinearityWarning,
     ConvergenceError,
@@ -24,19 +26,21 @@ from probreg.errors import (
 from probreg.fits.base import Fit
 from probreg.fits.mle_notes import (
     aliasing_note,
-    blanked,
     cluster_terms_note,
     few_clusters_note,
     separation_note,
     small_levels_note,
-    without_estimate,
 )
 from probreg.fits.training import Training
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.variance import sandwich, term_tests
 from probreg.inference.variance.profile import held_logliks, profile_limits
 from probreg.results.description import Description, FitSummary
-from probreg.results.estimates import PointEstimates, tails
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
+from probreg.results.record import FitRecord, Sandwich
+from probreg.results.uncertainty import DeltaMethod, tails
+from probreg.storage.separating_rows import SignsOnly
 
 # An infinite term's limit and p-value cost about one more fit, and printing must be quick. So a
 # summary has them for a few terms, or for more if all those fits take this few operations.
@@ -47,15 +51,7 @@ _CAUTIONS = (cluster_terms_note, few_clusters_note, small_levels_note)
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class MLEFit(Fit):
-    """Maximum likelihood. Under separation, estimates and `loglik` are their limits.
-
-    `_sandwich` says which kind of sandwich errors the fit has, if any. `_refits` keeps what the
-    summary got from further fits, so that it is worked out once and survives saving.
-    """
-
-    _estimates: PointEstimates
-    _sandwich: str | None = None
-    _refits: dict[str, Array] = field(default_factory=dict)
+    """Maximum likelihood. Under separation, estimates and `loglik` are their limits."""
 
     method = "mle"
 
@@ -83,15 +79,15 @@ class MLEFit(Fit):
             tests = term_tests.likelihood_ratio_tests(likelihood, self._maximum)
             name = "likelihood ratio"
         else:
-            df = estimates.degrees_of_freedom
-            tests = term_tests.wald_tests(self._schema, estimates.basis, self._maximum, df)
+            df = self._point.df
+            tests = term_tests.wald_tests(estimates.parameters, self._maximum, df)
             tests = [
                 test._replace(statistic=math.nan, p_value=math.nan)
                 if set(term.columns) & set(estimates.single_cluster_terms)
                 else test
                 for test, term in zip(tests, self._schema.encoder.terms, strict=True)
             ]
-            name = "Wald chi-square" if df is None else f"Wald F on df and {df:,.0f}"
+            name = "Wald chi-square" if df is None else f"Wald F, with {df:,.0f} denominator df"
             if untested := [test.term for test in tests if test.df and math.isnan(test.statistic)]:
                 warn(
                     f"There is no Wald test of {listing(untested)}: an estimate is infinite, or "
@@ -101,26 +97,39 @@ class MLEFit(Fit):
         table.attrs["test"] = name
         return table if self._sandwich is None else table.assign(test=name)
 
+    @cached_property
+    def _estimates(self) -> Estimates:
+        """A file may hold only a separation's signs. The rows give the rest back, when needed."""
+        saved = self._record.estimates
+        if self._training is None or not isinstance(saved.separation, SignsOnly):
+            return saved
+        return _restored(self._record, self._training)
+
+    @property
+    def _point(self) -> Any:
+        return self._estimates.uncertainty
+
+    @property
+    def _refits(self) -> dict[str, Array]:
+        return self._record.refits
+
+    @property
+    def _sandwich(self) -> str | None:
+        return self._record.sandwich and _in_words(self._record.sandwich, self._schema)
+
     @property
     def _rank(self) -> int:
-        return self._schema.shape[0] * int(self._estimates.basis.identified.sum())
+        return int(self._estimates.parameters.identified.sum())
 
     @property
     def _maximum(self) -> MaximumLikelihood:
-        estimates = self._estimates
-        assert estimates.covariance is not None
-        return MaximumLikelihood(
-            estimates.theta.ravel(),
-            estimates.covariance,
-            self.loglik,
-            self._rank,
-            estimates.separation,
-        )
+        point, separation = self._point, self._estimates.separation
+        return MaximumLikelihood(point.theta, point.covariance, self.loglik, self._rank, separation)
 
     @property
     def _has_likelihood(self) -> bool:
-        clustered = self._estimates.degrees_of_freedom is not None
-        return not clustered and self._schema.sampling_weights is None
+        is_clustered = self._record.sandwich and self._record.sandwich.kind == "clustered"
+        return not is_clustered and self._schema.sampling_weights is None
 
     def _require_likelihood(self, what: str) -> None:
         if not self._has_likelihood:
@@ -134,21 +143,20 @@ class MLEFit(Fit):
         self, level: float, interval: str | None, rebase: Array | None
     ) -> dict[str, Array]:
         check_choice("interval", "wald" if interval is None else interval, ("wald", "profile"))
-        columns = blanked(self._estimates.coefficients(level, rebase), self._estimates)
-        columns["p_value"] = self._estimates.p_value(columns["estimate"] / columns["std_error"])
+        columns = coefficients(self._estimates, level, rebase)
         if interval == "profile":
             if self._sandwich is not None:
                 raise DataError(
                     f"Profile-likelihood intervals would ignore this fit's errors, which are "
                     f"{self._sandwich}. Leave interval= out, for Wald intervals that use them."
                 )
-            chosen = np.broadcast_to(~without_estimate(self._estimates), self._schema.shape)
-            contrasts = self._estimates.contrasts(rebase)
+            chosen = ~without_estimate(self._estimates.parameters)
+            contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()
             columns["lower"][chosen], columns["upper"][chosen] = self._profile(
-                contrasts[chosen.ravel()], level
+                contrasts[chosen], level
             )
             infinite = np.isinf(columns["estimate"])
-            columns["p_value"][infinite] = self._ratio_p_values(contrasts[infinite.ravel()])
+            columns["p_value"][infinite] = self._ratio_p_values(contrasts[infinite])
         return columns
 
     def _profile(self, contrasts: Array, level: float) -> tuple[Array, Array]:
@@ -168,7 +176,7 @@ class MLEFit(Fit):
         against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
         limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
         if limits not in self._refits and self._profiles(infinite.sum()) and self._training:
-            contrasts = self._estimates.contrasts(rebase)[infinite.ravel()]
+            contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()[infinite]
             # The summary still prints, with NaN, and its note says how to ask for the cause.
             with contextlib.suppress(ConvergenceError):
                 if p_values not in self._refits:
@@ -190,7 +198,9 @@ class MLEFit(Fit):
         infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
         if infinite.empty or self._sandwich is not None:
             return view
-        note = "An infinite term's limit, and any p-value, come from the profile likelihood."
+        note = (
+            "Where an estimate is infinite, its limit and p-value are from the profile likelihood."
+        )
         if infinite["lower"].isna().any():
             note = 'coefficients(interval="profile") gives limits for the infinite terms.'
         notes = (*view.description.notes, note)
@@ -202,15 +212,17 @@ class MLEFit(Fit):
             counts = np.array(self._schema.class_weights)
             return float(special.xlogy(counts, counts / counts.sum()).sum())
         if "null_loglik" not in self._refits and self._training is not None:
-            basis = self._estimates.basis
+            basis = self._estimates.parameters.basis
             slopes = term_tests.lost_without(tuple(range(basis.intercept, basis.width)), basis)
             likelihood = self._training.likelihood()
-            self._refits["null_loglik"] = held_logliks(likelihood, self._maximum, [slopes])
+            held = likelihood.parameters.predictor.for_each_logit(slopes)
+            self._refits["null_loglik"] = held_logliks(likelihood, self._maximum, [held])
         return float(self._refits.get("null_loglik", [math.nan])[0])
 
     def _describe(self) -> Description:
         errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""
-        notes = [note(self._estimates) for note in (separation_note, aliasing_note, *_CAUTIONS)]
+        notes = [note(self._estimates) for note in (separation_note, aliasing_note)]
+        notes += [caution(self._record) for caution in _CAUTIONS]
         return Description(
             title="Maximum likelihood",
             interval="Wald",
@@ -234,44 +246,69 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
         raise DataError(f"robust must be True, for HC0 errors, or False, not {robust!r}.")
     likelihood = training.likelihood()
     mle, kind = maximum_likelihood(likelihood), None
-    theta = likelihood.shaped(mle.theta)
-    estimates = PointEstimates(
-        training.schema, likelihood.basis, theta, mle.covariance, separation=mle.separation
-    )
+    point = DeltaMethod(mle.theta, mle.covariance)
+    estimates = Estimates(likelihood.parameters, point, mle.separation)
     if robust or cluster is not None or training.schema.sampling_weights is not None:
         estimates, kind = _with_sandwich(estimates, training, mle, cluster)
+    record = FitRecord("mle", estimates, mle.loglik, kind)
     if note := aliasing_note(estimates):
         warn(note, CollinearityWarning)
     if note := separation_note(estimates):
         warn(note, SeparationWarning)
     for caution in _CAUTIONS:
-        if note := caution(estimates):
+        if note := caution(record):
             warn(note)
-    return MLEFit(estimates, mle.loglik, training, kind)
+    return MLEFit(record, training)
 
 
 def _with_sandwich(
-    plain: PointEstimates, training: Training, mle: MaximumLikelihood, cluster: Any
-) -> tuple[PointEstimates, str]:
-    """The estimates with a sandwich covariance, and words for its kind."""
-    design = training.design()
+    plain: Estimates, training: Training, mle: MaximumLikelihood, cluster: Any
+) -> tuple[Estimates, Sandwich]:
+    design, parameters = training.design(), plain.parameters
     if cluster is None:
-        covariance = sandwich.robust_covariance(design, plain.basis, mle)
-        estimates, kind = replace(plain, covariance=covariance), "robust (HC0)"
+        kind = Sandwich("robust")
+        point = DeltaMethod(mle.theta, sandwich.robust_covariance(design, parameters, mle))
     else:
-        scores = sandwich.cluster_scores(design, plain.basis, mle, cluster)
-        covariance, count = sandwich.clustered_covariance(scores, mle), len(scores)
-        estimates = replace(plain, covariance=covariance, degrees_of_freedom=count - 1)
-        name = f" by {cluster}" if isinstance(cluster, str) else ""
-        kind = f"clustered{name} ({count:,} clusters, t on {count - 1:,} df)"
-    errors, usual = (each.coefficients(0.95)["std_error"] for each in (estimates, plain))
-    if (vanished := (errors < 1e-5 * usual).any(axis=0)).any():
+        scores = sandwich.cluster_scores(design, parameters, mle, cluster)
+        kind = Sandwich("clustered", cluster if isinstance(cluster, str) else None, len(scores))
+        point = DeltaMethod(mle.theta, sandwich.clustered_covariance(scores, mle), len(scores) - 1)
+    estimates = replace(plain, uncertainty=point)
+    errors, usual = (coefficients(each, 0.95)["std_error"] for each in (estimates, plain))
+    if len(vanished := np.unique(parameters.columns[errors < 1e-5 * usual])):
         raise DataError(
-            f"The standard error of {listing(np.array(plain.schema.terms)[vanished].tolist())} "
-            f"would be 0 if {kind}, because the model fits the clusters or rows behind it "
-            "exactly. Use more clusters, drop the terms that single one out, or use plain errors."
+            f"The standard error of {listing(plain.schema.terms[term] for term in vanished)} would "
+            f"be 0 if {_in_words(kind, plain.schema)}, because the model fits the clusters or rows "
+            "behind it exactly. Use more clusters, drop the terms that single one out, or use "
+            "plain errors."
         )
     if cluster is not None:
-        single = sandwich.terms_of_single_clusters(plain.schema, plain.basis, scores, usual)
+        single = sandwich.terms_of_single_clusters(parameters, scores, usual)
         estimates = replace(estimates, single_cluster_terms=single)
-    return estimates, kind + (", with sampling weights" if plain.schema.sampling_weights else "")
+    return estimates, kind
+
+
+def _in_words(errors: Sandwich, schema: Schema) -> str:
+    words, count = "robust (HC0)", errors.clusters
+    if count is not None:
+        by = "" if errors.column is None else f" by {errors.column}"
+        words = f"clustered{by} ({count:,} clusters, t on {count - 1:,} df)"
+    return words + (", with sampling weights" if schema.sampling_weights else "")
+
+
+def _restored(saved: FitRecord, training: Training) -> Estimates:
+    """What a saved file leaves out of a separated fit, from a refit."""
+    estimates, mle = saved.estimates, maximum_likelihood(training.likelihood())
+    signs: Any = estimates.separation
+    point: Any = DeltaMethod(mle.theta, mle.covariance)
+    assert mle.separation is not None
+    if saved.sandwich and saved.sandwich.kind == "clustered":
+        if len(mle.separation.directions) < len(signs.directions):
+            # A sum of infinite terms is finite, and its error would take the cluster labels.
+            way_out = "Nor does it hold the clusters, so fit the model again"
+            return replace(estimates, separation=replace(signs, way_out=way_out))
+        clustered: Any = estimates.uncertainty
+        point = replace(clustered, theta=mle.theta)
+    elif saved.sandwich:
+        covariance = sandwich.robust_covariance(training.design(), estimates.parameters, mle)
+        point = DeltaMethod(mle.theta, covariance)
+    return replace(estimates, uncertainty=point, separation=mle.separation)

@@ -2,34 +2,23 @@
 
 import numpy as np
 
-from probreg.array_types import Array
 from probreg.data.encoder import FormulaEncoder
 from probreg.errors import listing
-from probreg.likelihood.rank import undetermined
-from probreg.results.estimates import PointEstimates
+from probreg.families.family import with_zero
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
+from probreg.results.record import FitRecord
 
 _MANY_LEVELS, _FEW_ROWS_A_LEVEL = 10, 10
 
 
-def without_estimate(estimates: PointEstimates) -> Array:
-    """Which terms are aliased, or left arbitrary by a partly aliased one."""
-    return undetermined(estimates.basis, estimates.schema.encoder.terms)
-
-
-def blanked(columns: dict[str, Array], estimates: PointEstimates) -> dict[str, Array]:
-    """A table's (J, terms) columns, with NaN for the terms that have no estimate."""
-    unknown = without_estimate(estimates)
-    return {name: np.where(unknown, np.nan, values) for name, values in columns.items()}
-
-
-def aliasing_note(estimates: PointEstimates) -> str | None:
-    terms, basis = estimates.schema.terms, estimates.basis
+def aliasing_note(estimates: Estimates) -> str | None:
+    terms, basis = estimates.schema.terms, estimates.parameters.basis
     names = [terms[term] for term in basis.aliased]
     if not names:
         return None
-    arbitrary = [
-        terms[term] for term in np.flatnonzero(without_estimate(estimates) & basis.identified)
-    ]
+    unknown = estimates.parameters.columns[without_estimate(estimates.parameters)]
+    arbitrary = [terms[term] for term in np.setdiff1d(unknown, basis.aliased)]
     rest = " and the rest are those of the model without."
     if arbitrary:
         rest = f". That leaves {listing(arbitrary)} arbitrary, and so NaN too."
@@ -41,9 +30,9 @@ def aliasing_note(estimates: PointEstimates) -> str | None:
     )
 
 
-def small_levels_note(estimates: PointEstimates) -> str | None:
+def small_levels_note(fit: FitRecord) -> str | None:
     """Neyman and Scott's (1948) bias: about 1 / (m - 1) of each slope, with m rows a level."""
-    schema, identified = estimates.schema, estimates.basis.identified
+    schema, identified = fit.schema, fit.estimates.parameters.basis.identified
     encoder = schema.encoder
     if not isinstance(encoder, FormulaEncoder):
         return None
@@ -63,13 +52,16 @@ def small_levels_note(estimates: PointEstimates) -> str | None:
     return None
 
 
-def few_clusters_note(estimates: PointEstimates) -> str | None:
+def few_clusters_note(fit: FitRecord) -> str | None:
     """G clusters give a covariance of rank G - 1 at most."""
-    if estimates.degrees_of_freedom is None:
+    if fit.sandwich is None or (clusters := fit.sandwich.clusters) is None:
         return None
-    clusters = int(estimates.degrees_of_freedom) + 1
-    measured = np.delete(estimates.basis.identified, list(estimates.single_cluster_terms))
-    count = len(estimates.theta) * int(measured.sum())
+    parameters = fit.estimates.parameters
+    count = int(
+        (
+            parameters.identified & ~np.isin(parameters.columns, fit.estimates.single_cluster_terms)
+        ).sum()
+    )
     if clusters > count:
         return None
     return (
@@ -79,8 +71,8 @@ def few_clusters_note(estimates: PointEstimates) -> str | None:
     )
 
 
-def cluster_terms_note(estimates: PointEstimates) -> str | None:
-    names = [estimates.schema.terms[term] for term in estimates.single_cluster_terms]
+def cluster_terms_note(fit: FitRecord) -> str | None:
+    names = [fit.schema.terms[term] for term in fit.estimates.single_cluster_terms]
     if not names:
         return None
     return (
@@ -90,19 +82,14 @@ def cluster_terms_note(estimates: PointEstimates) -> str | None:
     )
 
 
-def separation_note(estimates: PointEstimates) -> str | None:
+def separation_note(estimates: Estimates) -> str | None:
     if estimates.separation is None:
         return None
-    schema, limits = estimates.schema, estimates.limits()
-    limits[:, without_estimate(estimates)] = 0
-
-    def named(position: tuple[int, int]) -> str:
-        outcome = f" ({schema.classes[position[0] + 1]})" if len(limits) > 1 else ""
-        return f"{schema.terms[position[1]]!r}{outcome}"
-
+    limits = coefficient_limits(estimates)
+    limits[without_estimate(estimates.parameters)] = 0
     kinds = {"inf": limits > 0, "-inf": limits < 0, "NaN (either sign fits)": np.isnan(limits)}
     parts = [
-        f"{kind} for {listing(np.argwhere(which), show=named)}"
+        f"{kind} for {listing(np.flatnonzero(which), show=estimates.parameters.name)}"
         for kind, which in kinds.items()
         if which.any()
     ]
@@ -114,14 +101,14 @@ def separation_note(estimates: PointEstimates) -> str | None:
     )
 
 
-def _separated_classes(estimates: PointEstimates) -> str:
+def _separated_classes(estimates: Estimates) -> str:
     assert estimates.separation is not None
     classes = np.fromiter(estimates.schema.classes, dtype=object)
     if len(classes) == 2:
         return f"{classes[1]!r} from {classes[0]!r}"
     # Classes that move together along every direction are not separated from each other.
-    moves = np.pad(estimates.separation.directions, [(0, 0), (1, 0), (0, 0)]).transpose(1, 0, 2)
-    _, groups, sizes = np.unique(moves.round(7), axis=0, return_inverse=True, return_counts=True)
+    moves = with_zero(estimates.parameters.predictor.matrix(estimates.separation.directions))
+    _, groups, sizes = np.unique(moves.round(7), axis=1, return_inverse=True, return_counts=True)
     if sizes.max() == 1:
         return f"the classes {listing(classes)} apart"
     return f"{listing(classes[groups.ravel() != sizes.argmax()])} from the other classes"

@@ -21,18 +21,19 @@ from probreg.results.checks.arviz_groups import add_groups
 from probreg.results.checks.loo import LeaveOneOut, cross_validate
 from probreg.results.checks.sensitivity import prior_sensitivity
 from probreg.results.description import Description
-from probreg.results.estimates import Draws
+from probreg.results.estimates import Estimates
 from probreg.results.idata import make_idata
+from probreg.results.record import FitRecord
+from probreg.results.uncertainty import Draws
+
+# LOO visits every row for every draw. Past this many visits it is saved only if already known.
+_MOST_LOGITS_FOR_SAVED_LOO = 10_000_000
 
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class PosteriorFit(Fit):
     """Draws from the posterior. `loglik` is the log-likelihood at the posterior mean."""
-
-    _estimates: Draws
-    _prior: GaussianPrior
-    _run: Run
 
     method = "posterior"
 
@@ -59,7 +60,8 @@ class PosteriorFit(Fit):
         """Columns: outcome, term, prior, likelihood, diagnosis.
 
         `prior` and `likelihood` measure how far a coefficient's posterior moves when each is
-        made slightly stronger or weaker (ArviZ's power-scaling). From 0.05 up, it matters.
+        made slightly stronger or weaker (ArviZ's power-scaling). A `prior` of 0.05 or more
+        means that the estimate depends on the prior.
         """
         target = LogPosterior.of(self._rows("prior_sensitivity()").likelihood(), self._prior)
         return prior_sensitivity(self._estimates, target)
@@ -76,12 +78,12 @@ class PosteriorFit(Fit):
         `kind` is "posterior" or "prior". `by` names a column of groups, in the formula or not.
         """
         check_choice("kind", kind, ["posterior", "prior"])
-        design, rng = self._rows("predictive_check()").design(), predictive.generator(seed)
+        design, rng = self._design("predictive_check()"), predictive.generator(seed)
         draws = self._estimates
         if kind == "prior":
             draws = predictive.prior_draws(self._prior, draws, rng)
         table = predictive.share_table(draws, design, by, level, rng)
-        return PredictiveCheck(table, kind, by, level, len(draws.theta), self._schema)
+        return PredictiveCheck(table, kind, by, level, len(draws.uncertainty.vectors), self._schema)
 
     def to_arviz(self, seed: int | None = None) -> Any:
         """`idata` with the groups that ArviZ's own checks and plots need.
@@ -90,22 +92,51 @@ class PosteriorFit(Fit):
         posterior_predictive and observed_data. The outcome is `y`, a position in `classes`, for
         each observation: a row with a count of 3 appears three times.
         """
-        design, idata = self._rows("to_arviz()").design(), self._new_idata()
+        design, idata = self._design("to_arviz()"), self._new_idata()
         add_groups(idata, self._estimates, self._prior, design, predictive.generator(seed))
         return idata
 
+    @property
+    def _prior(self) -> GaussianPrior:
+        assert self._record.prior is not None
+        return self._record.prior
+
+    @property
+    def _run(self) -> Run:
+        assert self._record.run is not None
+        return self._record.run
+
+    @property
+    def _logits_in_a_pass(self) -> int:
+        """For every row under every draw."""
+        draws, schema = len(self._estimates.uncertainty.vectors), self._schema
+        return draws * schema.shape[0] * schema.n_rows
+
     @cached_property
     def _loo(self) -> LeaveOneOut:
-        design = self._rows("loo()").design()
-        return cross_validate(self._estimates, len(self._run.theta), self._prior, design)
+        loo = cross_validate(
+            self._estimates, len(self._run.theta), self._prior, self._design("loo()")
+        )
+        self._record.findings.update(elpd=(loo.elpd, loo.se), loo_problem=loo.problem)
+        return loo
 
-    @cached_property
-    def _elpd(self) -> tuple[float, float]:
-        """LOO's estimate and its standard error. It gives no warning: see `_loo.problem`."""
-        return self._loo.elpd, self._loo.se
+    @property
+    def _knows_loo(self) -> bool:
+        return "elpd" in self._record.findings
+
+    def _loo_summary(self) -> tuple[float, float, str | None]:
+        """The estimate, its standard error and any problem, which a saved fit may hold."""
+        elpd, se = self._finding("elpd", lambda: (self._loo.elpd, self._loo.se))
+        return elpd, se, self._record.findings.get("loo_problem")
+
+    def _work_out_findings(self) -> None:
+        super()._work_out_findings()
+        if self._logits_in_a_pass <= _MOST_LOGITS_FOR_SAVED_LOO:
+            self._loo_summary()
 
     def _new_idata(self) -> Any:
-        beta = self._estimates.beta.reshape(self._run.theta.shape)
+        parameters = self._estimates.parameters
+        beta = parameters.predictor.matrix(parameters.to_data_units(self._run.theta))
         return make_idata(self._schema, beta, self._run.stats)
 
     def _columns(
@@ -138,7 +169,9 @@ def fit_posterior(training: Training, prior: Prior, **settings: Any) -> Posterio
     check_dense(training.schema.size, "a posterior")
     target = training.log_posterior(prior)
     run = sample_posterior(target, training.design(), **settings)
-    theta, likelihood = run.theta.reshape(-1, *training.schema.shape), target.likelihood
-    loglik = float(likelihood.value(theta.mean(axis=0).ravel()))
-    draws = Draws(training.schema, likelihood.basis.regularised(), theta)
-    return PosteriorFit(draws, loglik, training, target.stated, run)
+    draws = Draws(run.theta.reshape(-1, target.likelihood.size))
+    estimates = Estimates(target.likelihood.parameters.regularised(), draws)
+    loglik = float(target.likelihood.value(draws.theta))
+    return PosteriorFit(
+        FitRecord("posterior", estimates, loglik, prior=target.stated, run=run), training
+    )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from probreg.data.sample import Sample
-from probreg.data.table import is_dask_frame
+from probreg.data.source import parts_of
 from probreg.errors import DataError, check_count, names_its_keywords
-from probreg.fits.base import Fit
+from probreg.fits.data_access import HasData
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
@@ -75,23 +75,22 @@ class Scores(Metrics):
         return dict(zip(classes, map(curve, self._rankings), strict=True))
 
 
-def score_fit(
-    fit: Fit,
+def score(
+    fit: HasData,
+    predict: Callable[[Sample], Predicted],
     data: Any,
     y: Any,
     weights: Any,
     offset: Any,
-    predict: Callable[[Sample], Predicted] | None = None,
 ) -> Scores:
-    """`predict` takes usable rows, and stands in for the fit's own probabilities."""
-    predict = predict or functools.partial(evaluation.predicted, fit._estimates)
-    schema = fit._schema
-    _check_arguments(data, {"y": y, "weights": weights, "offset": offset})
-    if data is None:
-        samples = fit._rows("evaluate() with no data").design().fitted
+    """`predict` takes usable rows."""
+    schema, given = fit._schema, {"y": y, "weights": weights, "offset": offset}
+    if data is not None:
+        samples = parts_of(data, **given).map(functools.partial(schema.read_labelled, **given))
+    elif stray := [name for name, value in given.items() if value is not None]:
+        raise DataError(f"{stray[0]}= is for new rows. Pass data too.")
     else:
-        read = functools.partial(schema.read_labelled, y=y, weights=weights, offset=offset)
-        samples = fit._samples(data, read)
+        samples = fit._rows("evaluate() with no data").design().fitted
     results = samples.collect(functools.partial(_of_sample, predict, samples.is_local))
     parts, dropped, has_weights = zip(*results, strict=True)
     totals = Totals.merge(parts)
@@ -113,11 +112,3 @@ def _of_sample(
     totals = Totals.of(predictions.determined())
     dropped = int((~sample.has_values).sum()) + len(predictions.labels) - totals.n_rows
     return totals if is_local else totals.binned(), dropped, sample.weights is not None
-
-
-def _check_arguments(data: Any, arguments: dict[str, Any]) -> None:
-    for name, given in arguments.items():
-        if given is not None and data is None:
-            raise DataError(f"{name}= is for new rows. Pass data too.")
-        if is_dask_frame(data) and hasattr(given, "__len__") and not isinstance(given, str):
-            raise DataError(f"With a Dask frame, give {name}= as a column's name.")

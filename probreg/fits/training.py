@@ -34,8 +34,11 @@ class Training:
         design = self.design()
         if self._likelihood is None:
             self._likelihood = Likelihood.of(design, self._basis).on(self.device)
-            self._basis = self._likelihood.basis
+            self._basis = self._likelihood.parameters.basis
         return self._likelihood
+
+    def against_the_rest(self, position: int, basis: Basis | None = None) -> "Training":
+        return Training(self.design().against_the_rest(position), self.device, basis)
 
     def log_posterior(self, prior: Prior) -> LogPosterior:
         if self.schema.sampling_weights is not None:

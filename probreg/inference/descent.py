@@ -10,10 +10,10 @@ from probreg.array_types import Array, Tensor
 from probreg.backends.matrices import Dense
 from probreg.data.schema import Observations
 from probreg.inference.optimise.objective import WorkingPrior
-from probreg.likelihood import block as kernels
-from probreg.likelihood.block import Block, family
+from probreg.likelihood import kernels
+from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Likelihood
-from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.threads import spans
 
@@ -39,19 +39,19 @@ class CrossEntropy:
 
     def __init__(self, likelihood: Likelihood, prior: GaussianPrior | None) -> None:
         self.likelihood = likelihood
-        self.prior = None if prior is None else WorkingPrior.of(prior, likelihood.basis)
+        self.prior = None if prior is None else WorkingPrior.of(prior, likelihood.parameters)
         self.total = sum(likelihood.schema.class_weights)
         outcomes, terms = likelihood.schema.shape
         each = np.eye(outcomes + 1)
         self.contrasts = np.eye(1) if outcomes == 1 else each[1:] - each[0]
         self.shape = (self.contrasts.shape[1], terms)
-        # No row's curvature in its logits exceeds this (Böhning 1992).
-        self.steepest = 1 / 4 if outcomes == 1 else 1 / 2
+        likelihood.parameters.family.require("largest_curvature", "gradient_descent()")
+        self.steepest = likelihood.parameters.family.largest_curvature or 0.0
         self._mean_loss = -self.contrasts.T / self.total
 
     def at(self, weights: Array) -> Epoch:
         theta = self.contrasts @ weights
-        loglik, score = self.likelihood.rows.reduce(kernels.with_score, theta)
+        loglik, score = self.likelihood.rows.reduce(kernels.with_score, theta.ravel())
         loss = objective = -float(loglik) / self.total
         if self.prior is not None:
             objective -= float(self.prior.value(theta.ravel())) / self.total
@@ -61,12 +61,12 @@ class CrossEntropy:
         """An unbiased estimate of the gradient, whatever the rows' own weights."""
         theta = self.contrasts @ weights
         batches = self.likelihood.schema.n_rows / len(batch.labels)
-        return self._gradient(theta, kernels.score(batch, theta) * batches)
+        return self._gradient(theta, kernels.score(batch, theta.ravel()) * batches)
 
     def _gradient(self, theta: Array, score: Array) -> Array:
         if self.prior is not None:
-            score = score + self.prior.gradient(theta.ravel()).reshape(theta.shape)
-        return self._mean_loss @ score
+            score = score + self.prior.gradient(theta.ravel())
+        return self._mean_loss @ score.reshape(theta.shape)
 
     def curvature_bound(self, whitener: Array | None = None) -> float:
         """The largest curvature anywhere, by power iteration. Its inverse is a safe step."""
@@ -88,7 +88,7 @@ class CrossEntropy:
     def whitener(self) -> Array:
         """(terms, rank): directions in which the bound on the curvature is about 1."""
         bound = self.steepest * self.likelihood.rows.reduce(_weighted_gram)
-        used = self.likelihood.basis.identified
+        used = self.likelihood.parameters.basis.identified
         if self.prior is not None:
             root, terms = sparse.csc_array(self.prior.root), self.shape[1]
             for start in range(0, root.shape[1], terms):
@@ -120,7 +120,7 @@ def mini_batch(
     for rate in rates:
         order = rng.permutation(len(rows.labels))
         for start in range(0, len(order), size):
-            batch = _take(rows, order[start : start + size])
+            batch = rows.take(order[start : start + size])
             weights = weights - rate * loss.batch_gradient(weights, batch)
         yield loss.at(weights)
 
@@ -141,33 +141,28 @@ def accelerated(loss: CrossEntropy, rate: float, whitener: Array | None) -> Iter
         epoch, previous = ahead, plain
 
 
-def one_block(rows: Observations, basis: Basis, classes: int) -> Block:
+def one_block(parameters: Parameters, rows: Observations) -> Block:
     """All the rows, laid out for drawing batches."""
-    z = basis.columns(rows.x, copy=rows.x.size <= _MOST_NUMBERS_COPIED)
-    z = Dense(np.asfortranarray(z.zt)) if isinstance(z, Dense) else z
-    y = family(classes - 1).encode(rows.labels, classes).astype(float)
-    offset = None if rows.offset is None else rows.offset[None]
-    return Block(z, y, rows.labels, rows.weights, offset)
+    block = Block.of(parameters, rows, copy=rows.x.size <= _MOST_NUMBERS_COPIED)
+    return (
+        block._replace(z=Dense(np.asfortranarray(block.z.zt)))
+        if isinstance(block.z, Dense)
+        else block
+    )
 
 
 def safe_batch_rate(loss: CrossEntropy, rows: Block, size: int) -> float:
     """A batch can curve more than the whole, by as much as its longest row does."""
     count, longest = len(rows.labels), 0.0
     for span in spans(count, 1_000_000 // rows.z.width):
-        part = _take(rows, span)
+        part = rows.take(span)
         squares = np.square(part.z.dense()).sum(axis=0)
         longest = max(longest, (squares if part.weights is None else squares * part.weights).max())
     return 1 / (loss.curvature_bound() + loss.steepest * longest * count / loss.total / size)
 
 
-def _take(block: Block, rows: Array | slice) -> Block:
-    weights = None if block.weights is None else block.weights[rows]
-    offset = None if block.offset is None else block.offset[:, rows]
-    return Block(block.z.take(rows), block.y[:, rows], block.labels[rows], weights, offset)
-
-
 def _gram_times(block: Block, directions: Tensor) -> Tensor:
-    return block.transpose_times(block.z.logits(directions))
+    return block.z.transpose_times(block.weighted(block.z.times(directions)))
 
 
 def _weighted_gram(block: Block) -> Tensor:

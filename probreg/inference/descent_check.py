@@ -48,9 +48,9 @@ class ConvergenceMonitor:
         self._loss, self._working, self._has_prior = loss, working, prior is not None
         self._is_wide = working.size > MAX_DENSE_COEFFICIENTS
         self._objective: Objective = working
-        self._subspace = Subspace.of(working.identified())
+        self._subspace = Subspace.of(working.parameters.identified)
         if prior is not None:
-            self._objective = Penalised(working, WorkingPrior.of(prior, working.basis))
+            self._objective = Penalised(working, WorkingPrior.of(prior, working.parameters))
             self._subspace = Subspace(None)
 
     def follow(self, descent: Iterator[Epoch], epochs: int | None, noisy: bool) -> Ending:
@@ -76,7 +76,7 @@ class ConvergenceMonitor:
                 status, covariance = self._verdict(latest, thorough=epochs is None)
         if status == "stopped short" and not noisy and last_rise > len(losses) - 10:
             status = "oscillating"
-        weights = self._loss.likelihood.basis.to_data_units(latest.weights)
+        weights = self._loss.likelihood.parameters.basis.to_data_units(latest.weights)
         theta = self._theta(latest)
         return Ending(status, np.array(losses), latest.loss, weights, theta, covariance)
 
@@ -101,7 +101,9 @@ class ConvergenceMonitor:
         A small gradient proves nothing: it is small under separation too.
         """
         theta = self._theta(epoch)
-        theta = (theta if self._has_prior else without_aliased(theta, self._working.basis)).ravel()
+        theta = (
+            theta if self._has_prior else without_aliased(theta, self._working.parameters.basis)
+        ).ravel()
         if self._working.size > _SMALL:
             slope = np.abs(self._objective.evaluate(theta, information=False).gradient).max()
             if self._is_wide:
@@ -121,8 +123,8 @@ class ConvergenceMonitor:
         return self._objective.largest_logit_change(theta, covariance @ gradient), covariance
 
     def _theta(self, epoch: Epoch) -> Array:
-        theta, own = self._loss.contrasts @ epoch.weights, self._loss.likelihood.basis
-        basis = self._working.basis
+        theta, own = self._loss.contrasts @ epoch.weights, self._loss.likelihood.parameters.basis
+        basis = self._working.parameters.basis
         return theta if own is basis else basis.to_working(own.to_data_units(theta))
 
     @cached_property

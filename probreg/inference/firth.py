@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from probreg.array_types import Array, Matrix
+from probreg.array_types import Array, Matrix, Tensor
 from probreg.backends.matrices import Sparse
+from probreg.families import Family
 from probreg.inference.mle import Subspace, not_reached
 from probreg.inference.optimise.objective import Penalised, Restricted, WorkingPrior
 from probreg.inference.optimise.optimiser import approach_roughly_curved
@@ -33,13 +34,13 @@ class FirthEstimates:
 
 def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
     check_dense(likelihood.size, "Firth's fit")
-    subspace, start = Subspace.of(likelihood.identified()), likelihood.start()
+    subspace, start = Subspace.of(likelihood.parameters.identified), likelihood.parameters.start()
     if likelihood.pilot() is not None:
         # On tall data a weak ridge comes close, in far cheaper passes.
         ridge = WorkingPrior(start, 0.3 * np.eye(len(start)))
         start = subspace.maximise(Penalised(likelihood, ridge), start).theta
     objective = Jeffreys(likelihood, subspace)
-    if likelihood.identified().any():
+    if likelihood.parameters.identified.any():
         axes = sparse.eye_array(len(start)) if subspace.axes is None else subspace.axes
         moves = Restricted(objective, start, axes)
         start = moves.expand(approach_roughly_curved(moves, np.zeros(axes.shape[1])))
@@ -72,8 +73,8 @@ class Jeffreys:
         shape = self.likelihood.schema.shape
         covariance = self.subspace.covariance(plain).reshape(*shape, *shape)
         kernel = _with_curvature if information else _penalty_gradient
-        shift, *rest = self.likelihood.rows.reduce(kernel, theta.reshape(shape), covariance)
-        return Evaluation(loglik + np.log(root.diagonal()).sum(), score + shift.ravel(), *rest)
+        shift, *rest = self.likelihood.rows.reduce(kernel, theta, covariance)
+        return Evaluation(loglik + np.log(root.diagonal()).sum(), score + shift, *rest)
 
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return self.likelihood.largest_logit_change(theta, step)
@@ -82,47 +83,36 @@ class Jeffreys:
         return None
 
 
-def _penalty_gradient(block: Block, theta: Array, covariance: Array) -> tuple[Array]:
-    return (_penalty(block, block.distribution(theta).probability(), covariance)[0],)
-
-
-def _with_curvature(block: Block, theta: Array, covariance: Array) -> tuple[Array, Array]:
-    """The penalty acts like adding K / 2J observations to a row for each unit of its leverage."""
-    rows, outcomes = block.distribution(theta), len(block.y)
-    gradient, leverage = _penalty(block, rows.probability(), covariance)
-    weights = 1 + abs(leverage) * (outcomes + 1) / (2 * outcomes)
-    weights = weights if block.weights is None else weights * block.weights
-    return gradient, rows.information(block.z, weights)
-
-
-def _penalty(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:
-    """The penalty's gradient, and the leverage of one observation in each row."""
-    variances, leverage = leverages(block, p, covariance)
-    return block.transpose_times(p * (variances - leverage) / 2), leverage
-
-
-def leverages(block: Block, p: Array, covariance: Array) -> tuple[Array, Array]:
-    """The variance of each class's logit less the mean logit, and its mean: the leverage."""
+def _penalty_gradient(block: Block, theta: Tensor, covariance: Tensor) -> tuple[Tensor]:
     spread = _logit_covariances(block, covariance)
-    towards_mean = np.einsum("jkn,kn->jn", spread, p)
-    of_reference = (towards_mean * p).sum(axis=0)
-    variances = np.einsum("jjn->jn", spread) - 2 * towards_mean + of_reference
-    return variances, (p * variances).sum(axis=0) + (1 - p.sum(axis=0)) * of_reference
+    return (block.gradient(block.distribution(theta).leverage_gradient(spread) / 2),)
 
 
-def _logit_covariances(block: Block, covariance: Array) -> Array:
-    """(J, J, rows), from the coefficients' covariance as (J, terms, J, terms)."""
-    if (
-        isinstance(block.z, Sparse)
-        and np.diff(block.z.z.indptr).max(initial=0) ** 2 < block.z.width
-    ):
+def _with_curvature(block: Block, theta: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """The penalty acts like adding (L + 1) / 2L observations to a row for each unit of leverage."""
+    rows, logits = block.distribution(theta), len(covariance)
+    leverage, gradient = leverages(block, rows, covariance)
+    weights = block.weighted(1 + abs(leverage) * (logits + 1) / (2 * logits))
+    information = block.predictor.information(block.z, rows.curvature().weighted(weights))
+    return block.gradient(gradient / 2), information
+
+
+def leverages(block: Block, rows: Family, covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """The leverage of one observation in each row, and its derivative by the row's logits."""
+    spread, (j, k, values) = _logit_covariances(block, covariance), rows.curvature()
+    return np.where(j == k, 1.0, 2.0) @ (values * spread[j, k]), rows.leverage_gradient(spread)
+
+
+def _logit_covariances(block: Block, covariance: Tensor) -> Tensor:
+    """(L, L, rows), from the coefficients' covariance as (L, terms, L, terms)."""
+    if isinstance(block.z, Sparse) and np.diff(block.z.z.indptr).max() ** 2 < block.z.width:
         return _sparse_logit_covariances(block.z.z, covariance)
-    parts = []
-    for span in spans(len(block.labels), _NUMBERS_AT_A_TIME // (len(block.y) * block.z.width)):
+    parts, xp = [], block.xp
+    for span in spans(block.size, _NUMBERS_AT_A_TIME // (len(covariance) * block.z.width)):
         z = block.z.take(span)
         values = z.dense()
-        parts.append(np.stack([np.einsum("tkn,tn->kn", z.logits(v), values) for v in covariance]))
-    return np.concatenate(parts, axis=2)
+        parts.append(xp.stack([xp.einsum("tkn,tn->kn", z.times(v), values) for v in covariance]))
+    return xp.concatenate(parts, axis=2)
 
 
 def _sparse_logit_covariances(z: Matrix, covariance: Array) -> Array:

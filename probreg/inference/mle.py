@@ -33,10 +33,10 @@ class MaximumLikelihood:
 
 def maximum_likelihood(likelihood: Likelihood) -> MaximumLikelihood:
     check_dense(likelihood.size, "maximum likelihood")
-    top = supremum(likelihood, likelihood.start())
+    top = supremum(likelihood, likelihood.parameters.start())
     covariance = top.subspace.covariance(top.optimum.information)
     separation = top.separation and completed(top.separation, likelihood)
-    rank = int(likelihood.identified().sum())
+    rank = int(likelihood.parameters.identified.sum())
     return MaximumLikelihood(top.optimum.theta, covariance, top.optimum.value, rank, separation)
 
 
@@ -96,7 +96,7 @@ class Supremum:
 
 def supremum(likelihood: Likelihood, start: Array, held: Array | None = None) -> Supremum:
     """`held` has independent rows of weights on theta, whose values stay as at `start`."""
-    limit, subspace = likelihood, Subspace.of(likelihood.identified(), held)
+    limit, subspace = likelihood, Subspace.of(likelihood.parameters.identified, held)
     separation, dimensions, patient = None, 0, False
     while True:
         optimum = subspace.maximise(limit, start, exists=patient)
@@ -128,8 +128,8 @@ def _finite_part(
     likelihood: Likelihood, separation: Separation, stalled: Array, held: Array | None
 ) -> tuple[Subspace, Array]:
     """The moves that the limit determines, and `stalled` less its separating part."""
-    directions = separation.directions.reshape(-1, likelihood.size)
-    infinite, free = pivots(directions), likelihood.identified()
+    directions = separation.directions
+    infinite, free = pivots(directions), likelihood.parameters.identified
     free[infinite] = False
     return Subspace.of(free, held), stalled - stalled[infinite] @ directions
 

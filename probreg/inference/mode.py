@@ -24,7 +24,7 @@ class LogPosterior:
 
     @classmethod
     def of(cls, likelihood: Likelihood, prior: GaussianPrior) -> "LogPosterior":
-        return cls(likelihood, WorkingPrior.of(prior, likelihood.basis), prior)
+        return cls(likelihood, WorkingPrior.of(prior, likelihood.parameters), prior)
 
     def value(self, theta: Array) -> Array:
         return self.likelihood.value(theta) + self.prior.value(theta)
@@ -33,7 +33,9 @@ class LogPosterior:
         return self.likelihood.gradient(theta) + self.prior.gradient(theta)
 
     def mode(self) -> Optimum:
-        optimum = maximise(Penalised(self.likelihood, self.prior), self.likelihood.start())
+        optimum = maximise(
+            Penalised(self.likelihood, self.prior), self.likelihood.parameters.start()
+        )
         if not optimum.converged:
             raise _not_reached()
         return optimum

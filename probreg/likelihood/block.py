@@ -1,4 +1,4 @@
-"""A cache-sized run of rows, and the kernels that every fit runs on one."""
+"""A cache-sized run of rows, with all that turns parameters into their distribution."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,52 +6,83 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probreg.array_types import Array, Tensor
-from probreg.backends.matrices import Columns, Uncopied
+from probreg.array_types import Tensor
+from probreg.backends.matrices import Columns, Dense, Uncopied
 from probreg.data.schema import Observations
-from probreg.families.bernoulli import Bernoulli
-from probreg.families.categorical import Categorical
-from probreg.predictors.basis import Basis
+from probreg.families import Family
+from probreg.predictors.parameters import Parameters, Predictor
 from probreg.threads import spans, thread_map, worker_count
 
 _NUMBERS_IN_A_BLOCK = 800_000
 _FEWEST_NUMBERS_FOR_A_THREAD = 150_000
 _MOST_NUMBERS_COPIED = 2_000_000
-_LOGITS_AT_ONCE = 32_000
-
-
-def family(outcomes: int) -> type[Bernoulli] | type[Categorical]:
-    """For this many classes besides the reference."""
-    return Bernoulli if outcomes == 1 else Categorical
+_LARGE_WEIGHT = 1e5
 
 
 class Block(NamedTuple):
-    """`y` is (J, rows), as the family encodes it. `offset` is (1, rows) or (J, rows)."""
+    """Rows are the last axis of every array. Rows to predict have no `labels` and no `y`.
 
+    Under separation, `limit` has the signs that the family's `at_limit` takes.
+    """
+
+    family: type[Family]
+    predictor: Predictor
     z: Columns
-    y: Tensor
     labels: Tensor
+    y: Tensor
     weights: Tensor | None
     offset: Tensor | None
+    limit: Tensor | None = None
+
+    @classmethod
+    def of(cls, parameters: Parameters, rows: Observations, copy: bool = True) -> "Block":
+        """With copy=False it may refer to `rows.x`."""
+        family, y = parameters.family, None
+        if rows.weights is not None and rows.weights.max(initial=0) > _LARGE_WEIGHT:
+            family = family.precise()
+        if rows.labels is not None:
+            y = family.encode(rows.labels, len(parameters.schema.classes))
+            y = y.astype(float) if copy else y
+        z = parameters.basis.columns(rows.x, copy)
+        return cls(family, parameters.predictor, z, rows.labels, y, rows.weights, rows.offset)
+
+    @property
+    def size(self) -> int:
+        return self.z.size
+
+    @property
+    def xp(self) -> Any:
+        """NumPy, or jax.numpy on a device."""
+        return np if self.y is None else self.y.__array_namespace__()
 
     def logits(self, theta: Tensor) -> Tensor:
-        logits = self.z.logits(theta)
-        return logits if self.offset is None else logits + self.offset
+        logits = self.predictor.logits(self.z, theta)
+        logits = logits if self.offset is None else logits + self.offset
+        return logits if self.limit is None else self.family.at_limit(logits, self.limit, self.xp)
 
-    def distribution(self, theta: Tensor) -> Bernoulli | Categorical:
-        return self.distribution_at(self.logits(theta))
+    def distribution(self, theta: Tensor) -> Family:
+        return self.family(self.logits(theta), self.y, self.xp)
 
-    def distribution_at(self, logits: Tensor) -> Bernoulli | Categorical:
-        return family(len(self.y))(logits, self.y, self.y.__array_namespace__())
+    def weighted(self, by_row: Tensor) -> Tensor:
+        return by_row if self.weights is None else by_row * self.weights
 
     def total(self, by_row: Tensor) -> Tensor:
+        """The weighted sum over rows."""
         return by_row.sum(axis=-1) if self.weights is None else by_row @ self.weights
 
-    def transpose_times(self, by_row: Tensor) -> Tensor:
-        return self.z.transpose_times(by_row if self.weights is None else by_row * self.weights)
+    def gradient(self, by_logit: Tensor) -> Tensor:
+        """Of a weighted sum over rows, from each row's derivatives by its logits."""
+        return self.predictor.transpose_times(self.z, self.weighted(by_logit))
+
+    def information(self, distribution: Family) -> Tensor:
+        return self.predictor.information(self.z, distribution.curvature().weighted(self.weights))
+
+    def take(self, rows: Any) -> "Block":
+        arrays = (None if each is None else each[..., rows] for each in self[3:])
+        return Block(self.family, self.predictor, self.z.take(rows), *arrays)
 
     def in_float64(self) -> "Block":
-        """A view of another dtype is converted once here, and not in each product."""
+        """Uncopied rows of another dtype are converted once here, and not in each product."""
         z = self.z
         if not isinstance(z, Uncopied) or z.x.dtype == float:
             return self
@@ -59,31 +90,31 @@ class Block(NamedTuple):
 
     def astype(self, dtype: Any) -> "Block":
         """A contiguous copy in another precision."""
-        y, weights, offset = (
-            None if each is None else each.astype(dtype)
-            for each in (self.y, self.weights, self.offset)
-        )
-        return Block(self.z.astype(dtype), y, self.labels, weights, offset)
+        arrays = (None if each is None else each.astype(dtype) for each in self[4:])
+        return Block(self.family, self.predictor, self.z.astype(dtype), self.labels, *arrays)
+
+    def for_a_device(self, size: int) -> "Block":
+        """Dense, and filled up to `size` with copies of the last row that have no weight."""
+        rows = np.arange(size)
+        block = self.take(np.minimum(rows, self.size - 1))
+        weights = block.weighted(1.0 * (rows < self.size))
+        return block._replace(z=Dense(block.z.dense()), weights=weights)
 
 
-def make_blocks(rows: Observations, basis: Basis, classes: int) -> list[Block]:
+def make_blocks(parameters: Parameters, rows: Observations) -> list[Block]:
     """The rows in order, in working coordinates. Large dense rows are not copied."""
-    x, count = rows.x, len(rows.labels)
+    x, count, classes = rows.x, len(rows.labels), len(parameters.schema.classes)
     entries = x.nnz / count if sparse.issparse(x) else x.shape[1]
     length = _block_length(count, entries * (1 + classes // 4) + 4 * classes)
     if sparse.issparse(x):
         # Each block's gradient is dense, so blocks must be long beside the number of columns.
-        length = max(length, min(20 * basis.width, -(-count // 2)))
+        length = max(length, min(20 * parameters.basis.width, -(-count // 2)))
     copy = count * entries <= _MOST_NUMBERS_COPIED
-
-    def block(span: slice) -> Block:
-        part = rows if length >= count else rows.take(span)
-        y = family(classes - 1).encode(part.labels, classes)
-        offset = None if part.offset is None else part.offset[None]
-        y = y.astype(float) if copy else y
-        return Block(basis.columns(part.x, copy), y, part.labels, part.weights, offset)
-
-    return thread_map(block, spans(count, length))
+    if length >= count:
+        return [Block.of(parameters, rows, copy)]
+    return thread_map(
+        lambda span: Block.of(parameters, rows.take(span), copy), spans(count, length)
+    )
 
 
 def _block_length(rows: int, numbers_in_a_row: float) -> int:
@@ -92,46 +123,3 @@ def _block_length(rows: int, numbers_in_a_row: float) -> int:
     threads = max(1, min(worker_count(), int(numbers / _FEWEST_NUMBERS_FOR_A_THREAD)))
     blocks = threads * math.ceil(numbers / _NUMBERS_IN_A_BLOCK / threads)
     return max(512, math.ceil(rows / blocks))
-
-
-def log_likelihood(block: Block, theta: Tensor) -> Tensor:
-    """theta is (..., J, terms) in every kernel but the information's, which takes no batch."""
-    return block.total(block.distribution(theta).log_prob())
-
-
-def log_likelihoods(block: Block, theta: Tensor) -> Tensor:
-    """For a long batch, (batch, J, terms), a few at a time so that the logits stay in cache."""
-    # Each part reads the block again, which for many terms costs more than leaving the cache.
-    fewest = min(24, block.z.width // (2 * len(block.y)))
-    parts = spans(len(theta), max(4, fewest, _LOGITS_AT_ONCE // block.y.size))
-    xp = block.y.__array_namespace__()
-    return xp.concatenate([log_likelihood(block, theta[part]) for part in parts])
-
-
-def score(block: Block, theta: Tensor) -> Tensor:
-    return block.transpose_times(block.distribution(theta).residual())
-
-
-def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
-    block = block.in_float64()
-    rows = block.distribution(theta)
-    return block.total(rows.log_prob()), block.transpose_times(rows.residual())
-
-
-def with_information(block: Block, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    rows = block.distribution(theta)
-    information = rows.information(block.z, block.weights)
-    return block.total(rows.log_prob()), block.transpose_times(rows.residual()), information
-
-
-def gram(block: Block) -> Tensor:
-    return block.z.gram(None)
-
-
-def largest_change(block: Block, theta: Array, step: Array) -> Tensor:
-    """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
-    block = block.in_float64()
-    change = abs(block.z.logits(step))
-    if change.max() < 1e-7:
-        return change.max()
-    return (change / np.maximum(abs(block.z.logits(theta)) / 50, 1)).max()

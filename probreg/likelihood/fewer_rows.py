@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from probreg.array_types import Array
 from probreg.data.schema import Observations
 from probreg.threads import spans, thread_map
 
@@ -33,25 +34,41 @@ def concatenate(parts: Sequence[Observations]) -> Observations:
     return Observations(stacked, labels, weights, offset)
 
 
+def distinct_keys(keys: Array) -> tuple[Array, Array]:
+    """Where each distinct key first occurs, and each key's position among those."""
+    groups, found = pd.factorize(keys, use_na_sentinel=False)
+    first = np.empty(len(found), dtype=np.intp)
+    first[groups[::-1]] = np.arange(len(groups))[::-1]
+    return first, groups
+
+
+def repeats(rows: Observations) -> tuple[Array, Array]:
+    """The first of each set of equal rows, and each row's position among those."""
+    first, groups = distinct_keys(_keys(rows))
+    distinct = rows.take(first)
+
+    def differs(span: slice) -> bool:
+        same, own = distinct.take(groups[span]), rows.take(span)
+        return bool((same.x != own.x).sum() or (same.labels != own.labels).any())
+
+    # Two different rows can share a key by rounding.
+    if len(first) < len(groups) and any(thread_map(differs, spans(len(groups), 20_000))):
+        return np.arange(len(groups)), np.arange(len(groups))
+    return first, groups
+
+
 def collapse_repeats(rows: Observations) -> Observations:
     """One row for each distinct one, with the weights summed, if that leaves far fewer."""
     count = len(rows.labels)
-    if count < _ROWS_TO_SPOT_REPEATS // 4 or rows.offset is not None:
+    if count < _ROWS_TO_SPOT_REPEATS // 4:
         return rows
-    mix = np.sin(np.arange(1.0, rows.x.shape[1] + 1))
     few = rows.take(slice(None, None, -(-count // _ROWS_TO_SPOT_REPEATS)))
-    if len(pd.unique(few.x @ mix + few.labels)) > 0.5 * len(few.labels):
+    if len(pd.unique(_keys(few))) > 0.5 * len(few.labels):
         return rows
-    groups, keys = pd.factorize(rows.x @ mix + np.pi * rows.labels)
-    member = np.empty(len(keys), dtype=np.intp)
-    member[groups] = np.arange(count)
-    distinct = rows.take(member)
+    first, groups = repeats(rows)
+    return rows.take(first)._replace(weights=np.bincount(groups, rows.weights).astype(float))
 
-    def differs(span: slice) -> bool:
-        same = distinct.take(groups[span])
-        return bool((same.x != rows.x[span]).sum() or (same.labels != rows.labels[span]).any())
 
-    # Two different rows can share a key by rounding.
-    if any(thread_map(differs, spans(count, 20_000))):
-        return rows
-    return distinct._replace(weights=np.bincount(groups, rows.weights).astype(float))
+def _keys(rows: Observations) -> Array:
+    keys = rows.x @ np.sin(np.arange(1.0, rows.x.shape[1] + 1)) + np.pi * rows.labels
+    return keys if rows.offset is None else keys + 1j * rows.offset

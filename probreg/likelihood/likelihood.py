@@ -1,22 +1,19 @@
 """A design's log-likelihood, as a function of the working coefficients."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from probreg.array_types import Array
 from probreg.backends.device import Device
-from probreg.backends.rows import MemoryRows, PartitionedRows, Rows
+from probreg.backends.rows import MemoryRows, Rows, rows_of
 from probreg.data.design import Design
 from probreg.data.schema import Observations, Schema
-from probreg.likelihood import block as kernels
-from probreg.likelihood import rank
+from probreg.likelihood import kernels, rank
 from probreg.likelihood.block import make_blocks
 from probreg.likelihood.fewer_rows import collapse_repeats, concatenate, subsample
-from probreg.likelihood.heavy_rows import allowing_for_weights
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 
 
 class Evaluation(NamedTuple):
@@ -29,13 +26,12 @@ class Evaluation(NamedTuple):
 
 @dataclass(frozen=True)
 class Likelihood:
-    """theta is flat, by outcome and then term. `value` and `gradient` take a batch in front.
+    """`value` and `gradient` take a batch in front of theta.
 
     Repeated rows may be merged in `rows`. `pilot_rows` is a weighted subsample of tall data.
     """
 
-    schema: Schema
-    basis: Basis
+    parameters: Parameters
     rows: Rows
     n_rows: int
     pilot_rows: Rows | None = None
@@ -50,15 +46,13 @@ class Likelihood:
             n_rows = sum(source.collect(lambda rows: len(rows.labels)))
 
         def in_memory(rows: Observations, basis: Basis) -> MemoryRows:
-            return MemoryRows([allowing_for_weights(b) for b in make_blocks(rows, basis, classes)])
+            return MemoryRows(make_blocks(Parameters.of(schema, basis), rows))
 
         def rows_in(basis: Basis) -> Rows:
-            if source.is_local:
-                return source.collect(lambda rows: in_memory(rows, basis))[0]
-            return PartitionedRows(source.map(lambda rows: in_memory(rows, basis)))
+            return rows_of(source.map(lambda rows: in_memory(rows, basis)))
 
         if basis is not None:
-            return cls(schema, basis, rows_in(basis), n_rows)
+            return cls(Parameters.of(schema, basis), rows_in(basis), n_rows)
         pilot_size = min(max(2_000, 30 * schema.size, n_rows // 40), 20_000_000 // schema.shape[1])
         is_wide = schema.size > MAX_DENSE_COEFFICIENTS
         has_pilot = not source.is_local or (n_rows >= 4 * pilot_size and not is_wide)
@@ -71,65 +65,44 @@ class Likelihood:
         basis = Basis.of(sample.x, schema.encoder.intercept)
         pilot = in_memory(sample, basis) if has_pilot else None
         if is_wide or (pilot and not has_far_rows and rank.is_sound(basis, pilot)):
-            return cls(schema, basis, rows_in(basis), n_rows, pilot)
+            return cls(Parameters.of(schema, basis), rows_in(basis), n_rows, pilot)
         basis, rows = rank.conditioned_by_term(basis, rows_in, schema.encoder.terms)
         if pilot and basis.rotation is not None:
             pilot = in_memory(sample, basis)
-        return cls(schema, basis, rows, n_rows, pilot)
+        return cls(Parameters.of(schema, basis), rows, n_rows, pilot)
 
     def on(self, device: Device | None) -> "Likelihood":
-        if device is None:
-            return self
-        from probreg.backends.device_rows import DeviceRows
+        return self if device is None else replace(self, rows=device.holding(self.rows))
 
-        assert isinstance(self.rows, MemoryRows)
-        return replace(self, rows=DeviceRows(self.rows, device.get()))
+    @property
+    def schema(self) -> Schema:
+        return self.parameters.schema
 
     @property
     def size(self) -> int:
-        return self.schema.size
+        return self.parameters.size
 
     @property
     def passes_are_costly(self) -> bool:
         return self.rows.passes_are_costly
 
-    @property
-    def device(self) -> Any:
-        """The JAX device that holds the rows, or None."""
-        return getattr(self.rows, "device", None)
-
-    def identified(self) -> Array:
-        """Which coordinates of theta are not aliased."""
-        return np.tile(self.basis.identified, self.schema.shape[0])
-
-    def start(self) -> Array:
-        """The fit of the intercepts alone, were there no offset."""
-        beta = np.zeros(self.schema.shape)
-        if self.basis.intercept and self.schema.offset is None:
-            weights = np.array(self.schema.class_weights)
-            beta[:, 0] = np.log(weights[1:] / weights[0])
-        return self.basis.to_working(beta).ravel()
-
-    def shaped(self, theta: Array) -> Array:
-        return theta.reshape(*theta.shape[:-1], *self.schema.shape)
-
     def value(self, theta: Array) -> Array:
-        return self.rows.reduce(kernels.log_likelihood, self.shaped(theta))
+        return self.rows.reduce(kernels.log_likelihood, theta)
 
     def values(self, theta: Array) -> Array:
         """`value` for a batch of any length, in one pass."""
-        return self.rows.reduce(kernels.log_likelihoods, self.shaped(theta))
+        return self.rows.reduce_batch(kernels.log_likelihood, theta)
 
     def gradient(self, theta: Array) -> Array:
-        return self.rows.reduce(kernels.score, self.shaped(theta)).reshape(theta.shape)
+        return self.rows.reduce(kernels.score, theta)
 
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         kernel = kernels.with_information if information else kernels.with_score
-        value, gradient, *rest = self.rows.reduce(kernel, self.shaped(theta))
-        return Evaluation(float(value), gradient.ravel(), *rest)
+        value, gradient, *rest = self.rows.reduce(kernel, theta)
+        return Evaluation(float(value), gradient, *rest)
 
     def largest_logit_change(self, theta: Array, step: Array) -> float:
-        changes = self.rows.map(kernels.largest_change, self.shaped(theta), self.shaped(step))
+        changes = self.rows.map(kernels.largest_logit_change, theta, step)
         return float(max(changes))
 
     def pilot(self) -> "Likelihood | None":

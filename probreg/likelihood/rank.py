@@ -9,7 +9,7 @@ from scipy import linalg
 from probreg.array_types import Array, Matrix
 from probreg.backends.rows import Rows
 from probreg.data.encoder import Term
-from probreg.likelihood.block import Block, gram
+from probreg.likelihood.block import Block
 from probreg.predictors.basis import Basis
 from probreg.threads import spans, thread_map
 
@@ -24,7 +24,7 @@ _FAR = 1e4
 
 def is_sound(basis: Basis, rows: Rows) -> bool:
     """Whether these rows alone show every column to be well determined."""
-    products = rows.reduce(gram)
+    products = rows.reduce(_gram)
     return bool(_unexplained(products, _noise(basis, products)).min() > 10 * _SOUND)
 
 
@@ -117,7 +117,7 @@ def conditioned(
     """
     order = np.arange(basis.width) if order is None else order
     rows = rows_in(basis)
-    products = rows.reduce(gram)
+    products = rows.reduce(_gram)
     noise, rotation = _noise(basis, products), np.eye(basis.width)
     for round_ in range(_MOST_ROUNDS):
         unexplained = np.empty(basis.width)
@@ -139,14 +139,14 @@ def conditioned(
             break
         step[np.ix_(good, good)] = linalg.solve_triangular(root, np.eye(len(good)))
         step[:, suspect & ~aliased] /= lengths[~aliased[suspect]]
-        step *= np.sqrt(rows.reduce(lambda block: len(block.labels)))
+        step *= np.sqrt(rows.reduce(lambda block: block.size))
         # Scaling a column to its outliers would flatten its other rows.
         kept = aliased | ((unexplained > _SOUND) & (step.diagonal() < 1 / _FAR))
         step[:, kept] = np.eye(basis.width)[:, kept]
         rotation = rotation @ step
         basis = replace(basis, rotation=rotation)
         rows = rows_in(basis)
-        products = rows.reduce(gram)
+        products = rows.reduce(_gram)
     if not aliased.any():
         return basis, rows
     terms = tuple(np.flatnonzero(aliased).tolist())
@@ -180,5 +180,9 @@ def _unexplained(products: Array, noise: Array) -> Array:
     return shares
 
 
+def _gram(block: Block) -> Array:
+    return block.z.gram(None)
+
+
 def _squared_lengths(block: Block, directions: Array) -> Array:
-    return np.square(block.z.logits(directions)).sum(axis=1)
+    return np.square(block.z.times(directions)).sum(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix
-from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied
+from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied, dense
 from probreg.data.moments import Moments
 
 _ROWS_FOR_SCALES = 1_000
@@ -20,8 +20,8 @@ _FARTHEST_CENTRE_IN_A_VIEW = 1e4
 class Basis:
     """Z = [1, (X - centre) / scale] @ rotation.
 
-    `rotation` untangles nearly collinear columns and is usually None. `aliased` lists the terms that
-    the others determine, and `null` has a direction of theta for each that no fitted row feels.
+    `rotation` untangles nearly collinear columns and is usually None. `aliased` lists the terms
+    that the others determine, and `null` has a direction for each that moves no fitted logit.
     """
 
     intercept: bool
@@ -88,7 +88,7 @@ class Basis:
     def contrasts(self, terms: Any) -> Array:
         """These rows of T, dense: the weights on theta that give those coefficients."""
         rows = self._small_transform[terms] if self.width <= 200 else self.transform[terms]
-        return rows.toarray() if sparse.issparse(rows) else rows
+        return dense(rows)
 
     @cached_property
     def _small_transform(self) -> Array:
@@ -101,6 +101,14 @@ class Basis:
         if self.intercept:
             beta[..., 0] -= beta[..., 1:] @ self.centre
         return beta
+
+    def gradient_to_working(self, by_beta: Array) -> Array:
+        """The transpose of `to_data_units`: from derivatives by beta to those by theta."""
+        by_theta = np.array(by_beta, dtype=float)
+        if self.intercept:
+            by_theta[..., 1:] -= by_theta[..., :1] * self.centre
+        by_theta[..., self.intercept :] /= self.scale
+        return by_theta if self.rotation is None else by_theta @ self.rotation
 
     def to_working(self, beta: Array) -> Array:
         """theta for beta, along the last axis."""
@@ -130,12 +138,16 @@ class Basis:
             return Dense(self.rotation.T @ view.dense())
         return view if self.allows_view and not copy else view.astype(float)
 
-    def unidentified_rows(self, z: Columns) -> Array | None:
-        """Which rows' logits depend on an aliased term. None if no term is aliased."""
+    def unidentified_rows(self, z: Columns) -> Array:
+        """Which rows' logits depend on an aliased term."""
         if self.null is None:
-            return None
-        size = np.abs(self.null) @ (np.abs(z.dense()) + 1)
-        return (np.abs(z.logits(self.null)) > 1e-7 * size).any(axis=0)
+            return np.zeros(z.size, dtype=bool)
+        # A change counts if it is well above the rounding in its sum.
+        change, sizes = np.abs(z.times(self.null)), 1e-7 * np.abs(self.null)
+        rows = (change > sizes.sum(axis=1, keepdims=True)).any(axis=0)
+        rounding = sizes @ (np.abs(z.take(rows).dense()) + 1)
+        rows[rows] = (change[:, rows] > rounding).any(axis=0)
+        return rows
 
 
 def _rounded(centre: Array, scale: Array) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
@@ -35,7 +34,7 @@ class Check(NamedTuple):
 
 
 class FitSummary(NamedTuple):
-    """A fit as the reports see it. The tables are those to print, at this level.
+    """A fit as the reports see it. The table is that to print, at this level.
 
     `spreads` has each term's typical distance from its centre, by name, in the data's units.
     """
@@ -44,19 +43,10 @@ class FitSummary(NamedTuple):
     schema: Schema
     description: Description
     coefficients: pd.DataFrame
-    odds_ratios: pd.DataFrame
     level: float
     spreads: Mapping[str, float]
 
     def log_odds_ratios(self) -> Array:
         """For each row of `coefficients`: the estimate, or a posterior's median."""
         table = self.coefficients
-        points = table["median" if "median" in table else "estimate"].to_numpy(copy=True)
-        if self.method == "posterior" and "median" not in table:
-            rows = table["term"].isin(self.odds_ratios["term"]).to_numpy()
-            with np.errstate(divide="ignore"):
-                medians = np.log(self.odds_ratios["odds_ratio"].to_numpy())
-            # Beyond these bounds exp() has lost the median, and the mean stands in.
-            is_exact = (np.abs(medians) > 1e-12) & (np.abs(medians) < 700)
-            points[rows] = np.where(is_exact, medians, points[rows])
-        return points
+        return table["median" if "median" in table else "estimate"].to_numpy()

@@ -19,14 +19,15 @@ def label_index(labels: Sequence[Any]) -> pd.Index:
 
 
 def long_table(
-    outcomes: Sequence[Any], terms: Sequence[str], columns: Mapping[str, Array]
+    schema: Schema, columns: Mapping[str, Array], outcomes: Sequence[Any] | None = None
 ) -> pd.DataFrame:
-    """From (outcomes, terms) arrays: a row for each outcome and then each term."""
+    """From a value for each coefficient. `outcomes` are given against another reference."""
+    outcomes = schema.classes[1:] if outcomes is None else outcomes
     keys = {
-        "outcome": label_index(outcomes).repeat(len(terms)),
-        "term": list(terms) * len(outcomes),
+        "outcome": label_index(outcomes).repeat(len(schema.terms)),
+        "term": list(schema.terms) * len(outcomes),
     }
-    return pd.DataFrame(keys | {name: np.ravel(values) for name, values in columns.items()})
+    return pd.DataFrame(keys | dict(columns))
 
 
 def rebased(schema: Schema, reference: Any) -> tuple[tuple[Any, ...], Array | None]:
@@ -76,14 +77,12 @@ def odds_ratio_table(
 
     The intercept and the columns of splines and polynomials have no odds ratio, and no row.
     """
-    point = columns.get("median", columns["estimate"])
-    lower = np.where(step > 0, columns["lower"], columns["upper"])
-    upper = np.where(step > 0, columns["upper"], columns["lower"])
-    terms = ratio_terms([schema])
-    shown = np.array([term in terms for term in schema.terms], dtype=bool)
+    step = np.tile(step, len(outcomes))
+    logs = {
+        "odds_ratio": columns.get("median", columns["estimate"]),
+        "lower": np.where(step > 0, columns["lower"], columns["upper"]),
+        "upper": np.where(step > 0, columns["upper"], columns["lower"]),
+    }
     with np.errstate(over="ignore"):
-        ratios = {
-            name: np.exp(values * step)[:, shown]
-            for name, values in {"odds_ratio": point, "lower": lower, "upper": upper}.items()
-        }
-    return long_table(outcomes, list(terms), ratios)
+        table = long_table(schema, {name: np.exp(logs[name] * step) for name in logs}, outcomes)
+    return table[table["term"].isin(ratio_terms([schema]))].reset_index(drop=True)

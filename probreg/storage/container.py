@@ -104,7 +104,10 @@ def _read_zip(file: IO[bytes], size: int) -> tuple[dict[str, Any], dict[str, Arr
             names = {name for name in archive.namelist() if name.endswith(".npy")}
             if unnamed := names - set(re.findall(r'"(arrays/\d+\.npy)"', text)):
                 raise damaged(f"it holds {min(unnamed)!r}, which the fit does not use")
-            return document, {name: _array(name, _unpack(archive, name)) for name in names}
+            arrays = {name: _array(name, _unpack(archive, name)) for name in names}
+        for migrate in MIGRATIONS[document["version"] - 1 :]:
+            migrate(document["content"], arrays)
+        return document, arrays
     except DataError:
         raise
     except _UNREADABLE as error:
@@ -152,8 +155,6 @@ def _document(text: str) -> dict[str, Any]:
             f"A newer probreg wrote it, in format {version}, and this one reads up to format "
             f"{VERSION}. Upgrade probreg."
         )
-    for migrate in MIGRATIONS[version - 1 :]:
-        migrate(document)
     return document
 
 

@@ -1,27 +1,22 @@
-"""What a saved file holds for each kind of fit.
+"""What a saved file holds.
 
 The kinds and keys here are the file format, and every later release must read them. When a class
 changes, keep the key and map it to the new attribute. A new key needs a new format version,
 and a function in migrations.py that gives it to earlier files.
 """
 
-import functools
-from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
-from probreg.fits.comparison import Comparison
-from probreg.fits.descent import DescentFit
-from probreg.fits.firth import FirthFit
-from probreg.fits.map import MAPFit
-from probreg.fits.mle import MLEFit
-from probreg.fits.one_vs_rest import OneVsRest
-from probreg.fits.posterior import PosteriorFit
 from probreg.inference.sampling.record import Run
 from probreg.inference.separation.cone import Cone
 from probreg.inference.separation.directions import Separation
 from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
-from probreg.results.estimates import Draws, PointEstimates
+from probreg.results.estimates import Estimates
+from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved
+from probreg.results.uncertainty import DeltaMethod, Draws
 from probreg.storage.codecs import (
     ARRAY,
     COUNT,
@@ -45,7 +40,7 @@ _BASIS = record(
     intercept=FLAG,
     centre=ARRAY,
     scale=ARRAY,
-    mix=("rotation", optional(ARRAY)),
+    rotation=optional(ARRAY),
     aliased=tuple_of(COUNT),
     null=optional(ARRAY),
 )
@@ -59,18 +54,15 @@ _SEPARATION = Codec(
     ),
     lambda stored, store: (_WITH_CONE if "cone" in stored else _SIGNS_ONLY).read(stored, store),
 )
-_WHOLE_POINT = record(
-    lambda **fields: checked(PointEstimates(**fields)),
-    model=("schema", SCHEMA),
+_ESTIMATES = record(
+    dict,
+    model=SCHEMA,
     basis=_BASIS,
-    theta=ARRAY,
+    theta=optional(ARRAY),
     covariance=optional(ARRAY),
     degrees_of_freedom=optional(NUMBER),
     separation=optional(_SEPARATION),
-    unmeasured=("single_cluster_terms", tuple_of(COUNT)),
-)
-_POINT = Codec(
-    lambda value, store: _WHOLE_POINT.write(fit_to_share(value), store), _WHOLE_POINT.read
+    single_cluster_terms=tuple_of(COUNT),
 )
 _PRIOR = record(
     GaussianPrior,
@@ -91,75 +83,88 @@ _RUN = record(
     stats=named(ARRAY),
     problems=tuple_of(TEXT),
 )
-# The draws themselves are stored once, in the run.
-_DRAWS = record(dict, model=("schema", SCHEMA), basis=_BASIS)
+_FINDINGS = {
+    "data_fingerprint": TEXT,
+    "rows_fingerprint": TEXT,
+    "laplace_problem": optional(TEXT),
+    "elpd": tuple_of(NUMBER),
+    "loo_problem": optional(TEXT),
+    "wald_by_default": FLAG,
+}
+_FIT = record(
+    dict,
+    estimates=_ESTIMATES,
+    loglik=NUMBER,
+    sandwich=optional(record(Sandwich, kind=TEXT, column=optional(TEXT), clusters=optional(COUNT))),
+    prior=optional(_PRIOR),
+    run=optional(_RUN),
+    descent=optional(
+        record(Descent, basis=_BASIS, losses=ARRAY, weights=ARRAY, status=TEXT, steps=TEXT)
+    ),
+    refits=named(ARRAY),
+    findings=Codec(
+        lambda found, store: {
+            key: _FINDINGS[key].write(found[key], store) for key in sorted(found)
+        },
+        lambda stored, store: {key: _FINDINGS[key].read(v, store) for key, v in stored.items()},
+    ),
+)
+# For each kind of fit, the field that it cannot do without.
+_NEEDS = {"mle": "estimates", "firth": "estimates", "map": "prior", "posterior": "run"}
+_NEEDS |= {"gradient_descent": "descent"}
 
 
-def _posterior(_estimates: dict[str, Any], _run: Run, **fields: Any) -> PosteriorFit:
-    theta = _run.theta.reshape(-1, *_run.theta.shape[2:])
-    draws: Any = checked(Draws(theta=theta, **_estimates))
-    return PosteriorFit(_estimates=draws, _run=_run, **fields)
+def _write_fit(fit: FitRecord, store: Store) -> dict[str, Any]:
+    estimates = fit_to_share(fit.estimates)
+    # A posterior's draws are stored once, in its run.
+    point: Any = None if fit.run else estimates.uncertainty
+    fields = SimpleNamespace(
+        model=estimates.schema,
+        basis=estimates.parameters.basis,
+        theta=point and point.theta,
+        covariance=point and point.covariance,
+        degrees_of_freedom=point and point.df,
+        separation=estimates.separation,
+        single_cluster_terms=estimates.single_cluster_terms,
+    )
+    stored = _FIT.write(SimpleNamespace(**vars(fit) | {"estimates": fields}), store)
+    return {"kind": fit.method, **stored}
 
 
-def _fit(build: Any, estimates: Codec = _POINT, **fields: tuple[str, Codec]) -> Codec:
-    without_rows = functools.partial(build, _training=None)
-    return record(without_rows, estimates=("_estimates", estimates), loglik=NUMBER, **fields)
+def _read_fit(stored: dict[str, Any], store: Store) -> FitRecord:
+    fields = _FIT.read(stored, store)
+    if fields[needed := _NEEDS[stored["kind"]]] is None:
+        raise KeyError(needed)
+    saved, run = SimpleNamespace(**fields.pop("estimates")), fields["run"]
+    estimates = Estimates(
+        Parameters.of(saved.model, saved.basis),
+        Draws(run.theta.reshape(-1, run.theta.shape[2]))
+        if run
+        else DeltaMethod(saved.theta, saved.covariance, saved.degrees_of_freedom),
+        saved.separation,
+        saved.single_cluster_terms,
+    )
+    return checked(FitRecord(stored["kind"], estimates, **fields))
 
 
-def _write(saved: Any, store: Store) -> dict[str, Any]:
-    kind = "comparison" if isinstance(saved, Comparison) else saved.method
-    findings = {
-        key: codec.write(vars(saved)[name], store)
-        for key, (name, codec) in FINDINGS.items()
-        if name in vars(saved)
-    }
-    if isinstance(saved, MAPFit):
-        saved = replace(saved, _estimates=saved._with_intervals())
-    return {"kind": kind, **_KINDS[kind].write(saved, store), "findings": findings}
+_ANY_FIT = Codec(_write_fit, _read_fit)
+_ONE_VS_REST = record(
+    OneVsRestRecord, model=("schema", SCHEMA), fits=tuple_of(_ANY_FIT), loglik=NUMBER
+)
 
 
-def _read(stored: dict[str, Any], store: Store) -> Any:
-    loaded = _KINDS[stored["kind"]].read(stored, store)
-    for key, value in stored["findings"].items():
-        name, codec = FINDINGS[key]
-        vars(loaded)[name] = codec.read(value, store)
-    return loaded
+def _write(saved: Saved, store: Store) -> dict[str, Any]:
+    if isinstance(saved, dict):
+        return {"kind": "comparison", "fits": named(_ANY_FIT).write(saved, store)}
+    if isinstance(saved, OneVsRestRecord):
+        return {"kind": "one_vs_rest", **_ONE_VS_REST.write(saved, store)}
+    return _write_fit(saved, store)
+
+
+def _read(stored: dict[str, Any], store: Store) -> Saved:
+    if stored["kind"] == "comparison":
+        return named(_ANY_FIT).read(stored["fits"], store)
+    return (_ONE_VS_REST if stored["kind"] == "one_vs_rest" else _ANY_FIT).read(stored, store)
 
 
 CONTENT = Codec(_write, _read)
-
-_FIRTH = _fit(FirthFit, refits=("_refits", optional(named(ARRAY))))
-_KINDS = {
-    "comparison": record(lambda _fits: Comparison(_fits), fits=("_fits", named(CONTENT))),
-    "one_vs_rest": record(
-        functools.partial(OneVsRest, _training=None),
-        model=("_schema", SCHEMA),
-        fits=("_fits", tuple_of(CONTENT)),
-        loglik=NUMBER,
-    ),
-    "mle": _fit(MLEFit, sandwich=("_sandwich", optional(TEXT)), refits=("_refits", named(ARRAY))),
-    # A file without `refits` has Wald intervals.
-    "firth": Codec(
-        _FIRTH.write, lambda stored, store: _FIRTH.read({"refits": None} | stored, store)
-    ),
-    "map": _fit(MAPFit, prior=("_prior", _PRIOR)),
-    "posterior": _fit(_posterior, _DRAWS, prior=("_prior", _PRIOR), run=("_run", _RUN)),
-    "gradient_descent": _fit(
-        DescentFit,
-        basis=("_basis", _BASIS),
-        losses=("_losses", ARRAY),
-        weights=("_weights", ARRAY),
-        status=("_status", TEXT),
-        steps=("_steps", TEXT),
-        prior=("_prior", optional(_PRIOR)),
-    ),
-}
-
-# What a fit works out from its rows and then keeps, as (attribute, codec) under each key.
-FINDINGS = {
-    "data_fingerprint": ("_data_fingerprint", TEXT),
-    "rows_fingerprint": ("_rows_fingerprint", TEXT),
-    "laplace_problem": ("_laplace_problem", optional(TEXT)),
-    "elpd": ("_elpd", tuple_of(NUMBER)),
-    "loo_problem": ("_loo_problem", optional(TEXT)),
-}

@@ -1,24 +1,65 @@
-"""Brings an earlier version's document up to date, so that the layout knows only the current."""
+"""Brings an earlier version's file up to date, so that the layout knows only the current one."""
 
 import re
 from typing import Any
 
+from probreg.array_types import Array
+
+Json = dict[str, Any]
+
 _ROW_LABELS = re.compile(r"; worst first, the rows are .*(?=\)\. The posterior without)", re.DOTALL)
+_CLUSTERED = re.compile(r"clustered(?: by (.*))? \([\d,]+ clusters", re.DOTALL)
 
 
-def from_version_1(document: dict[str, Any]) -> None:
-    """In place. Version 1 had no causes of dropped rows, and named rows in LOO's warning."""
-    pending = [document["content"]]
-    for content in pending:
-        for model in (content.get("model"), content.get("estimates", {}).get("model")):
-            if model is not None:
-                del model["version"]
-                model["dropped_by"] = []
-        if problem := content["findings"].get("loo_problem"):
-            problem = _ROW_LABELS.sub("", problem).replace("those rows", "the data")
-            content["findings"]["loo_problem"] = problem
-        fits = content.get("fits", [])
-        pending += [fit for _, fit in fits] if content["kind"] == "comparison" else fits
+def from_version_1(content: Json, arrays: dict[str, Array]) -> None:
+    """In place."""
+    if content["kind"] == "comparison":
+        for _, fit in content["fits"]:
+            _fit_from_version_1(fit, arrays)
+    elif content["kind"] == "one_vs_rest":
+        whole = _model_from_version_1(content["model"])
+        for position, fit in enumerate(content["fits"]):
+            _fit_from_version_1(fit, arrays)
+            rest = whole["classes"][:position] + whole["classes"][position + 1 :]
+            fit["estimates"]["model"] |= {"outcome": whole["outcome"], "rest": rest}
+    else:
+        _fit_from_version_1(content, arrays)
+
+
+def _model_from_version_1(model: Json) -> Json:
+    model |= {"dropped_by": [], "rest": []}
+    return model
+
+
+def _fit_from_version_1(fit: Json, arrays: dict[str, Array]) -> None:
+    """Version 1 had keys of its own for each kind, and parameters as (outcomes, terms)."""
+    estimates, findings, run = fit["estimates"], fit["findings"], fit.setdefault("run", None)
+    _model_from_version_1(estimates["model"])
+    for key in ("theta", "covariance", "degrees_of_freedom", "separation"):
+        estimates.setdefault(key, None)
+    estimates["single_cluster_terms"] = estimates.pop("unmeasured", [])
+    for basis in filter(None, (estimates["basis"], fit.get("basis"))):
+        basis["rotation"] = basis.pop("mix")
+    matrices = [estimates["theta"], (estimates["separation"] or {}).get("directions")]
+    matrices += [run and run[key] for key in ("theta", "r_hat", "ess_bulk", "ess_tail")]
+    for name in filter(None, matrices):
+        arrays[name] = arrays[name].reshape(*arrays[name].shape[:-2], -1)
+    descent = {key: fit.get(key) for key in ("basis", "losses", "weights", "status", "steps")}
+    fit["descent"] = descent if fit["kind"] == "gradient_descent" else None
+    fit["prior"], fit["refits"] = fit.get("prior"), fit.get("refits", [])
+    fit["sandwich"] = _sandwich(fit.get("sandwich"), estimates["degrees_of_freedom"])
+    if fit["kind"] == "firth":
+        findings["wald_by_default"] = True
+    if problem := findings.get("loo_problem"):
+        findings["loo_problem"] = _ROW_LABELS.sub("", problem).replace("those rows", "the data")
+
+
+def _sandwich(sentence: str | None, df: float | None) -> Json | None:
+    if sentence is None:
+        return None
+    if df is not None and (clustered := _CLUSTERED.match(sentence)):
+        return {"kind": "clustered", "column": clustered[1], "clusters": int(df) + 1}
+    return {"kind": "robust", "column": None, "clusters": None}
 
 
 # The first takes version 1 to version 2, and so on.

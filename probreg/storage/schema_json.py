@@ -46,6 +46,7 @@ def schema_to_json(schema: Schema) -> Json:
         "outcome": schema.outcome and _write_expression(schema.outcome),
         "encoder": _write_encoder(schema.encoder),
         "classes": _write_labels(schema.outcome_name, schema.classes),
+        "rest": _write_labels(schema.outcome_name, schema.rest),
         "class_weights": [float(weight) for weight in schema.class_weights],
         "n_rows": int(schema.n_rows),
         "n_dropped": int(schema.n_dropped),
@@ -176,6 +177,7 @@ def _read_schema(stored: Json) -> Schema:
         class_weights=_items(stored, "class_weights", int | float),
         n_rows=_field(stored, "n_rows", int),
         n_dropped=_field(stored, "n_dropped", int),
+        rest=tuple(value_from_json(stored["rest"])),
         dropped_by=tuple(
             (_field(each, "column", str), _field(each, "rows", int))
             for each in _items(stored, "dropped_by", dict)

@@ -15,12 +15,11 @@ from scipy import linalg
 from probreg.array_types import Array
 from probreg.data.encoder import FormulaEncoder
 from probreg.errors import DataError
-from probreg.fits.training import Training
-from probreg.inference.mle import maximum_likelihood
 from probreg.inference.separation.cone import distinct, unit_rows
 from probreg.inference.separation.directions import Separation, project
-from probreg.inference.variance.sandwich import robust_covariance
-from probreg.results.estimates import PointEstimates
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.coefficients import Coefficients, coefficient_limits
+from probreg.results.uncertainty import DeltaMethod
 
 _MOST_WORK_TO_PRUNE = 1e8
 
@@ -41,7 +40,7 @@ class SignsOnly:
         signs[moving] = np.select(matched, [1, -1], np.nan)
         return signs
 
-    def limits(self, z: Any) -> NoReturn:
+    def limit(self, block: Any) -> NoReturn:
         raise DataError(
             "The classes are separated, so this fit's predictions depend on the training rows at "
             f"the boundary, which a saved fit does not hold. {self.way_out}, or save firth() or "
@@ -49,7 +48,7 @@ class SignsOnly:
         )
 
 
-def fit_to_share(estimates: PointEstimates) -> PointEstimates:
+def fit_to_share(estimates: Estimates) -> Estimates:
     """Whole if only levels are separated, and otherwise cut down to what the tables show."""
     separation = estimates.separation
     if separation is None:
@@ -61,42 +60,25 @@ def fit_to_share(estimates: PointEstimates) -> PointEstimates:
     return _tables_only(estimates)
 
 
-def restored(estimates: PointEstimates, training: Training, robust: bool) -> PointEstimates:
-    """What `fit_to_share` left out, from a refit. `robust`: the errors are a sandwich's."""
-    assert estimates.separation is not None
-    mle = maximum_likelihood(training.likelihood())
-    assert mle.separation is not None
-    covariance: Array | None = mle.covariance
-    if estimates.degrees_of_freedom is not None:
-        covariance = estimates.covariance
-        if len(mle.separation.directions) < len(estimates.separation.directions):
-            # A sum of infinite terms is finite, and its error would take the cluster labels.
-            way_out = "Nor does it hold the clusters, so fit the model again"
-            signs: Any = estimates.separation
-            return replace(estimates, separation=replace(signs, way_out=way_out))
-    elif robust:
-        covariance = robust_covariance(training.design(), estimates.basis, mle)
-    theta = mle.theta.reshape(estimates.theta.shape)
-    return replace(estimates, theta=theta, covariance=covariance, separation=mle.separation)
-
-
-def _names_only_levels(estimates: PointEstimates, separation: Separation) -> bool:
+def _names_only_levels(estimates: Estimates, separation: Separation) -> bool:
     """Whether each infinite term is a factor's, or the cone holds no number but 0 and 1."""
-    basis, encoder = estimates.basis, estimates.schema.encoder
-    infinite = (estimates.limits() != 0) & basis.identified
+    parameters, encoder = estimates.parameters, estimates.schema.encoder
+    basis, infinite = parameters.basis, (coefficient_limits(estimates) != 0) & parameters.identified
     numeric = np.zeros(basis.width, dtype=bool)
     for term in encoder.terms:
         numeric[list(term.columns)] = not isinstance(encoder, FormulaEncoder) or any(
             encoder.factors[source].levels is None for source in term.factors
         )
-    involved = (numeric & infinite.any(axis=0))[basis.intercept :]
+    involved = (numeric & np.isin(np.arange(basis.width), parameters.columns[infinite]))[
+        basis.intercept :
+    ]
     if not involved.any():
         return True
     # In other units, a ratio of two values could pass for 0 or 1.
     centre, scale = basis.centre[involved], basis.scale[involved]
     if (np.abs(centre) > 1).any() or (np.abs(np.log2(scale)) > 1).any():
         return False
-    directions = basis.to_data_units(separation.directions)[:, infinite]
+    directions = parameters.to_data_units(separation.directions)[:, infinite]
     square = directions[:, linalg.qr(directions, mode="r", pivoting=True)[1][: len(directions)]]
     # In echelon form, both are rows of predictors in the data's units, up to their length.
     ties = np.linalg.solve(square, directions)
@@ -105,14 +87,16 @@ def _names_only_levels(estimates: PointEstimates, separation: Separation) -> boo
     return all(np.minimum(each, 1 - each).max() < 1e-10 for each in ratios)
 
 
-def _tables_only(estimates: PointEstimates) -> PointEstimates:
+def _tables_only(estimates: Estimates) -> Estimates:
     """As if each infinite coefficient ran off by itself, whatever the others did."""
     assert estimates.separation is not None
-    basis, (outcomes, terms) = estimates.basis, estimates.theta.shape
+    point, parameters = estimates.uncertainty, estimates.parameters
+    assert isinstance(point, DeltaMethod)
+    basis, (outcomes, terms) = parameters.basis, parameters.predictor.shape
     classes = np.eye(outcomes + 1)[:, 1:]
 
     def between(first: int, second: int) -> Array:
-        return estimates.contrasts((classes[first] - classes[second])[None])
+        return Coefficients(parameters, (classes[first] - classes[second])[None]).contrasts()
 
     pairs = itertools.combinations(range(outcomes + 1), 2)
     signs = {pair: estimates.separation.signs(between(*pair)) for pair in pairs}
@@ -130,7 +114,7 @@ def _tables_only(estimates: PointEstimates) -> PointEstimates:
             for group in np.unique(leader[:, term])
             if group
         ]
-    )
+    ).reshape(-1, parameters.size)
     rising = []
     for pair, each in signs.items():
         definite = np.abs(each) == 1
@@ -142,11 +126,8 @@ def _tables_only(estimates: PointEstimates) -> PointEstimates:
         beta -= np.where(leader > 0, beta[:, leader - 1, np.arange(terms)], 0)
         return (beta @ to_working).reshape(flat.shape)
 
-    covariance = estimates.covariance
+    assert point.covariance is not None
+    covariance = finite_part(finite_part(point.covariance).T)
     stand_in: Any = SignsOnly(directions, distinct(np.concatenate(rising)))
-    return replace(
-        estimates,
-        theta=finite_part(estimates.theta),
-        covariance=None if covariance is None else finite_part(finite_part(covariance).T),
-        separation=stand_in,
-    )
+    finite = DeltaMethod(finite_part(point.theta), covariance, point.df)
+    return replace(estimates, uncertainty=finite, separation=stand_in)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from probreg.results.estimates import Draws, Estimates
+from probreg.results.record import FitRecord
 
 
 def check_shape(name: str, array: Any, *shape: int | None) -> None:
@@ -16,23 +16,21 @@ def check_shape(name: str, array: Any, *shape: int | None) -> None:
         raise ValueError(f"{name} has the shape {array.shape} in place of {shape}")
 
 
-def checked(estimates: Estimates) -> Estimates:
-    schema, basis = estimates.schema, estimates.basis
+def checked(record: FitRecord) -> FitRecord:
+    schema, estimates = record.schema, record.estimates
+    basis, size = estimates.parameters.basis, schema.size
     terms, slopes = len(schema.terms), len(schema.terms) - schema.encoder.intercept
     check_shape("centre", basis.centre, slopes)
     check_shape("scale", basis.scale, slopes)
-    check_shape("mix", basis.rotation, terms, terms)
+    check_shape("rotation", basis.rotation, terms, terms)
     check_shape("null", basis.null, None, terms)
-    if isinstance(estimates, Draws):
-        check_shape("theta", estimates.theta, None, *schema.shape)
-        return estimates
-    check_shape("theta", estimates.theta, *schema.shape)
-    check_shape("covariance", estimates.covariance, schema.size, schema.size)
+    check_shape("theta", estimates.uncertainty.vectors, None, size)
+    check_shape("covariance", getattr(estimates.uncertainty, "covariance", None), size, size)
     if (separation := estimates.separation) is not None:
-        check_shape("directions", separation.directions, None, *schema.shape)
+        check_shape("directions", separation.directions, None, size)
         count = len(separation.directions)
         check_shape("rising", getattr(separation, "rising", None), None, count)
         if cone := getattr(separation, "cone", None):
             check_shape("constraints", cone.constraints, None, count)
             check_shape("interior", cone.interior, count)
-    return estimates
+    return record

@@ -12,7 +12,8 @@ from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.data.schema import Observations
-from probreg.errors import ConvergenceError, DataError, ProbregWarning, listing
+from probreg.data.source import in_memory
+from probreg.errors import ConvergenceError, ProbregWarning, listing
 from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
 from probreg.fits.mle import fit_mle
@@ -21,6 +22,7 @@ from probreg.fits.training import Training
 from probreg.report.tables.document import Document, Table
 from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
+from probreg.results.quantities.coefficients import Coefficients
 from probreg.results.quantities.predictions import probabilities
 from probreg.validation.peers import NoAnswer, Peer, peer_of
 from probreg.validation.plain_rows import plain_rows
@@ -80,19 +82,15 @@ class Answer(NamedTuple):
 
 
 def validate(training: Training) -> Validation:
-    if not training.design().fitted.is_local:
-        raise DataError(
-            "validate() hands every row to statsmodels, and a Dask frame's rows are never "
-            "collected. Validate a model of the frame's .compute(), or of a sample, such as "
-            "frame.sample(frac=0.01).compute()."
-        )
+    way_out = "Validate a model of frame.compute(), or of frame.sample(frac=0.01).compute()."
+    in_memory(training.design().fitted, "validate()", way_out)
     try:
         fit = _quietly(fit_mle, training)
     except ConvergenceError as error:
         return _verdict({}, [f"probreg's own fit failed. {error}"])
     if note := separation_note(fit._estimates):
         return _verdict({}, ["No finite maximum-likelihood estimate exists.", note])
-    kept = fit._estimates.basis.identified
+    kept = fit._estimates.parameters.basis.identified
     ours, gaps, notes = _answer(fit, training, kept), {}, []
     if not kept.all():
         aliased = np.array(fit.terms)[~kept].tolist()
@@ -140,11 +138,10 @@ def _quietly(fit: Callable[[Training], Any], training: Training) -> Any:
 
 
 def _answer(fit: Fit, training: Training, kept: Array) -> Answer:
-    table = fit.coefficients()
-    beta, errors = (
-        table[name].to_numpy().reshape(training.schema.shape)[:, kept]
-        for name in ("estimate", "std_error")
-    )
+    # Every program leaves out the same columns, so even arbitrary coefficients can be compared.
+    estimates = fit._estimates
+    table = estimates.uncertainty.summarise(Coefficients(estimates.parameters), 0.95)
+    beta, errors = (table[name].reshape(training.schema.shape)[:, kept] for name in ("estimate", "std_error"))
     parts = training.design().fitted.collect(functools.partial(probabilities, fit._estimates))
     return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, np.hstack(parts))
 
@@ -185,16 +182,18 @@ def _ask_statsmodels(
     return f"statsmodels {name}", answer, [note] if _agrees(_gaps(ours, answer)) else []
 
 
-def _answer_of(peer: Peer, rows: Observations, sampled: bool, mix: Array, ours: Answer) -> Answer:
-    """Its fit to the columns `rows.x @ mix`, in the units of `rows.x`."""
+def _answer_of(
+    peer: Peer, rows: Observations, sampled: bool, rotation: Array, ours: Answer
+) -> Answer:
+    """Its fit to the columns `rows.x @ rotation`, in the units of `rows.x`."""
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            fit = peer(rows._replace(x=rows.x @ mix), sampled)
+            fit = peer(rows._replace(x=rows.x @ rotation), sampled)
             theta, loglik = fit.theta.reshape(ours.beta.shape), float(fit.loglik(fit.theta))
-            whole = np.kron(np.eye(len(theta)), mix)
+            whole = np.kron(np.eye(len(theta)), rotation)
             errors = np.sqrt((whole @ fit.covariance * whole).sum(axis=1))
-            at_ours = fit.loglik(np.linalg.solve(mix, ours.beta.T).ravel("F"))
+            at_ours = fit.loglik(np.linalg.solve(rotation, ours.beta.T).ravel("F"))
     except Exception as error:
         raise NoAnswer(f"failed ({type(error).__name__}: {error})") from error
     said = f" (it warned: {str(caught[0].message).rstrip('.')})" if caught else ""
@@ -202,4 +201,4 @@ def _answer_of(peer: Peer, rows: Observations, sampled: bool, mix: Array, ours: 
         raise NoAnswer(f"failed to converge{said}")
     if at_ours - loglik > TOLERANCES["log-likelihood"] * abs(loglik):
         raise NoAnswer(f"stopped where its own log-likelihood is lower than at probreg's fit{said}")
-    return Answer(theta @ mix.T, errors.reshape(theta.shape), loglik, fit.p)
+    return Answer(theta @ rotation.T, errors.reshape(theta.shape), loglik, fit.p)

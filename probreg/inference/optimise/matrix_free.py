@@ -15,7 +15,7 @@ from probreg.likelihood.likelihood import Likelihood
 from probreg.threads import single_threaded_blas
 
 # The squared distance to the mode, in standard errors, as the diagonal curvature judges it.
-_NEAR = 1e-10
+_NEAR = 2e-11
 # How far one round can shrink that distance before float32 products limit it.
 _GAIN_IN_A_ROUND = 1e-8
 # The first round is short, because the curvature changes most at the start.
@@ -28,23 +28,22 @@ def find_mode(likelihood: Likelihood, prior: WorkingPrior) -> Array | None:
     Each round measures the gradient in float64, then searches for a change from there with
     float32 products. Their error shrinks with the change, so the answer has float64 accuracy.
     """
-    coarse = likelihood.rows.transformed(_with_float32_matrix)
-    theta = likelihood.start()
-    prior_curvature = likelihood.shaped((prior.root * prior.root).sum(axis=0)).mean(axis=0)
+    coarse = likelihood.rows.in_numpy().transformed(_with_float32_matrix)
+    theta = likelihood.parameters.start()
+    predictor = likelihood.parameters.predictor
+    prior_curvature = predictor.matrix((prior.root * prior.root).sum(axis=0)).mean(axis=0)
     with single_threaded_blas():
         for steps in _STEPS_IN_EACH_ROUND:
-            here = likelihood.shaped(theta)
-            anchored = coarse.transformed(functools.partial(_Anchored.at, here))
-            scaling = _Scaling.of(likelihood, here, prior_curvature)
+            anchored = coarse.transformed(functools.partial(_Anchored.at, theta))
+            scaling = _Scaling.of(likelihood, theta, prior_curvature)
             gradient = Penalised(likelihood, prior).evaluate(theta, information=False).gradient
             if np.sum(scaling.transpose_times(gradient) ** 2) < _NEAR:
                 return theta
-            theta = theta + _best_change(likelihood, anchored, prior, gradient, scaling, steps)
+            theta = theta + _best_change(anchored, prior, gradient, scaling, steps)
     return None
 
 
 def _best_change(
-    likelihood: Likelihood,
     anchored: Any,
     prior: WorkingPrior,
     gradient: Array,
@@ -56,20 +55,22 @@ def _best_change(
     near = max(_NEAR / 2, _GAIN_IN_A_ROUND * unit**2)
 
     def loss(u: Array) -> tuple[float, Array]:
-        change = scaling.push(unit * u)
-        bend, turn = anchored.reduce(_Anchored.bend, likelihood.shaped(change).astype(np.float32))
-        strain = prior.root @ change
-        slope = scaling.transpose_times(gradient + turn.ravel() - prior.root.T @ strain)
+        change = scaling.times(unit * u)
+        remainder, score_change = anchored.reduce(_Anchored.remainder, change.astype(np.float32))
+        in_prior_sds = prior.root @ change
+        slope = scaling.transpose_times(gradient + score_change - prior.root.T @ in_prior_sds)
         if slope @ slope < near:
             raise Arrived(u)
-        return -(gradient @ change + bend - strain @ strain / 2) / unit**2, -slope / unit
+        return -(
+            gradient @ change + remainder - in_prior_sds @ in_prior_sds / 2
+        ) / unit**2, -slope / unit
 
     options = {"maxiter": steps, "ftol": 1e-15, "gtol": 0, "maxls": 10}
     try:
         u = optimize.minimize(loss, 0 * gradient, jac=True, method="L-BFGS-B", options=options).x
     except Arrived as arrival:
         (u,) = arrival.args
-    return scaling.push(unit * u)
+    return scaling.times(unit * u)
 
 
 def _with_float32_matrix(block: Block) -> Any:
@@ -81,24 +82,26 @@ class _Anchored(NamedTuple):
 
     block: Block
     log_prob: Array
-    residual: Array
+    score: Array
 
     @classmethod
     def at(cls, theta: Array, pair: Any) -> Any:
         exact, coarse = pair
         block = exact._replace(z=coarse, offset=exact.logits(theta))
         rows = block.distribution(np.zeros(theta.shape, np.float32))
-        return cls(block, rows.log_prob(), rows.residual())
+        return cls(block, rows.log_prob(), rows.score())
 
-    def bend(self, change: Array) -> tuple[float, Array]:
+    def remainder(self, change: Array) -> tuple[float, Array]:
         """What a change adds to the log-likelihood beyond its linear term, and to the score."""
         block = self.block
-        moved = block.z.logits(change)
-        rows = block.distribution_at(moved + block.offset)
-        linear = np.einsum("jn,jn->n", moved, self.residual)
-        turn = (rows.residual() - self.residual) * (1 if block.weights is None else block.weights)
-        bend = block.total(rows.log_prob() - self.log_prob - linear)
-        return bend, block.z.transpose_times(turn.astype(np.float32)).astype(float)
+        moved = block.predictor.logits(block.z, change)
+        rows = block.family(moved + block.offset, block.y)
+        linear = np.einsum("jn,jn->n", moved, self.score)
+        score_change = block.weighted(rows.score() - self.score).astype(np.float32)
+        return (
+            block.total(rows.log_prob() - self.log_prob - linear),
+            block.predictor.transpose_times(block.z, score_change).astype(float),
+        )
 
 
 @dataclass(frozen=True)
@@ -111,14 +114,15 @@ class _Scaling:
 
     @classmethod
     def of(cls, likelihood: Likelihood, theta: Array, prior_curvature: Array) -> "_Scaling":
-        first, second = likelihood.rows.reduce(_column_moments, theta)
+        first, second = likelihood.rows.in_numpy().reduce(_column_moments, theta)
         centre = np.zeros(len(first))
-        if likelihood.basis.intercept:
+        if likelihood.parameters.basis.intercept:
             centre[1:] = first[1:] / (first[0] + prior_curvature[0])
         curvature = np.maximum(second - centre * first, 0) + prior_curvature
-        return cls(len(theta), centre, np.sqrt(len(theta) / (len(theta) + 1) / curvature))
+        outcomes = likelihood.parameters.predictor.shape[0]
+        return cls(outcomes, centre, np.sqrt(outcomes / (outcomes + 1) / curvature))
 
-    def push(self, u: Array) -> Array:
+    def times(self, u: Array) -> Array:
         change = self._tied(u) * self.length
         change[:, 0] -= change @ self.centre
         return change.ravel()
@@ -134,6 +138,5 @@ class _Scaling:
 
 
 def _column_moments(block: Block, theta: Array) -> tuple[Array, Array]:
-    p = block.distribution(theta).probability()
-    variance = (p * (1 - p)).mean(axis=0) * (1 if block.weights is None else block.weights)
+    variance = block.weighted(block.distribution(theta).curvature().diagonal().mean(axis=0))
     return block.z.transpose_times(variance), block.z.squared().transpose_times(variance)

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy import sparse
 
 from probreg.array_types import Array, Matrix
+from probreg.backends.matrices import dense
 from probreg.likelihood.likelihood import Evaluation
-from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 
 _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT = 300
@@ -38,19 +38,15 @@ class WorkingPrior:
     root: Matrix
 
     @classmethod
-    def of(cls, prior: GaussianPrior, basis: Basis) -> "WorkingPrior":
-        mean, outcomes = basis.to_working(prior.mean).ravel(), len(prior.mean)
-        if mean.size > _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT:
-            return cls(
-                mean, prior.root @ sparse.kron(sparse.eye_array(outcomes), basis.transform, "csr")
-            )
-        root = prior.root.toarray().reshape(-1, basis.width) @ basis.transform
-        return cls(mean, root.reshape(-1, mean.size))
+    def of(cls, prior: GaussianPrior, parameters: Parameters) -> "WorkingPrior":
+        mean = parameters.to_working(prior.mean.ravel())
+        if len(mean) > _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT:
+            return cls(mean, prior.root @ parameters.sparse_contrasts())
+        return cls(mean, prior.root.toarray() @ parameters.contrasts())
 
     @cached_property
     def precision(self) -> Array:
-        precision = self.root.T @ self.root
-        return precision.toarray() if sparse.issparse(precision) else precision
+        return dense(self.root.T @ self.root)
 
     def value(self, theta: Array) -> Array:
         """theta is (coefficients,) or (batch, coefficients), here and in `gradient`."""

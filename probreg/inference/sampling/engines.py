@@ -64,7 +64,7 @@ def run_nuts(
 ) -> Chains:
     bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
     starts = 0.1 * rng.standard_normal((chains, posterior.size))
-    if posterior.target.likelihood.device is None:
+    if posterior.target.likelihood.rows.device is None:
         model, points = build_model(posterior, design), [{FREE_VARIABLE: u} for u in starts]
         step = pm.NUTS(model=model, target_accept=acceptance, initial_point=points[0])
         # One call for each chain: after Ctrl-C, pm.sample would go on to the next.

@@ -1,33 +1,19 @@
-"""The parts of sampling that differ on a JAX device."""
+"""NUTS on a JAX device, by NumPyro."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probreg.array_types import Array, Tensor
-from probreg.backends.device_rows import Stack
+from probreg.backends.rows import Rows
 from probreg.errors import MissingExtraError
-from probreg.inference.sampling.transitions import trajectory
-from probreg.inference.sampling.whitening import Whitened, whitened_force
-from probreg.likelihood.block import log_likelihood, score
+from probreg.inference.sampling.whitening import Whitened
+from probreg.likelihood.kernels import log_likelihood
 
 _NUMPYRO_STATS = ("potential_energy", "accept_prob", "energy", "num_steps", "adapt_state.step_size")
-
-
-def compiled_trajectory(rows: Stack, frame: tuple[Tensor, ...], *start: Any) -> Any:
-    """For DeviceRows.run. Everything is an argument, so one compilation serves a whole run."""
-
-    def gradient(theta: Tensor) -> Tensor:
-        shaped = theta.reshape(len(theta), rows.blocks.y.shape[1], -1)
-        return rows.reduce(score, shaped).reshape(theta.shape)
-
-    position, momentum, angle, steps = start
-    force = functools.partial(whitened_force, gradient, frame)
-    return trajectory(force, position, momentum, angle, steps, jnp, rows.repeat)
 
 
 def sample_with_numpyro(
@@ -38,7 +24,7 @@ def sample_with_numpyro(
     Not through PyMC: importing its JAX back end sets XLA_FLAGS and float64 for the whole process,
     and undoing that would leave the user's own runs in float32.
     """
-    rows: Any = posterior.target.likelihood.rows
+    rows = posterior.target.likelihood.rows
     position, found = rows.run(_nuts(draws, tune, acceptance), posterior.frame, starts, seed)
     return position, {
         "lp": -found["potential_energy"],
@@ -53,20 +39,18 @@ def sample_with_numpyro(
 
 @functools.cache
 def _nuts(draws: int, tune: int, acceptance: float) -> Callable[..., Any]:
-    """A program for DeviceRows.run, which compiles each one once."""
+    """A program for Rows.run. A device compiles each one once."""
     try:
         from numpyro.infer import MCMC, NUTS
     except ImportError as error:
         raise MissingExtraError.about("NUTS on a JAX device", "jax") from error
 
-    def program(rows: Stack, frame: tuple[Tensor, ...], starts: Tensor, seed: Tensor) -> Any:
+    def program(rows: Rows, frame: tuple[Tensor, ...], starts: Tensor, seed: Tensor) -> Any:
         centre, axes, prior_mean, prior_precision = frame
 
         def potential(u: Tensor) -> Tensor:
-            theta = (centre + u @ axes).reshape(rows.blocks.y.shape[1], -1)
-            return 0.5 * (u - prior_mean) ** 2 @ prior_precision - rows.reduce(
-                log_likelihood, theta
-            )
+            log_prior = -0.5 * (u - prior_mean) ** 2 @ prior_precision
+            return -log_prior - rows.reduce(log_likelihood, centre + u @ axes)
 
         def chain(key: Tensor, start: Tensor) -> Any:
             kernel = NUTS(potential_fn=potential, target_accept_prob=acceptance)

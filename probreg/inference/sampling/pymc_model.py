@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.sparse
-import pytensor.tensor as pt
 from scipy import sparse
 
 from probreg.data.design import Design
 from probreg.data.schema import Observations
-from probreg.errors import DataError
+from probreg.data.source import in_memory
+from probreg.families import Family
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.whitening import Whitened
-from probreg.likelihood.fewer_rows import concatenate
 from probreg.limits import check_dense
 
 FREE_VARIABLE = "whitened"
@@ -31,34 +30,35 @@ def to_pymc(target: LogPosterior, design: Design) -> pm.Model:
 
     `y` observes each row once. Where rows carry counts, the Potential `repeats` adds the rest.
     """
-    check_in_memory(design, "to_pymc()")
+    rows_in_memory(design, "to_pymc()")
     check_dense(design.schema.size, "to_pymc()")
     return build_model(Whitened.at_mode(target, target.mode()), design)
 
 
-def check_in_memory(design: Design, what: str) -> None:
-    if not design.observations.is_local:
-        raise DataError(
-            f"{what} needs the rows in memory, but the data are a Dask frame. Use posterior() "
-            "with its default sampler, or build the model on frame.compute()."
-        )
+def rows_in_memory(design: Design, what: str) -> Observations:
+    way_out = "Use posterior() with its default sampler, or build the model on frame.compute()."
+    return in_memory(design.observations, what, way_out)
 
 
 def build_model(posterior: Whitened, design: Design) -> pm.Model:
-    schema, basis = design.schema, posterior.target.likelihood.basis
-    rows = concatenate(design.observations.collect(lambda rows: rows))
+    schema, parameters = design.schema, posterior.target.likelihood.parameters
+    rows = rows_in_memory(design, "A PyMC model")
     coords = {"outcome": list(schema.classes[1:]), "term": list(schema.terms)}
-    shaped, dims = posterior.target.likelihood.shaped, ("outcome", "term")
+    dims = ("outcome", "term")
     # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
     with pm.Model(coords=coords) as model:
         model.add_coord("row", length=len(rows.labels))
         prior_mean = pm.Data("prior_mean", posterior.prior_mean)
         prior_sd = pm.Data("prior_sd", posterior.prior_precision**-0.5)
         u = pm.Normal(FREE_VARIABLE, prior_mean, prior_sd, shape=prior_mean.shape)
-        centre = pm.Data("centre", basis.to_data_units(shaped(posterior.centre)), dims=dims)
-        axes = pm.Data("axes", basis.to_data_units(shaped(posterior.axes)).reshape(schema.size, -1))
+        centre = pm.Data(
+            "centre",
+            parameters.predictor.matrix(parameters.to_data_units(posterior.centre)),
+            dims=dims,
+        )
+        axes = pm.Data("axes", parameters.to_data_units(posterior.axes))
         beta = pm.Deterministic("beta", centre + (u @ axes).reshape(centre.shape), dims=dims)
-        _observe(_logits(beta, rows, basis.intercept), rows, len(schema.classes))
+        _observe(_logits(beta, rows, schema.encoder.intercept), rows, parameters.family)
     model.probreg_origin = Origin(posterior, contents(model))
     return model
 
@@ -77,13 +77,10 @@ def _logits(beta: Any, rows: Observations, intercept: bool) -> Any:
     return logits + pm.Data("offset", rows.offset, dims="row")[:, None]
 
 
-def _observe(logits: Any, rows: Observations, classes: int) -> None:
+def _observe(logits: Any, rows: Observations, family: type[Family]) -> None:
     labels = pm.Data("labels", rows.labels.astype(np.int32), dims="row")
-    if classes == 2:
-        y = pm.Bernoulli("y", logit_p=logits[:, 0], observed=labels, dims="row")
-    else:
-        with_reference = pt.concatenate([pt.zeros((logits.shape[0], 1)), logits], axis=1)
-        y = pm.Categorical("y", logit_p=with_reference, observed=labels, dims="row")
+    family.require("pymc_outcome", "A PyMC model")
+    y = family.pymc_outcome("y", logits, observed=labels, dims="row")
     if rows.weights is not None:
         counts = pm.Data("counts", rows.weights.astype(float), dims="row")
         pm.Potential("repeats", ((counts - 1) * pm.logp(y, labels)).sum())

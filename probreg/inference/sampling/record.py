@@ -7,10 +7,10 @@ from probreg.array_types import Array
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`theta` is (chains, draws, outcomes, terms), in working coordinates.
+    """`theta` is (chains, draws, parameters), in working coordinates.
 
     `sampler` is the key of the sampler that made the draws, and `description` says the same in a
-    sentence. The diagnostics are (outcomes, terms), of the coefficients in the data's units. Each
+    sentence. The diagnostics are those of the coefficients in the data's units. Each
     of `stats` is (chains, draws). `problems` is empty for a healthy run.
     """
 

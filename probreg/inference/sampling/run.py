@@ -15,8 +15,8 @@ from probreg.inference.sampling.diagnostics import FEWEST_DRAWS, Diagnostics, di
 from probreg.inference.sampling.record import Run
 from probreg.inference.sampling.warm_up import warm_up
 from probreg.inference.sampling.whitening import Whitened
-from probreg.inference.variance.laplace_check import coefficient_name
 from probreg.limits import check_dense, check_memory
+from probreg.predictors.parameters import Parameters
 from probreg.threads import single_threaded_blas
 
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ def sample_posterior(
     _check_arguments(design.schema, draws, chains, seed, sampler, progress)
     from probreg.inference.sampling.engines import run_nuts, run_tuned
     from probreg.inference.sampling.progress import ProgressBar
-    from probreg.inference.sampling.pymc_model import check_in_memory
+    from probreg.inference.sampling.pymc_model import rows_in_memory
 
     if sampler == "nuts":
-        check_in_memory(design, 'sampler="nuts"')
+        rows_in_memory(design, 'sampler="nuts"')
     draws, chains, rng = int(draws), int(chains), np.random.default_rng(seed)
     # A trajectory that overflows is refused by the Metropolis correction.
     with (
@@ -92,23 +92,24 @@ def _check_arguments(
 
 
 def _checked(target: LogPosterior, draws: "Chains") -> Run:
-    likelihood = target.likelihood
-    theta = likelihood.shaped(draws.theta)
-    found = diagnose(likelihood.basis.to_data_units(theta))
-    problems = _problems(likelihood.schema, found, draws.stats)
-    return Run(theta, draws.sampler, draws.description, *found, draws.stats, problems)
+    parameters = target.likelihood.parameters
+    found = diagnose(parameters.to_data_units(draws.theta))
+    problems = _problems(parameters, found, draws.stats)
+    return Run(draws.theta, draws.sampler, draws.description, *found, draws.stats, problems)
 
 
-def _problems(schema: Schema, found: Diagnostics, stats: dict[str, Array]) -> tuple[str, ...]:
+def _problems(
+    parameters: Parameters, found: Diagnostics, stats: dict[str, Array]
+) -> tuple[str, ...]:
     problems, ess = [], np.minimum(found.ess_bulk, found.ess_tail)
     if not found.r_hat.max() <= _LARGEST_R_HAT:
         problems.append(
-            f"The chains disagree about {coefficient_name(schema, found.r_hat.argmax())} "
+            f"The chains disagree about {parameters.name(found.r_hat.argmax())} "
             f"(R-hat is {found.r_hat.max():.3f}, above {_LARGEST_R_HAT})."
         )
     if ess.min() < _FEWEST_EFFECTIVE_DRAWS:
         problems.append(
-            f"The draws of {coefficient_name(schema, ess.argmin())} are worth only {ess.min():.0f} "
+            f"The draws of {parameters.name(ess.argmin())} are worth only {ess.min():.0f} "
             f"independent ones, and a reliable interval needs {_FEWEST_EFFECTIVE_DRAWS}."
         )
     if problems:

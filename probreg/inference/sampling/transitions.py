@@ -1,13 +1,13 @@
 """Two exact Markov transitions for a whitened posterior. Each moves all the chains at once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from probreg.array_types import Array, Tensor
-from probreg.inference.sampling.whitening import Whitened
+from probreg.backends.rows import Rows
+from probreg.inference.sampling.whitening import Whitened, force
 
 # A quarter turn of a Gaussian gives an independent draw. The jitter breaks up any cycle.
 _SHORTEST_TURN, _LONGEST_TURN = 0.4 * np.pi, 0.65 * np.pi
@@ -25,20 +25,13 @@ class State(NamedTuple):
         return cls(position, posterior.log_density(position), np.ones(len(position)))
 
 
-def _repeat(times: int, change: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:
-    for _ in range(times):
-        state = change(state)
-    return state
-
-
 def trajectory(
-    force: Callable[[Tensor], Tensor],
+    rows: Rows,
+    frame: tuple[Tensor, ...],
     position: Tensor,
     momentum: Tensor,
     angle: Tensor,
     steps: int,
-    xp: Any = np,
-    repeat: Callable[..., Tensor] = _repeat,
 ) -> tuple[Tensor, Tensor]:
     """Rotate, kick, rotate (Casas, Sanz-Serna and Shaw 2022). `angle` is (chains, 1).
 
@@ -46,13 +39,13 @@ def trajectory(
     kicks add the rest of the posterior.
     """
     step = angle / steps
-    half_rotation = xp.exp(-0.5j * step)
+    half_rotation = rows.xp.exp(-0.5j * step)
 
     def advance(phase: Tensor) -> Tensor:
         phase = phase * half_rotation
-        return (phase + 1j * step * force(phase.real)) * half_rotation
+        return (phase + 1j * step * force(rows, frame, phase.real)) * half_rotation
 
-    phase = repeat(steps, advance, position + 1j * momentum)
+    phase = rows.repeat(steps, advance, position + 1j * momentum)
     return phase.real, phase.imag
 
 
@@ -85,19 +78,13 @@ class Hamiltonian:
         momentum = rng.standard_normal(state.position.shape)
         turn, uniform = rng.random((2, len(momentum)))
         angle = _SHORTEST_TURN + (_LONGEST_TURN - _SHORTEST_TURN) * turn[:, None]
-        position, last_momentum = self._follow(state.position, momentum, angle, self.steps)
+        position, last_momentum = self.posterior.force_rows.run(
+            trajectory, self.posterior.frame, state.position, momentum, angle, self.steps
+        )
         log_density = self.posterior.log_density(position)
         kinetic_gain = half_square(last_momentum) - half_square(momentum)
         log_ratio = log_density - state.log_density - kinetic_gain
         return metropolis(state, position, log_density, log_ratio, uniform)
-
-    def _follow(self, *start: Any) -> tuple[Array, Array]:
-        likelihood: Any = self.posterior.target.likelihood
-        if likelihood.device is None:
-            return trajectory(self.posterior.force, *start)
-        from probreg.inference.sampling.numpyro_nuts import compiled_trajectory
-
-        return likelihood.rows.run(compiled_trajectory, self.posterior.frame, *start)
 
     def __str__(self) -> str:
         return f"split Hamiltonian Monte Carlo ({self.steps} step{'s' * (self.steps > 1)} a draw)"

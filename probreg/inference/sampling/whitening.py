@@ -1,35 +1,33 @@
 """The posterior in coordinates u where it is close to a standard Normal."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from probreg.array_types import Array, Tensor
+from probreg.backends.rows import Rows
 from probreg.inference.mode import LogPosterior
 from probreg.inference.optimise.optimiser import Optimum
-from probreg.likelihood.likelihood import Likelihood
+from probreg.likelihood.kernels import score
 
 _FEWEST_NUMBERS_FOR_FLOAT32 = 10_000
 _LARGEST_FLOAT32_ERROR = 0.02
 
 
-def whitened_force(
-    gradient: Callable[[Tensor], Tensor], frame: tuple[Tensor, ...], u: Tensor
-) -> Tensor:
+def force(rows: Rows, frame: tuple[Tensor, ...], u: Tensor) -> Tensor:
     """The gradient of the log density, less that of a standard Normal's."""
     centre, axes, prior_mean, prior_precision = frame
-    return gradient(centre + u @ axes) @ axes.T + (prior_mean - u) * prior_precision + u
+    gradient = rows.reduce(score, (centre + u @ axes).astype(rows.dtype))
+    return gradient @ axes.T + (prior_mean - u) * prior_precision + u
 
 
 @dataclass(frozen=True, eq=False)
 class Whitened:
     """theta = centre + u @ axes, with the axes turned so that the prior on u is independent.
 
-    Every method takes u as (batch, coefficients). `force` reads `force_likelihood` in
-    `force_dtype`, which may be coarser than float64.
+    Every method takes u as (batch, coefficients). `force` reads `force_rows`, which may
+    be coarser than float64.
     """
 
     target: LogPosterior
@@ -37,8 +35,7 @@ class Whitened:
     axes: Array
     prior_mean: Array
     prior_precision: Array
-    force_likelihood: Likelihood
-    force_dtype: Any = np.float64
+    force_rows: Rows
 
     @classmethod
     def of(cls, target: LogPosterior, centre: Array, axes: Array) -> "Whitened":
@@ -48,7 +45,7 @@ class Whitened:
         # Rounding can leave a very wide prior's precision at zero or below.
         precision, axes = np.maximum(precision, 1e-30), turn.T @ axes
         mean = np.linalg.solve(axes.T, target.prior.mean - centre)
-        return cls(target, centre, axes, mean, precision, target.likelihood)
+        return cls(target, centre, axes, mean, precision, target.likelihood.rows)
 
     @classmethod
     def at_mode(cls, target: LogPosterior, mode: Optimum) -> "Whitened":
@@ -82,10 +79,7 @@ class Whitened:
         return self.centre, self.axes, self.prior_mean, self.prior_precision
 
     def force(self, u: Array) -> Array:
-        return whitened_force(self._fast_gradient, self.frame, u)
-
-    def _fast_gradient(self, theta: Array) -> Array:
-        return self.force_likelihood.gradient(theta.astype(self.force_dtype, copy=False))
+        return self.force_rows.run(force, self.frame, u)
 
     def with_fast_force(self, trial: Array) -> "Whitened":
         """With the force in float32, if that pays and is accurate at the trial positions.
@@ -94,13 +88,11 @@ class Whitened:
         Metropolis correction uses the float64 density.
         """
         likelihood = self.target.likelihood
-        is_small = likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32
-        if is_small or likelihood.passes_are_costly or likelihood.device is not None:
+        if likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32:
             return self
-        rows = likelihood.rows.transformed(lambda block: block.astype(np.float32))
-        fast = replace(
-            self, force_likelihood=replace(likelihood, rows=rows), force_dtype=np.float32
-        )
+        fast = replace(self, force_rows=likelihood.rows.in_float32())
+        if fast.force_rows is self.force_rows:
+            return self
         errors = np.linalg.norm(fast.force(trial) - self.force(trial), axis=1)
         return fast if errors.max() < _LARGEST_FLOAT32_ERROR else self
 
@@ -122,4 +114,4 @@ class Whitened:
         stretch = np.sqrt(np.maximum(variances[differs], 0.1)) - 1
         stretched = self.axes + (axes[differs].T * stretch) @ (axes[differs] @ self.axes)
         fitted = Whitened.of(self.target, self.theta(mean), stretched)
-        return replace(fitted, force_likelihood=self.force_likelihood, force_dtype=self.force_dtype)
+        return replace(fitted, force_rows=self.force_rows)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import linalg, optimize
 
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
+from probreg.likelihood.fewer_rows import distinct_keys
 from probreg.threads import spans
 
 # The distance between unit vectors that counts as none.
@@ -43,7 +43,7 @@ class Cone:
     def implies(self, functions: Array) -> Array:
         """Whether each unit row is non-negative on the whole cone."""
         count = len(self.constraints)
-        groups, first = _groups(np.concatenate([self._own_keys, _keys(functions)]))
+        first, groups = distinct_keys(np.concatenate([self._own_keys, _keys(functions)]))
         implied = np.ones(len(first), dtype=bool)
         new = first >= count
         implied[new] = self._decide(functions[first[new] - count])
@@ -140,10 +140,11 @@ class Cone:
             points = last = np.tile(centre, (len(open_), 1))
             for step in range(_MOST_SEARCH_STEPS):
                 rows = functions[open_]
-                lean = rows @ inverse
+                normals = rows @ inverse
                 excess = np.vecdot(rows, points) + 1e-3 * np.abs(rows @ centre)
                 points = (
-                    points - lean * (excess / np.maximum(np.vecdot(rows, lean), 1e-300))[:, None]
+                    points
+                    - normals * (excess / np.maximum(np.vecdot(rows, normals), 1e-300))[:, None]
                 )
                 points, last = points + step / (step + 3) * (points - last), points
                 values = points @ scaled.T
@@ -191,19 +192,13 @@ def unit_rows(rows: Array) -> Array:
 
 def distinct(rows: Array) -> Array:
     """Unit rows without their repeats."""
-    return rows[_groups(_keys(rows))[1]]
+    return rows[distinct_keys(_keys(rows))[0]]
 
 
 def _keys(rows: Array) -> Array:
     """A complex number that tells each unit row from any other."""
-    mix = np.sin(np.arange(1.0, 2 * rows.shape[1] + 1) ** 2).reshape(-1, 2)
-    return np.round(rows @ mix, 11).view(complex)[:, 0]
-
-
-def _groups(keys: Array) -> tuple[Array, Array]:
-    """A number for each distinct key, and where each first occurs."""
-    groups, _ = pd.factorize(keys)
-    return groups, np.unique(groups, return_index=True)[1]
+    weights = np.sin(np.arange(1.0, 2 * rows.shape[1] + 1) ** 2).reshape(-1, 2)
+    return np.round(rows @ weights, 11).view(complex)[:, 0]
 
 
 def _farkas(constraints: Array, function: Array) -> tuple[bool, Array]:

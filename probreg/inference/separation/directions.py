@@ -1,6 +1,6 @@
 """Separation: the directions along which the likelihood rises without reaching a maximum.
 
-A direction separates if it lowers no row's log-odds of its own class against any other
+A direction separates if it lowers none of the margins that a row's probability rises with
 (Albert and Anderson 1984). Such directions form a cone, and the estimates run off inside it.
 """
 
@@ -10,8 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.backends.matrices import Columns
+from probreg.families.family import Pairs, with_zero
 from probreg.inference.separation.cone import Cone
+from probreg.likelihood.block import Block
+from probreg.likelihood.fewer_rows import distinct_keys
+from probreg.threads import spans
 
 # A sum that keeps less than this share of the sizes of its terms is zero.
 _CANCELLED = 1e-9
@@ -20,7 +23,7 @@ _NUMBERS_AT_A_TIME = 2_000_000
 
 @dataclass(frozen=True)
 class Separation:
-    """`directions` (q, J, terms) spans the separating directions; `cone` is in those q units.
+    """`directions` (q, parameters) spans the separating directions; `cone` is in those q units.
 
     The cone's constraints are boundary rows projected on `directions`. Where a level or a class
     is separated they say only which. Under complete separation they are whole rows of predictors.
@@ -33,50 +36,55 @@ class Separation:
         """For rows of weights on theta: 0 if finite, 1 or -1 if infinite, NaN if either."""
         return self.cone.signs(project(contrasts, self.directions))
 
-    def limits(self, z: Columns) -> tuple[Array, Array]:
-        """The classes whose probability tends to 0, (K, rows), and the rows with no one limit."""
-        runs = [
-            self._signs_of_leads(logits, sizes) for _, logits, sizes in along(self.directions, z)
-        ]
-        signs = np.concatenate(runs, axis=1)
-        return signs > 0, np.isnan(signs).any(axis=0)
+    def limit(self, block: Block) -> Array:
+        """For new rows, the signs that `Block.limit` takes: NaN if a row has no one limit."""
+        # Rows that move alike along two arbitrary mixtures of the directions do so along all.
+        mixtures = np.sin(np.arange(1.0, 2 * len(self.directions) + 1) ** 2).reshape(2, -1)
+        rates = block.predictor.logits(block.z, mixtures @ self.directions)
+        keys = np.sin(np.arange(1.0, rates.shape[1] + 1)) @ rates
+        members, groups = distinct_keys(np.round(keys[0] + 1j * keys[1], 11))
+        runs = map(self._signs_on_the_cone, self._deciding(block.take(members)))
+        return np.concatenate(list(runs), axis=1)[:, groups]
 
-    def _signs_of_leads(self, logits: Array, sizes: Array) -> Array:
-        """Of the class that leads in one separating direction, which cannot vanish, over each."""
-        ranking = np.argsort(-logits @ self.cone.interior, axis=0)
-        leads = leads_of(ranking[0], logits, sizes)
+    def at_limit(self, block: Block) -> Block:
+        """Training rows, whose limit is the same along every direction inside the cone."""
+        runs = [np.sign(differences @ self.cone.interior) for differences in self._deciding(block)]
+        return block._replace(limit=np.concatenate(runs, axis=1))
+
+    def _deciding(self, block: Block) -> Iterator[Array]:
+        for _, rates, sizes in along(self.directions, block):
+            yield differences(block.family.deciding_pairs(rates @ self.cone.interior), rates, sizes)
+
+    def _signs_on_the_cone(self, functions: Array) -> Array:
+        ranking = np.argsort(np.abs(functions @ self.cone.interior), axis=0)
         signs, rows = np.zeros(ranking.shape), np.arange(ranking.shape[1])
-        # One NaN settles a row, and the nearest rival is the likeliest to give it.
-        for rivals in ranking[1:]:
-            pairs = rivals[rows], rows
-            signs[pairs] = self.cone.signs(leads[pairs])
-            rows = rows[~np.isnan(signs[pairs])]
+        # One NaN settles a row, and the smallest difference is the likeliest to give it.
+        for pair in ranking:
+            chosen = pair[rows], rows
+            signs[chosen] = self.cone.signs(functions[chosen])
+            rows = rows[~np.isnan(signs[chosen])]
         return signs
 
 
 def project(contrasts: Array, directions: Array) -> Array:
     """How fast each contrast changes along each direction."""
-    flat = directions.reshape(len(directions), -1)
     sizes = np.abs(contrasts) + 1e-5 * np.abs(contrasts).max(axis=1, keepdims=True, initial=0)
-    return without_rounding(contrasts @ flat.T, sizes @ np.abs(flat).T)
+    return without_rounding(contrasts @ directions.T, sizes @ np.abs(directions).T)
 
 
-def along(directions: Array, z: Columns) -> Iterator[tuple[slice, Array, Array]]:
-    """Runs of rows, with each class's logit along each direction, (K, rows, q), and its size."""
-    count, outcomes, terms = directions.shape
-    rows = z.logits(np.zeros((1, terms))).shape[1]
-    length = _NUMBERS_AT_A_TIME // max(terms, count * (outcomes + 1)) + 1
-    by_class = np.pad(directions, [(0, 0), (1, 0), (0, 0)]).transpose(1, 2, 0)
-    for start in range(0, max(rows, 1), length):
-        span = slice(start, start + length)
-        values = z.take(span).dense().T
-        yield span, values @ by_class, (np.abs(values) + 1e-2) @ np.abs(by_class)
+def along(directions: Array, block: Block) -> Iterator[tuple[slice, Array, Array]]:
+    """Runs of rows, with the rates of `with_zero(logits)`, (L + 1, rows, q), and their sizes."""
+    by_logit = with_zero(block.predictor.matrix(directions)).transpose(1, 2, 0)
+    logits, terms, count = by_logit.shape
+    for span in spans(block.size, _NUMBERS_AT_A_TIME // max(terms, count * logits)):
+        values = block.z.take(span).dense().T
+        yield span, values @ by_logit, (np.abs(values) + 1e-2) @ np.abs(by_logit)
 
 
-def leads_of(classes: Array, logits: Array, sizes: Array) -> Array:
-    """The logit of one class in each row less that of every class, (K, rows, q)."""
-    rows = np.arange(len(classes))
-    return without_rounding(logits[classes, rows] - logits, sizes[classes, rows] + sizes)
+def differences(pairs: Pairs, rates: Array, sizes: Array) -> Array:
+    """The rates of these differences of logits, (pairs, rows, q)."""
+    first, second = ((each, np.arange(rates.shape[1])) for each in pairs)
+    return without_rounding(rates[first] - rates[second], sizes[first] + sizes[second])
 
 
 def without_rounding(sums: Array, sizes: Array) -> Array:

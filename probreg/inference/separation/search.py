@@ -1,33 +1,29 @@
 """Finds the separating directions exactly, and the likelihood that remains in their limit.
 
-Each pair of a row and a class other than its own is a constraint on the directions. A pair
-whose probability is not tiny where the optimiser stalled is one that no direction separates.
+Each of a row's margins is a constraint on the directions. A margin that is not wide where the
+optimiser stalled is one that no direction separates.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy import linalg, optimize, sparse
 
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
-from probreg.families.categorical import with_reference
+from probreg.families.family import Curvature, Pairs, with_zero
 from probreg.inference.separation.cone import FAILED, Cone, distinct, unit_rows
 from probreg.inference.separation.directions import (
     Separation,
     along,
-    leads_of,
+    differences,
     project,
     without_rounding,
 )
-from probreg.likelihood.block import Block, family
-from probreg.likelihood.heavy_rows import HeavyBlock
+from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Likelihood
 
-_TINY_LOG_ODDS = -6.0
-# exp() of this is exactly 0.
-_NEVER = -750.0
+_WIDE_MARGIN = 6.0
 _MOST_ROUNDS = 100
 _MOST_WORK_TO_PRUNE = 3e6
 _MOST_DIMENSIONS_TO_TEST_EACH_ROW = 12
@@ -40,8 +36,8 @@ def find_separation(
 
     The cone has only the tightest constraints until it is `completed`.
     """
-    free = likelihood.identified()
-    products = likelihood.rows.reduce(_products_of_likely_pairs, likelihood.shaped(stalled))
+    free = likelihood.parameters.identified
+    products = likelihood.rows.in_numpy().reduce(_products_of_narrow_margins, stalled)
     null = _null_space(products[np.ix_(free, free)])
     directions = np.zeros((len(null), likelihood.size))
     directions[:, free] = null
@@ -50,7 +46,7 @@ def find_separation(
     while len(directions):
         cone, equalities = _search(likelihood, directions, stalled[pivots(directions)])
         if cone is not None:
-            return Separation(likelihood.shaped(directions), cone)
+            return Separation(directions, cone)
         directions = _narrowed(directions, equalities)
     return None
 
@@ -69,7 +65,7 @@ def _search(likelihood: Likelihood, directions: Array, guess: Array) -> tuple[Co
     The guess usually meets every constraint. If not, a linear programme on the tightest ones
     makes a better guess.
     """
-    directions, known = likelihood.shaped(directions), np.empty((0, len(directions)))
+    known = np.empty((0, len(directions)))
     for _ in range(_MOST_ROUNDS):
         found = likelihood.rows.map(_tightest, directions, guess)
         known = distinct(np.concatenate([known, *found]))
@@ -91,42 +87,33 @@ def _narrowed(directions: Array, equalities: Array) -> Array:
 
 def pivots(directions: Array) -> Array:
     """For each direction, a coordinate at which it is 1 and the others are 0."""
-    flat = directions.reshape(len(directions), -1)
-    return ((flat == 1) & (np.count_nonzero(flat, axis=0) == 1)).argmax(axis=1)
+    return ((directions == 1) & (np.count_nonzero(directions, axis=0) == 1)).argmax(axis=1)
 
 
 def in_the_limit(likelihood: Likelihood, separation: Separation) -> Likelihood:
     """The likelihood far along the separating directions, where it no longer depends on them."""
-    rows = likelihood.rows.transformed(partial(LimitBlock.of, directions=separation.directions))
+    rows = likelihood.rows.transformed(separation.at_limit)
     return replace(likelihood, rows=rows, pilot_rows=None)
 
 
-class LimitBlock(HeavyBlock):
-    """Rows in which some classes cannot occur. `offset` is (K, rows), and -inf for those."""
-
-    @classmethod
-    def of(cls, block: Block, directions: Array) -> "LimitBlock":
-        offset = np.zeros((len(block.y) + 1, len(block.labels)))
-        if block.offset is not None:
-            offset[1:] = block.offset
-        for span, logits, sizes in along(directions, block.z):
-            separated = leads_of(block.labels[span], logits, sizes).any(axis=2)
-            offset[:, span][separated] = -np.inf
-        return cls(block.z, block.y, block.labels, block.weights, offset)
-
-    def logits(self, theta: Array) -> Array:
-        logits = with_reference(self.z.logits(theta)) + self.offset
-        logits = np.where(np.isinf(logits), logits.max(axis=-2, keepdims=True) + _NEVER, logits)
-        return logits[..., 1:, :] - logits[..., :1, :]
+def _margins(block: Block) -> Pairs:
+    return block.family.margins(block.labels, block.predictor.shape[0] + 1)
 
 
-def _products_of_likely_pairs(block: Block, theta: Array) -> Array:
-    """The information if each row's likely classes were equally so, and the rest impossible."""
-    logits = with_reference(block.logits(theta))
-    own = block.labels == np.arange(len(logits))[:, None]
-    levelled = np.where(own | (logits - logits.max(axis=0) > _TINY_LOG_ODDS), 0.0, _NEVER)
-    rows = family(len(block.y))(levelled[1:] - levelled[:1], block.y)
-    return rows.information(block.z, None)
+def _products_of_narrow_margins(block: Block, theta: Array) -> Array:
+    """The sum of the outer products of those margins' gradients."""
+    logits, rows = with_zero(block.logits(theta)), np.arange(block.size)
+    j, k = np.triu_indices(len(logits) - 1)
+    # The zero logit has no gradient, so its entries go to a spare last row.
+    position = np.full((len(logits),) * 2, -1)
+    position[j + 1, k + 1] = position[k + 1, j + 1] = np.arange(len(j))
+    values = np.zeros((len(j) + 1, block.size))
+    for first, second in zip(*np.broadcast_arrays(*_margins(block)), strict=True):
+        narrow = (first != second) & (logits[first, rows] - logits[second, rows] < _WIDE_MARGIN)
+        values[position[first, first], rows] += narrow
+        values[position[second, second], rows] += narrow
+        values[position[first, second], rows] -= narrow
+    return block.predictor.information(block.z, Curvature(j, k, values[:-1]))
 
 
 def _null_space(products: Array) -> Array:
@@ -149,9 +136,9 @@ def _null_space(products: Array) -> Array:
 def _constraints(block: Block, directions: Array) -> Array:
     """The block's distinct constraints, in the units of `directions`."""
     found = []
-    for span, logits, sizes in along(directions, block.z):
-        leads = leads_of(block.labels[span], logits, sizes)
-        found.append(distinct(unit_rows(leads[leads.any(axis=2)])))
+    for span, rates, sizes in along(directions, block):
+        margins = differences(_margins(block.take(span)), rates, sizes)
+        found.append(distinct(unit_rows(margins[margins.any(axis=2)])))
     return distinct(np.concatenate(found))
 
 

@@ -1,11 +1,8 @@
 """How far a posterior is from the Gaussian that matches it at the mode."""
 
-from typing import Any
-
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.schema import Schema
 from probreg.inference.mode import LogPosterior
 from probreg.inference.pareto import fit_pareto
 from probreg.likelihood.likelihood import Likelihood
@@ -31,7 +28,7 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
         doubtful = doubtful[_is_doubtful(target, remainder, steps[doubtful])]
     gaps = probe_gaps(target, mode, steps[doubtful])
     if gaps.max(initial=0) > _LARGEST_GAP:
-        name = coefficient_name(likelihood.schema, doubtful[gaps.argmax()])
+        name = likelihood.parameters.name(doubtful[gaps.argmax()])
         return (
             f"The posterior of {name} is far from bell-shaped, so the Laplace intervals are a "
             "poor stand-in for it: use posterior()."
@@ -48,9 +45,8 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
 
 def probe_steps(likelihood: Likelihood, covariance: Array) -> Array:
     """For each coefficient, the likeliest step of theta that moves it by three Laplace sds."""
-    to_data_units, shaped = likelihood.basis.to_data_units, likelihood.shaped
-    steps = to_data_units(shaped(covariance)).reshape(covariance.shape).T
-    variances = to_data_units(shaped(steps)).reshape(covariance.shape).diagonal()
+    steps = likelihood.parameters.to_data_units(covariance).T
+    variances = likelihood.parameters.to_data_units(steps).diagonal()
     return _PROBE_SDS * steps / np.sqrt(variances)[:, None]
 
 
@@ -107,10 +103,3 @@ def pareto_k(log_weights: Array) -> float:
     largest = np.exp(np.sort(log_weights)[-count - 1 :] - log_weights.max())
     excess = np.maximum(largest[1:] - largest[0], 1e-200)
     return float(fit_pareto(excess[None])[0][0])
-
-
-def coefficient_name(schema: Schema, position: Any) -> str:
-    """For messages. `position` counts by outcome and then term."""
-    outcome, term = divmod(int(position), len(schema.terms))
-    name = repr(schema.terms[term])
-    return name if len(schema.classes) == 2 else f"{name} for {schema.classes[outcome + 1]!r}"

@@ -11,7 +11,7 @@ from probreg.inference.mle import MaximumLikelihood, Supremum, not_reached, supr
 from probreg.inference.optimise.optimiser import Optimum
 from probreg.inference.separation.directions import Separation
 from probreg.inference.separation.search import in_the_limit
-from probreg.likelihood.block import with_score
+from probreg.likelihood.kernels import with_score
 from probreg.likelihood.likelihood import Likelihood
 from probreg.threads import blas_for, spans
 
@@ -26,7 +26,7 @@ def profile_limits(
     """For rows of weights on theta. A limit is infinite on a side to which separation leads."""
     target = mle.loglik - special.chdtri(1, 1 - level) / 2
     # A lower limit is minus the upper limit of the opposite contrast.
-    sides = np.concatenate([-contrasts, contrasts]) * likelihood.identified()
+    sides = np.concatenate([-contrasts, contrasts]) * likelihood.parameters.identified
     limit, signs = likelihood, np.zeros(len(sides))
     if mle.separation is not None:
         limit, signs = in_the_limit(likelihood, mle.separation), mle.separation.signs(sides)
@@ -43,7 +43,7 @@ def profile_limits(
 
 def held_logliks(likelihood: Likelihood, mle: MaximumLikelihood, held: Sequence[Array]) -> Array:
     """For each set of independent contrasts, the log-likelihood's supremum where they are zero."""
-    free = likelihood.identified()
+    free = likelihood.parameters.identified
     logliks = np.array([np.nan if len(contrasts) else mle.loglik for contrasts in held])
     with blas_for(likelihood.size):
         if mle.separation is None:
@@ -61,13 +61,15 @@ def maxima_together(
 ) -> tuple[Array, Array]:
     """The maxima and their thetas, by Newton steps with a fixed information. NaN if they stall."""
     # A change less its product with these leaves the contrasts as they were.
-    leans = [np.linalg.solve(h @ mle.covariance @ h.T, h @ mle.covariance) for h in held]
-    thetas = np.array([mle.theta - h @ mle.theta @ k for h, k in zip(held, leans, strict=True)])
+    regressions = [np.linalg.solve(h @ mle.covariance @ h.T, h @ mle.covariance) for h in held]
+    thetas = np.array(
+        [mle.theta - h @ mle.theta @ k for h, k in zip(held, regressions, strict=True)]
+    )
 
     def advance(open_: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
         steps = gradients @ mle.covariance
         for row, i in enumerate(open_):
-            steps[row] -= held[i] @ steps[row] @ leans[i]
+            steps[row] -= held[i] @ steps[row] @ regressions[i]
         lengths = np.einsum("md,md->m", steps, gradients)
         thetas[open_] += steps
         done = np.abs(lengths) < 1e-11 * np.maximum(1, mle.loglik - values)
@@ -80,15 +82,13 @@ def _supremum_at_zero(likelihood: Likelihood, mle: MaximumLikelihood, held: Arra
     """The full fit is a start that saves most passes, unless the contrasts matter a lot."""
     warm = mle.theta
     if mle.separation is not None:
-        warm = (
-            warm + np.tensordot(mle.separation.cone.interior, mle.separation.directions, 1).ravel()
-        )
+        warm = warm + mle.separation.cone.interior @ mle.separation.directions
     else:
-        lean = mle.covariance @ held.T
-        warm = warm - lean @ np.linalg.lstsq(held @ lean, held @ warm, rcond=None)[0]
+        covariances = mle.covariance @ held.T
+        warm = warm - covariances @ np.linalg.lstsq(held @ covariances, held @ warm, rcond=None)[0]
     if likelihood.passes_are_costly or mle.separation is not None:
         likelihood = replace(likelihood, pilot_rows=None)
-    starts = np.array([warm, likelihood.start()])
+    starts = np.array([warm, likelihood.parameters.start()])
     starts -= np.linalg.lstsq(held, held @ starts.T, rcond=0)[0].T
     return supremum(likelihood, starts[likelihood.value(starts).argmax()], held)
 
@@ -101,15 +101,15 @@ def upper_limits_together(
     A step then needs only a gradient, and one pass gives all of them. Returns the limits, NaN
     where it stalls, and the theta at each.
     """
-    lean = contrasts @ mle.covariance
-    variances = np.einsum("md,md->m", lean, contrasts)
-    thetas = mle.theta + lean * np.sqrt(2 * (mle.loglik - target) / variances)[:, None]
+    covariances = contrasts @ mle.covariance
+    variances = np.einsum("md,md->m", covariances, contrasts)
+    thetas = mle.theta + covariances * np.sqrt(2 * (mle.loglik - target) / variances)[:, None]
 
     def advance(open_: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
         uphill = gradients @ mle.covariance
         room = 2 * (values - target) + np.einsum("md,md->m", uphill, gradients)
         multipliers = np.sqrt(np.maximum(room, 0) / variances[open_])[:, None]
-        steps = uphill + multipliers * lean[open_]
+        steps = uphill + multipliers * covariances[open_]
         lengths = np.einsum("md,md->m", steps, gradients + multipliers * contrasts[open_])
         thetas[open_] += steps
         limits = np.einsum("md,md->m", thetas[open_], contrasts[open_])
@@ -132,8 +132,8 @@ def _iterate_together(
     answers, last = np.full(len(thetas), np.nan), np.full(len(thetas), np.inf)
     open_ = np.arange(len(thetas))
     for _ in range(_MOST_GRADIENT_PASSES):
-        values, gradients = likelihood.rows.reduce(with_score, likelihood.shaped(thetas[open_]))
-        lengths, answers[open_] = advance(open_, values, gradients.reshape(len(open_), -1))
+        values, gradients = likelihood.rows.reduce(with_score, thetas[open_])
+        lengths, answers[open_] = advance(open_, values, gradients)
         going = np.isnan(answers[open_]) & (lengths < contraction * last[open_])
         last[open_] = lengths
         if not len(open_ := open_[going]):
@@ -159,7 +159,7 @@ def _upper_limit(
     for _ in range(_MOST_REFITS):
         _, gradient, information = top.limit.evaluate(optimum.theta, information=True)
         assert information is not None
-        inverse, pull = top.subspace.damped_inverse(optimum.information), information @ unit
+        inverse, coupling = top.subspace.damped_inverse(optimum.information), information @ unit
         if not gradient @ inverse @ gradient < 1e-7:
             break
         slope, excess = float(gradient @ unit), optimum.value - target
@@ -169,7 +169,7 @@ def _upper_limit(
             step, stride = stride if excess > 0 or slope > 0 else -stride, 2 * stride
         if abs(excess) < 1e-7 and slope < 0:
             return float(length * (unit @ optimum.theta + step))
-        optimum, share = _refitted(top, optimum, step * (unit - inverse @ pull), target)
+        optimum, share = _refitted(top, optimum, step * (unit - inverse @ coupling), target)
         stride = stride if share == 1 else 2 * abs(step) * share
     raise not_reached("a limit of the profile likelihood")
 
@@ -198,4 +198,4 @@ def _separates_either_way(
 
 
 def _pairs_separated(limit: Likelihood) -> int:
-    return int(limit.rows.reduce(lambda block: np.isinf(block.offset).sum()))
+    return sum(limit.rows.map(lambda block: np.count_nonzero(block.limit)))

@@ -9,18 +9,17 @@ import pandas as pd
 from scipy import sparse
 
 from probreg.array_types import Array
-from probreg.backends.matrices import joined, pairs
 from probreg.backends.rows import MemoryRows, add_up
 from probreg.data.column import Column, row_label
 from probreg.data.design import Design
 from probreg.data.sample import Sample
 from probreg.data.schema import Schema
 from probreg.errors import DataError
+from probreg.families.family import Curvature
 from probreg.inference.mle import MaximumLikelihood
-from probreg.inference.separation.search import LimitBlock
 from probreg.likelihood.block import Block, make_blocks
 from probreg.limits import check_memory
-from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 from probreg.threads import spans, thread_map
 
 _NUMBERS_AT_A_TIME = 1_000_000
@@ -30,66 +29,59 @@ _NUMBERS_AT_A_TIME = 1_000_000
 class _Scores:
     """Scores of the rows as they were given: the likelihood's own rows may be merged."""
 
-    schema: Schema
-    basis: Basis
+    parameters: Parameters
     mle: MaximumLikelihood
 
     def blocks(self, sample: Sample) -> list[Block]:
-        blocks = make_blocks(self.schema.observations(sample), self.basis, len(self.schema.classes))
-        if self.mle.separation is None:
-            return blocks
-        return thread_map(partial(LimitBlock.of, directions=self.mle.separation.directions), blocks)
-
-    def residual(self, block: Block) -> Array:
-        return block.distribution(self.mle.theta.reshape(self.schema.shape)).residual()
+        blocks = make_blocks(self.parameters, self.parameters.schema.observations(sample))
+        separation = self.mle.separation
+        return blocks if separation is None else thread_map(separation.at_limit, blocks)
 
     def products(self, block: Block) -> Array:
         """A count stands for that many rows, while a sampling weight scales one row's score."""
-        factors = self.residual(block)
-        if block.weights is not None:
-            factors = factors * block.weights ** (1 if self.schema.sampling_weights else 0.5)
-        if len(factors) == 1:
-            return block.z.gram(np.square(factors[0]))
-        j, k = pairs(len(factors))
-        products = factors[j] * factors[k]
-        grams = block.z.grams(np.maximum(products, 0))
-        if (j != k).any():
-            grams[j != k] -= block.z.grams(np.maximum(-products[j != k], 0))
-        return joined(grams)
+        score = block.distribution(self.mle.theta).score()
+        j, k = np.triu_indices(len(score))
+        products = Curvature(j, k, score[j] * score[k]).weighted(block.weights)
+        if self.parameters.schema.sampling_weights:
+            products = products.weighted(block.weights)
+        return block.predictor.information(block.z, products)
 
     def by_cluster(self, cluster: Any, sample: Sample) -> tuple[tuple[Any, ...], Array]:
         """The clusters' labels, and the sum of the scores in each."""
-        codes, labels = _read_clusters(cluster, sample, self.schema)
+        schema = self.parameters.schema
+        codes, labels = _read_clusters(cluster, sample, schema)
         check_memory(
-            2 * len(labels) * self.schema.size,
+            2 * len(labels) * schema.size,
             f"The scores of {len(labels):,} clusters",
             "Use fewer terms or larger clusters.",
         )
-        sums, first = np.zeros((len(labels), *self.schema.shape)), 0
+        sums, first = np.zeros((len(labels), *schema.shape)), 0
         for block in self.blocks(sample):
-            residual = self.residual(block) * (1 if block.weights is None else block.weights)
-            for span in spans(len(block.labels), _NUMBERS_AT_A_TIME // block.z.width):
+            score = block.weighted(block.distribution(self.mle.theta).score())
+            for span in spans(block.size, _NUMBERS_AT_A_TIME // block.z.width):
                 members, present = pd.factorize(codes[first:][span])
                 z = np.ascontiguousarray(block.z.take(span).dense().T)
                 layout = members, np.arange(len(members) + 1)
-                for outcome, values in enumerate(residual[:, span]):
+                for outcome, values in enumerate(score[:, span]):
                     sums[present, outcome] += sparse.csc_array((values, *layout)) @ z
-            first += len(block.labels)
-        return labels, sums.reshape(len(labels), -1)
+            first += block.size
+        return labels, self.parameters.predictor.gradient(sums)
 
 
-def robust_covariance(design: Design, basis: Basis, mle: MaximumLikelihood) -> Array:
+def robust_covariance(design: Design, parameters: Parameters, mle: MaximumLikelihood) -> Array:
     """HC0 (White 1980), with no small-sample factor."""
-    scores = _Scores(design.schema, basis, mle)
+    scores = _Scores(parameters, mle)
     parts = design.fitted.collect(lambda s: MemoryRows(scores.blocks(s)).reduce(scores.products))
     return mle.covariance @ add_up(parts) @ mle.covariance
 
 
-def cluster_scores(design: Design, basis: Basis, mle: MaximumLikelihood, cluster: Any) -> Array:
+def cluster_scores(
+    design: Design, parameters: Parameters, mle: MaximumLikelihood, cluster: Any
+) -> Array:
     """The sum of the scores in each cluster, (clusters, coefficients)."""
     if not isinstance(cluster, str):
         cluster = _array_of_clusters(cluster, design)
-    parts = design.fitted.collect(partial(_Scores(design.schema, basis, mle).by_cluster, cluster))
+    parts = design.fitted.collect(partial(_Scores(parameters, mle).by_cluster, cluster))
     sums = parts[0][1]
     if len(parts) > 1:
         labels = np.fromiter((label for labels, _ in parts for label in labels), dtype=object)
@@ -110,7 +102,7 @@ def clustered_covariance(scores: Array, mle: MaximumLikelihood) -> Array:
 
 
 def terms_of_single_clusters(
-    schema: Schema, basis: Basis, scores: Array, plain_errors: Array
+    parameters: Parameters, scores: Array, plain_errors: Array
 ) -> tuple[int, ...]:
     """The columns whose errors a comparison of clusters cannot measure.
 
@@ -118,8 +110,10 @@ def terms_of_single_clusters(
     If a term has such a column for every cluster but the baseline, its lower-order terms
     describe the baseline alone.
     """
-    by_column = scores.reshape(-1, *schema.shape) @ basis.to_working(np.eye(basis.width)).T
-    confined = (np.linalg.norm(by_column, axis=0) * plain_errors < 1e-5).any(axis=0)
+    schema, basis = parameters.schema, parameters.basis
+    by_beta = scores @ parameters.to_working(np.eye(parameters.size)).T
+    confined = np.zeros(basis.width, dtype=bool)
+    confined[parameters.columns[np.linalg.norm(by_beta, axis=0) * plain_errors < 1e-5]] = True
     found, terms = set(np.flatnonzero(confined).tolist()), schema.encoder.terms
     for term in terms:
         if confined[list(term.columns)].sum() >= len(scores) - 1:

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import linalg, special
 
 from probreg.array_types import Array
-from probreg.data.schema import Schema
 from probreg.inference.mle import MaximumLikelihood
 from probreg.inference.separation.cone import unit_rows
 from probreg.inference.variance.profile import held_logliks
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.basis import Basis
+from probreg.predictors.parameters import Parameters
 
 Columns = tuple[int, ...]
 
@@ -39,13 +39,12 @@ def deviance_tests(
     """`deviances` gives twice the log-likelihood lost by holding each set of contrasts at zero."""
     return [
         TermTest(term, df, statistic, special.chdtrc(df, statistic))
-        for term, df, statistic in _differences(likelihood.schema, likelihood.basis, deviances)
+        for term, df, statistic in _differences(likelihood.parameters, deviances)
     ]
 
 
 def wald_tests(
-    schema: Schema,
-    basis: Basis,
+    parameters: Parameters,
     mle: MaximumLikelihood,
     residual_df: float | None,
 ) -> list[TermTest]:
@@ -68,7 +67,7 @@ def wald_tests(
         return float(np.square((held @ mle.theta / errors) @ axes) @ (1 / variances))
 
     tests = []
-    for term, df, statistic in _differences(schema, basis, lambda held: map(distance, held)):
+    for term, df, statistic in _differences(parameters, lambda held: map(distance, held)):
         if residual_df is None or not df:
             tests.append(TermTest(term, df, statistic, special.chdtrc(df, statistic)))
         else:
@@ -78,15 +77,15 @@ def wald_tests(
 
 
 def _differences(
-    schema: Schema, basis: Basis, misfits: Callable[[list[Array]], Iterable[float]]
+    parameters: Parameters, misfits: Callable[[list[Array]], Iterable[float]]
 ) -> Iterator[tuple[str, int, float]]:
     """Each term's name and df, and how much it adds to the misfit of contrasts held at zero."""
-    terms, models = schema.encoder.terms, {}
+    terms, models = parameters.schema.encoder.terms, {}
     for term in terms:
         containing = [c for other in terms if other.factors > term.factors for c in other.columns]
         models[term.name] = tuple(sorted(containing)), tuple(sorted([*containing, *term.columns]))
     held = {
-        columns: np.kron(np.eye(schema.shape[0]), lost_without(columns, basis))
+        columns: parameters.predictor.for_each_logit(lost_without(columns, parameters.basis))
         for columns in dict.fromkeys(columns for pair in models.values() for columns in pair)
     }
     misfit = dict(zip(held, misfits(list(held.values())), strict=True))

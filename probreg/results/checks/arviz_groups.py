@@ -7,39 +7,37 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.sample import Sample
-from probreg.errors import DataError
+from probreg.data.source import in_memory
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.checks.loo import observation_coords, pointwise
 from probreg.results.checks.predictive import Generator, prior_draws, simulate_labels
-from probreg.results.estimates import Draws
+from probreg.results.estimates import Estimates
 
 # A float64 and two int16 for each draw and observation, and a copy while parts are joined.
 _NUMBERS_FOR_EACH_VALUE = 3
 
 
 def add_groups(
-    idata: Any, draws: Draws, prior: GaussianPrior, design: Design, rng: Generator
+    idata: Any, draws: Estimates, prior: GaussianPrior, design: Design, rng: Generator
 ) -> None:
     """Add to what `make_idata` returns. A row with a count of 3 becomes three observations."""
     import xarray
 
-    if not design.fitted.is_local:
-        raise DataError(
-            "to_arviz() holds values for every row, and a Dask frame's rows are never collected. "
-            "Use idata, loo(), prior_sensitivity() and predictive_check(), or make the model from "
-            "the frame's .compute()."
-        )
+    way_out = (
+        "Use idata, loo(), prior_sensitivity() and predictive_check(), or make the model from the "
+        "frame's .compute()."
+    )
+    sample, theta = in_memory(design.fitted, "to_arviz()", way_out), draws.uncertainty.vectors
     schema, beta = draws.schema, idata.posterior["beta"]
     check_memory(
-        _NUMBERS_FOR_EACH_VALUE * len(draws.theta) * schema.nobs,
-        f"ArviZ data for {schema.nobs:,} observations and {len(draws.theta):,} draws",
+        _NUMBERS_FOR_EACH_VALUE * len(theta) * schema.nobs,
+        f"ArviZ data for {schema.nobs:,} observations and {len(theta):,} draws",
         "Use loo(), prior_sensitivity() and predictive_check(), which hold no such table.",
     )
     from_prior = prior_draws(prior, draws, rng)
-    (part,) = design.fitted.collect(lambda sample: _of_sample(draws, from_prior, sample, rng))
-    index, observed, log_lik, replicated, imagined = part
+    index, observed, log_lik, replicated, imagined = _of_sample(draws, from_prior, sample, rng)
     runs = {name: beta[name].to_numpy() for name in ("chain", "draw")}
     rows = observation_coords(index)
 
@@ -47,13 +45,14 @@ def add_groups(
         by_chain = values.reshape(*beta.shape[:2], schema.nobs)
         return xarray.Dataset({"y": ((*runs, "observation"), by_chain)}, runs | rows)
 
-    log_prior = WorkingPrior.of(prior, draws.basis).value(draws.theta.reshape(len(log_lik), -1))
+    log_prior = WorkingPrior.of(prior, draws.parameters).value(theta)
+    prior_beta = draws.parameters.to_data_units(from_prior.uncertainty.vectors)
     groups = {
         "log_likelihood": by_draw(log_lik),
         "log_prior": xarray.Dataset(
             {"beta": (list(runs), log_prior.reshape(beta.shape[:2]))}, runs
         ),
-        "prior": beta.copy(data=from_prior.beta.reshape(beta.shape)).to_dataset(),
+        "prior": beta.copy(data=prior_beta.reshape(beta.shape)).to_dataset(),
         "prior_predictive": by_draw(imagined),
         "posterior_predictive": by_draw(replicated),
         "observed_data": xarray.Dataset({"y": ("observation", observed)}, rows),
@@ -64,13 +63,15 @@ def add_groups(
         idata.add_groups(groups)
 
 
-def _of_sample(draws: Draws, from_prior: Draws, sample: Sample, rng: Generator) -> tuple[Any, ...]:
+def _of_sample(
+    draws: Estimates, from_prior: Estimates, sample: Sample, rng: Generator
+) -> tuple[Any, ...]:
     repeated = np.arange(len(sample)).repeat(sample.row_weights.astype(np.int64))
     rows = draws.schema.observations(sample).take(repeated)._replace(weights=None)
     return (
         sample.index[repeated],
         rows.labels,
-        pointwise(draws, rows, np.transpose),
+        pointwise(draws.parameters, draws.uncertainty.vectors, rows, np.transpose),
         simulate_labels(draws, rows, rng),
         simulate_labels(from_prior, rows, rng),
     )

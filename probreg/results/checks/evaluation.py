@@ -10,9 +10,10 @@ import pandas as pd
 from probreg.array_types import Array
 from probreg.data.sample import Sample
 from probreg.errors import DataError
-from probreg.results.estimates import Draws, Estimates
+from probreg.likelihood.block import Block
+from probreg.results.estimates import Estimates
 from probreg.results.quantities.predictions import probabilities
-from probreg.results.quantities.probabilities import all_logits, batches, limit_logits
+from probreg.results.quantities.probabilities import logit_batches
 from probreg.results.tables import label_index
 from probreg.threads import spans, thread_map
 
@@ -44,31 +45,26 @@ class Predicted(NamedTuple):
         return self if known.all() else Predicted(*(each[..., known] for each in self))
 
 
-def predicted(estimates: Estimates, sample: Sample) -> Predicted:
-    """`sample` must hold only usable rows."""
-    labels = estimates.schema.labels(sample)
+def predicted(estimates: Estimates, sample: Sample, labels: Array | None = None) -> Predicted:
+    """`sample` must hold only usable rows. `labels` stand in for its outcomes."""
+    labels = estimates.schema.labels(sample) if labels is None else labels
     result = Predicted.of(probabilities(estimates, sample), labels, sample.weights)
     tiny = np.flatnonzero(result.log_p < np.log(_SMALLEST_PROBABILITY))
     for span in spans(len(tiny), 10_000) if len(tiny) else []:
-        result.log_p[tiny[span]] = _log_probabilities(estimates, sample.take(tiny[span]))
+        rows = estimates.schema.to_predict(sample.take(tiny[span]))
+        block = Block.of(estimates.parameters, rows._replace(labels=labels[tiny[span]]))
+        result.log_p[tiny[span]] = _log_probability(estimates, estimates.at_limit(block))
     return result
 
 
-def _log_probabilities(estimates: Estimates, sample: Sample) -> Array:
-    rows = estimates.schema.observations(sample)
-    z = estimates.basis.columns(rows.x, copy=True)
-
-    def of_label(logits: Array) -> Array:
-        own = logits[..., rows.labels, np.arange(len(sample))]
-        return own - np.logaddexp.reduce(logits, axis=-2)
-
-    if not isinstance(estimates, Draws):
-        return of_label(limit_logits(estimates, z, rows.offset))
-    total = np.full(len(sample), -np.inf)
-    for _, theta in batches(estimates, len(sample), np.float64):
-        log_p = of_label(all_logits(z, theta, rows.offset))
+def _log_probability(estimates: Estimates, block: Block) -> Array:
+    theta, total = estimates.uncertainty.vectors, np.full(block.size, -np.inf)
+    for _, logits in logit_batches(block, theta):
+        log_p = block.family(logits, block.y).log_prob()
         total = np.logaddexp(total, np.logaddexp.reduce(log_p, axis=0))
-    return total - np.log(len(estimates.theta))
+    if block.limit is not None:
+        total[block.limit.any(axis=0) & (np.exp(total) == 0)] = -np.inf
+    return total - np.log(len(theta))
 
 
 class Ranking(NamedTuple):
@@ -222,6 +218,8 @@ def calibration_curve(ranking: Ranking, bins: int) -> pd.DataFrame:
     p, inside, outside = ranking
     weights = inside + outside
     group = ((weights.cumsum() - weights / 2) / weights.sum() * bins).astype(int)
+    # A rare event's top group spans most of the range, so it is split again by probability.
+    group += (bins * p).astype(int) * (group == group[-1])
     sums = np.array([np.bincount(group, each) for each in (weights, weights * p, inside)])
     total, expected, events = sums[:, sums[0] > 0]
     return pd.DataFrame(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +13,15 @@ from probreg.data.design import Design
 from probreg.data.sample import Sample
 from probreg.data.schema import Observations
 from probreg.inference.mode import LogPosterior
-from probreg.likelihood.block import make_blocks
-from probreg.likelihood.fewer_rows import concatenate
+from probreg.likelihood.block import Block
+from probreg.likelihood.fewer_rows import concatenate, repeats
 from probreg.likelihood.likelihood import Likelihood
+from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
+from probreg.results.checks.loo_refit import POINTS, refit_without
 from probreg.results.checks.psis import leave_one_out
-from probreg.results.estimates import Draws
-from probreg.results.loo_refit import POINTS, refit_without
-from probreg.results.quantities.probabilities import batches
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.probabilities import logit_batches
 from probreg.threads import spans, thread_map
 
 _ROWS_AT_ONCE = 100
@@ -96,9 +97,9 @@ class LeaveOneOut:
         arrays = {}
         if self.pointwise and self.nobs <= max(_MOST_POINTWISE_VALUES, len(self.pointwise.rows)):
             rows, counts, groups, values = self.pointwise
-            repeats = counts.astype(np.int64)
-            coords = observation_coords(rows.repeat(repeats))
-            each = groups.repeat(repeats)
+            copies = counts.astype(np.int64)
+            coords = observation_coords(rows.repeat(copies))
+            each = groups.repeat(copies)
             marks = {
                 "refitted": ("observation", values.refitted[each]),
                 "unreliable": ("observation", values.unreliable[each]),
@@ -138,14 +139,16 @@ class _Part(NamedTuple):
     pointwise: Pointwise | None
 
 
-def cross_validate(draws: Draws, chains: int, prior: GaussianPrior, design: Design) -> LeaveOneOut:
+def cross_validate(
+    draws: Estimates, chains: int, prior: GaussianPrior, design: Design
+) -> LeaveOneOut:
     is_local = design.fitted.is_local
     most = min(_affordable_refits(draws), _MOST_REFITS if is_local else _MOST_REMOTE_REFITS)
     of_sample = functools.partial(_of_sample, draws, _efficiency(draws, chains), most, is_local)
     parts = design.fitted.collect(of_sample)
     doubtful = Values(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
     if len(doubtful.counts):
-        target = LogPosterior.of(Likelihood.of(design, draws.basis), prior)
+        target = LogPosterior.of(Likelihood.of(design, draws.parameters.basis), prior)
         _refit(target, draws, concatenate([part.rows for part in parts]), doubtful, most)
     if by_row := parts[0].pointwise:
         for whole, corrected in zip(by_row.values, doubtful, strict=True):
@@ -154,12 +157,19 @@ def cross_validate(draws: Draws, chains: int, prior: GaussianPrior, design: Desi
     nobs, elpd, squares, fitted, unreliable = sums.tolist()
     se = (max(squares - elpd**2 / nobs, 0) * nobs / (nobs - 1)) ** 0.5
     return LeaveOneOut(
-        round(nobs), elpd, se, fitted - elpd, round(unreliable), len(draws.theta), by_row
+        round(nobs),
+        elpd,
+        se,
+        fitted - elpd,
+        round(unreliable),
+        len(draws.uncertainty.vectors),
+        by_row,
     )
 
 
 def pointwise(
-    draws: Draws,
+    parameters: Parameters,
+    theta: Array,
     rows: Observations,
     summarise: Callable[[Array], Array],
     at_once: int = _ROWS_AT_ONCE,
@@ -167,31 +177,33 @@ def pointwise(
     """`summarise` takes log-likelihoods (a few rows, draws), and returns (..., those rows)."""
 
     def of_span(span: slice) -> Array:
-        (block,) = make_blocks(rows.take(span), draws.basis, len(draws.schema.classes))
-        log_lik = np.empty((len(block.labels), len(draws.theta)))
-        for batch, theta in batches(draws, len(log_lik), np.float64):
-            log_lik[:, batch] = block.distribution(theta).log_prob().T
+        block = Block.of(parameters, rows.take(span))
+        log_lik = np.empty((block.size, len(theta)))
+        for batch, logits in logit_batches(block, theta):
+            log_lik[:, batch] = block.family(logits, block.y).log_prob().T
         return summarise(log_lik)
 
     return np.concatenate(thread_map(of_span, spans(len(rows.labels), at_once)), axis=-1)
 
 
-def _efficiency(draws: Draws, chains: int) -> float:
+def _efficiency(draws: Estimates, chains: int) -> float:
     """The effective share of the draws, as ArviZ's `loo` takes it. It sets the tail's length."""
     from arviz_stats.base import array_stats
 
-    beta = draws.beta.reshape(chains, -1, draws.schema.size)
+    beta = draws.parameters.to_data_units(draws.uncertainty.vectors).reshape(
+        chains, -1, draws.schema.size
+    )
     if chains == 1 or beta.shape[1] < 4:
         return 1.0
     effective = array_stats.ess(beta, chain_axis=0, draw_axis=1, method="mean")
-    return float(effective.mean() / len(draws.theta))
+    return float(effective.mean() / len(draws.uncertainty.vectors))
 
 
 def _good_k(draws: int) -> float:
     return float(min(1 - 1 / np.log10(max(draws, 10)), 0.7))
 
 
-def _affordable_refits(draws: Draws) -> int:
+def _affordable_refits(draws: Estimates) -> int:
     """A few seconds' worth, or for tall data ten, each of which costs about as much as PSIS."""
     schema = draws.schema
     passes = POINTS * schema.n_rows * len(schema.classes)
@@ -199,13 +211,20 @@ def _affordable_refits(draws: Draws) -> int:
     return max(_LOGITS_FOR_REFITS, 10 * passes) // (passes + factorisations)
 
 
-def _of_sample(draws: Draws, efficiency: float, most: int, by_row: bool, sample: Sample) -> _Part:
+def _of_sample(
+    draws: Estimates, efficiency: float, most: int, by_row: bool, sample: Sample
+) -> _Part:
     rows = draws.schema.observations(sample)._replace(weights=None)
-    members, groups = _alike(draws, rows)
+    members, groups = repeats(rows)
     distinct = rows if len(members) == len(groups) else rows.take(members)
-    without_row, with_row, k = pointwise(draws, distinct, lambda x: leave_one_out(x, efficiency))
+    without_row, with_row, k = pointwise(
+        draws.parameters,
+        draws.uncertainty.vectors,
+        distinct,
+        lambda x: leave_one_out(x, efficiency),
+    )
     leverage, counts = _leverage(draws, distinct), np.bincount(groups, sample.row_weights)
-    doubtful = (k > _good_k(len(draws.theta))) | (leverage > _HIGH_LEVERAGE)
+    doubtful = (k > _good_k(len(draws.uncertainty.vectors))) | (leverage > _HIGH_LEVERAGE)
     values = Values(counts, without_row, with_row, k, leverage, doubtful, np.zeros_like(doubtful))
     worst = np.flatnonzero(doubtful)[np.argsort(-leverage[doubtful])[:most]]
     others = values.take(np.delete(np.arange(len(counts)), worst))
@@ -213,25 +232,27 @@ def _of_sample(draws: Draws, efficiency: float, most: int, by_row: bool, sample:
     return _Part(distinct.take(worst), values.take(worst), worst, others.sums(), whole)
 
 
-def _leverage(draws: Draws, rows: Observations) -> Array:
+def _leverage(draws: Estimates, rows: Observations) -> Array:
     """Twice the fall in a row's log-likelihood from the posterior's mean to its draws.
 
     For a Gaussian posterior this is the hat value. The draws are also mirrored about the mean,
     which shows a row that walls the posterior in, though no draw comes near the wall.
     """
-    mean = draws.theta.mean(axis=0)
-    some = draws.theta[:: -(-len(draws.theta) // _DRAWS_FOR_LEVERAGE)]
-    mirrored = replace(draws, theta=np.concatenate([[mean], some, 2 * mean - some]))
-    return pointwise(mirrored, rows, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000)
+    mean, theta = draws.uncertainty.theta, draws.uncertainty.vectors
+    some = theta[:: -(-len(theta) // _DRAWS_FOR_LEVERAGE)]
+    mirrored = np.concatenate([[mean], some, 2 * mean - some])
+    return pointwise(
+        draws.parameters, mirrored, rows, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000
+    )
 
 
 def _refit(
-    target: LogPosterior, draws: Draws, rows: Observations, values: Values, most: int
+    target: LogPosterior, draws: Estimates, rows: Observations, values: Values, most: int
 ) -> None:
     """Corrects `values` in place. As after ArviZ's `reloo`, a refitted row's Pareto k is 0."""
-    theta, rng = draws.theta.reshape(len(draws.theta), -1), np.random.default_rng(0)
+    theta, rng = draws.uncertainty.vectors, np.random.default_rng(0)
     for row in np.argsort(-values.leverage)[:most]:
-        (block,) = make_blocks(rows.take([row]), draws.basis, len(draws.schema.classes))
+        block = Block.of(draws.parameters, rows.take([row]))
         try:
             density, error = refit_without(target, theta, block, rng)
         except np.linalg.LinAlgError:
@@ -242,16 +263,3 @@ def _refit(
         else:
             # When either estimate fails, it is nearly always by being too high.
             values.without_row[row] = np.fmin(values.without_row[row], density)
-
-
-def _alike(draws: Draws, rows: Observations) -> tuple[Array, Array]:
-    """The first row of each group of repeats, and each row's group.
-
-    Rows with one outcome, and the same logit under two random vectors, are the same row.
-    """
-    probes = np.random.default_rng(0).normal(size=(2, 1, draws.basis.width))
-    blocks = make_blocks(rows, draws.basis, len(draws.schema.classes))
-    first, second = np.concatenate([block.logits(probes)[:, 0] for block in blocks], axis=1)
-    keys = pd.DataFrame({"first": first, "second": second, "label": rows.labels})
-    groups = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
-    return np.unique(groups, return_index=True)[1], groups

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 
 from probreg.array_types import Array
+from probreg.backends.matrices import dense
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.sample import Sample
@@ -17,13 +18,15 @@ from probreg.data.schema import Observations
 from probreg.data.source import DaskSource
 from probreg.errors import check_count
 from probreg.inference.optimise.objective import WorkingPrior
+from probreg.likelihood.block import Block
 from probreg.likelihood.fewer_rows import collapse_repeats
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
-from probreg.results.estimates import Draws, tails
+from probreg.results.estimates import Estimates
 from probreg.results.quantities.effects import groups_of
-from probreg.results.quantities.probabilities import all_logits, batches, softmax
+from probreg.results.quantities.probabilities import logit_batches
 from probreg.results.tables import label_index
+from probreg.results.uncertainty import Draws, tails
 from probreg.threads import in_shares, spans
 
 _ROWS_AT_ONCE = 1_000
@@ -37,22 +40,21 @@ def generator(seed: int | None) -> Generator:
     return np.random.default_rng(seed)
 
 
-def prior_draws(prior: GaussianPrior, like: Draws, rng: Generator) -> Draws:
+def prior_draws(prior: GaussianPrior, like: Estimates, rng: Generator) -> Estimates:
     """Independent draws, as many as `like` has and in its coordinates."""
-    working = WorkingPrior.of(prior, like.basis)
-    root = working.root.toarray() if sparse.issparse(working.root) else working.root
-    noise = rng.standard_normal((len(working.mean), len(like.theta)))
-    theta = working.mean + linalg.solve_triangular(np.linalg.qr(root, mode="r"), noise).T
-    return replace(like, theta=theta.reshape(like.theta.shape))
+    working = WorkingPrior.of(prior, like.parameters)
+    noise = rng.standard_normal(like.uncertainty.vectors.shape[::-1])
+    deviations = linalg.solve_triangular(np.linalg.qr(dense(working.root), mode="r"), noise)
+    return replace(like, uncertainty=Draws(working.mean + deviations.T))
 
 
 def share_table(
-    draws: Draws, design: Design, by: str | None, level: float, rng: Generator
+    draws: Estimates, design: Design, by: str | None, level: float, rng: Generator
 ) -> pd.DataFrame:
     """Each class's observed share, and its distribution over one simulated data set a draw."""
     limits, classes = tails(level), draws.schema.classes
     groups = [None] if by is None else groups_of(design, by)
-    size = (len(draws.theta) + 1) * len(groups) * len(classes)
+    size = (len(draws.uncertainty.vectors) + 1) * len(groups) * len(classes)
     check_memory(3 * size, "This predictive check", "Use fewer groups.")
     counts = add_up(for_each_part(design, functools.partial(_counts, draws, by, groups), rng))
     nobs = counts[0].sum(axis=1, keepdims=True)
@@ -88,9 +90,9 @@ def for_each_part(
     return [result for result in results if result is not None]
 
 
-def simulate_labels(draws: Draws, rows: Observations, rng: Generator) -> Array:
+def simulate_labels(draws: Estimates, rows: Observations, rng: Generator) -> Array:
     """(draws, rows): one outcome for each, as a position in the classes."""
-    labels = np.empty((len(draws.theta), len(rows.labels)), dtype=np.int16)
+    labels = np.empty((len(draws.uncertainty.vectors), len(rows.labels)), dtype=np.int16)
     for span in spans(len(rows.labels), _ROWS_AT_ONCE):
         for batch, p in _probabilities(draws, rows.take(span)):
             labels[batch, span] = _exceeded(p, rng).sum(axis=1)
@@ -98,13 +100,15 @@ def simulate_labels(draws: Draws, rows: Observations, rng: Generator) -> Array:
 
 
 def _counts(
-    draws: Draws, by: str | None, groups: Sequence[Any], sample: Sample, rng: Generator
+    draws: Estimates, by: str | None, groups: Sequence[Any], sample: Sample, rng: Generator
 ) -> Array:
     """(1 + draws, groups, K): the observed counts, and then the simulated ones."""
     schema = draws.schema
     rows = schema.observations(sample)
     member = None if by is None else sample.column(by, schema.encoder).positions_in(groups)
-    counts = np.zeros((1 + len(draws.theta), len(groups), len(schema.classes)), dtype=np.int64)
+    counts = np.zeros(
+        (1 + len(draws.uncertainty.vectors), len(groups), len(schema.classes)), dtype=np.int64
+    )
     for position in range(len(groups)):
         own = rows if member is None else rows.take(np.flatnonzero(member == position))
         if len(own.labels):
@@ -113,7 +117,7 @@ def _counts(
     return counts
 
 
-def _simulate_counts(draws: Draws, rows: Observations, rng: Generator) -> Array:
+def _simulate_counts(draws: Estimates, rows: Observations, rng: Generator) -> Array:
     def of_span(span: slice, own: Generator) -> Array:
         part = rows.take(span)
         return np.concatenate(
@@ -125,11 +129,11 @@ def _simulate_counts(draws: Draws, rows: Observations, rng: Generator) -> Array:
     return add_up(in_shares(lambda share: add_up(of_span(*job) for job in share), jobs))
 
 
-def _probabilities(draws: Draws, rows: Observations) -> Iterator[tuple[slice, Array]]:
+def _probabilities(draws: Estimates, rows: Observations) -> Iterator[tuple[slice, Array]]:
     """(a batch of draws, K, rows) at a time."""
-    z = draws.basis.columns(rows.x, copy=True)
-    for batch, theta in batches(draws, len(rows.labels), np.float64):
-        yield batch, softmax(all_logits(z, theta, rows.offset))
+    block = Block.of(draws.parameters, rows)
+    for batch, logits in logit_batches(block, draws.uncertainty.vectors):
+        yield batch, block.family.probabilities(logits)
 
 
 def _tally(p: Array, weights: Array | None, rng: Generator) -> Array:

@@ -9,7 +9,7 @@ import pandas as pd
 from probreg.array_types import Array
 from probreg.errors import DataError
 from probreg.inference.mode import LogPosterior
-from probreg.results.estimates import Draws
+from probreg.results.estimates import Estimates
 from probreg.results.tables import long_table
 
 _POWERS = (0.99, 1.01)
@@ -17,23 +17,24 @@ _THRESHOLD = 0.05
 _FEWEST_DRAWS = 100
 
 
-def prior_sensitivity(draws: Draws, target: LogPosterior) -> pd.DataFrame:
-    if len(draws.theta) < _FEWEST_DRAWS:
+def prior_sensitivity(estimates: Estimates, target: LogPosterior) -> pd.DataFrame:
+    theta, schema = estimates.uncertainty.vectors, estimates.schema
+    if len(theta) < _FEWEST_DRAWS:
         raise DataError(
             f"prior_sensitivity() needs {_FEWEST_DRAWS} draws or more, and this fit has "
-            f"{len(draws.theta)}. Pass a larger draws= to posterior()."
+            f"{len(theta)}. Pass a larger draws= to posterior()."
         )
 
-    theta = draws.theta.reshape(len(draws.theta), -1)
-    prior = _sensitivity(draws.beta, target.prior.value(theta))
-    likelihood = _sensitivity(draws.beta, np.asarray(target.likelihood.values(theta)))
+    beta = estimates.parameters.to_data_units(theta)
+    prior = _sensitivity(beta, target.prior.value(theta))
+    likelihood = _sensitivity(beta, np.asarray(target.likelihood.values(theta)))
     diagnosis = np.select(
         [prior < _THRESHOLD, likelihood < _THRESHOLD],
         ["prior matters little", "prior outweighs the data"],
         "prior matters: it may conflict with the data",
     )
     columns = {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
-    return long_table(draws.schema.classes[1:], draws.schema.terms, columns)
+    return long_table(schema, columns)
 
 
 def _sensitivity(beta: Array, log_density: Array) -> Array:

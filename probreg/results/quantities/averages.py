@@ -1,86 +1,134 @@
-"""Risks and their slopes summed over rows: with gradients for a point, or for each draw."""
+"""Risks and their slopes, averaged over the training rows under each scenario."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from probreg.array_types import Array
 from probreg.backends.rows import add_up
+from probreg.data.design import Design
 from probreg.data.sample import Sample
-from probreg.families.categorical import with_reference
-from probreg.results.estimates import Draws, Estimates, PointEstimates
-from probreg.results.quantities.probabilities import (
-    all_logits,
-    batches,
-    limit_logits,
-    precision_for,
-    softmax,
-)
+from probreg.families import Family
+from probreg.likelihood.block import Block
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.probabilities import unit_changes
 from probreg.results.quantities.scenarios import Change, Changes, Scenario
+from probreg.results.uncertainty import batches
 from probreg.threads import in_shares, spans
 
-
-def weighted_sums(estimates: Estimates, scenarios: Sequence[Scenario], sample: Sample) -> Array:
-    """(scenarios, draws, K). For a point, the second axis holds the value, then its gradient."""
-    schema = estimates.schema
-    dtype = precision_for(estimates, schema.n_rows * len(scenarios))
-    length = (
-        4_000 if isinstance(estimates, Draws) else max(2_000, 200_000 // len(schema.classes) ** 2)
-    )
-
-    def of_rows(rows: slice) -> Array:
-        part = sample.take(rows)
-        z = estimates.basis.columns(schema.encoder.matrix(part.predictors, part.index))
-        changes = Changes(schema, estimates.basis, part)
-        moved = (None if s.kind == "observed" else changes.of(s) for s in scenarios)
-        pairs = zip(scenarios, moved, strict=True)
-        if isinstance(estimates, Draws):
-            return _for_each_draw(estimates, z.astype(dtype), part, list(pairs), dtype)
-        return np.stack([_with_gradient(estimates, z, part, *pair) for pair in pairs])
-
-    return add_up(in_shares(lambda share: add_up(map(of_rows, share)), spans(len(sample), length)))
+# In logits. A central difference over this is good to about ten digits.
+_SMALL_STEP = 1e-5
 
 
-def _slopes(p: Array, change: Array) -> Array:
-    """The derivative of softmax, where the logits change at these rates."""
-    return p * (change - np.einsum("...kn,...kn->...n", p, change)[..., None, :])
+@dataclass(frozen=True)
+class AverageRisks:
+    """(groups, scenarios, K). Without `by`, there is one group."""
+
+    estimates: Estimates
+    design: Design
+    scenarios: Sequence[Scenario]
+    by: str | None
+    groups: Sequence[Any]
+
+    def values(self, theta: Array) -> Array:
+        """With the draws as a last axis."""
+        schema, scenarios = self.estimates.schema, self.scenarios
+        dtype = self.estimates.uncertainty.precision(
+            schema.shape[0] * schema.n_rows * len(scenarios)
+        )
+
+        def sums(block: Block, changes: Changes) -> Array:
+            moved = [changes.of(each) for each in scenarios]
+            return _sums_for_each_draw(block.astype(dtype), moved, theta, dtype)
+
+        return self._means(sums, 4_000)
+
+    def with_jacobian(self, theta: Array) -> tuple[Array, Array]:
+        """The Jacobian has the parameters as a last axis."""
+        estimates, scenarios = self.estimates, self.scenarios
+
+        def sums(block: Block, changes: Changes) -> Array:
+            return np.stack(
+                [_sum_and_jacobian(estimates, block, changes.of(s), theta) for s in scenarios]
+            )
+
+        both = self._means(sums, max(32, 200_000 // len(estimates.schema.classes) ** 2))
+        return both[..., 0], both[..., 1:]
+
+    def _means(self, sums: Callable[[Block, Changes], Array], block_length: int) -> Array:
+        parameters, by, groups = self.estimates.parameters, self.by, self.groups
+
+        def of_block(rows: Sample) -> Array:
+            block = Block.of(parameters, parameters.schema.to_predict(rows))
+            return sums(block, Changes(parameters, rows))
+
+        def of_group(rows: Sample) -> tuple[Any, Any]:
+            if not len(rows):
+                return 0, 0
+            parts = in_shares(
+                lambda share: add_up(of_block(rows.take(span)) for span in share),
+                spans(len(rows), block_length),
+            )
+            return add_up(parts), rows.row_weights.sum()
+
+        def of_part(rows: Sample) -> tuple[Any, ...]:
+            if by is None:
+                return (of_group(rows),)
+            member = rows.column(by, parameters.schema.encoder).positions_in(groups)
+            return tuple(of_group(rows.where(member == i)) for i in range(len(groups)))
+
+        totals = add_up(self.design.fitted.collect(of_part))
+        return np.stack([total / weight for total, weight in totals])
 
 
-def _with_gradient(
-    estimates: PointEstimates, z: Any, rows: Sample, scenario: Scenario, change: Change | None
+def _derivative(family: type[Family], logits: Array, rates: Array) -> Array:
+    """Of the probabilities, where the logits move at these rates."""
+    return family.probabilities(logits) * family.log_probability_derivative(logits, rates)
+
+
+def _sums_for_each_draw(
+    block: Block, changes: Sequence[Change | None], theta: Array, dtype: Any
 ) -> Array:
-    offset = rows.offset
-    if change is not None and scenario.kind != "slope":
-        z, offset = change._replace(base=z), change.shifted(offset)
-    p, weights = softmax(limit_logits(estimates, z, offset)), rows.row_weights
-    # d p[k] / d logit[j] = p[k] * excess[k, j]
-    excess = np.eye(len(p))[:, 1:, None] - p[1:]
-    value, gradient = p, p[:, None] * excess * weights
-    if change is None or scenario.kind != "slope":
-        gradient = z.transpose_times(gradient)
-    else:
-        value = _slopes(p, with_reference(change.shifted(change.logits(estimates.theta))))
-        through_logits = (value[:, None] * excess - p[:, None] * value[1:]) * weights
-        gradient = z.transpose_times(through_logits) + change.transpose_times(gradient)
-        if (unidentified := estimates.basis.unidentified_rows(change)) is not None:  # type: ignore[arg-type]
-            value[:, unidentified] = np.nan
-    return np.column_stack([value @ weights, gradient.reshape(len(p), -1)]).T
-
-
-def _for_each_draw(
-    draws: Draws, z: Any, rows: Sample, pairs: Sequence[tuple[Scenario, Change | None]], dtype: type
-) -> Array:
-    sums = np.empty((len(pairs), len(draws.theta), len(draws.schema.classes)))
-    weights: Array = rows.row_weights.astype(dtype)
-    pairs = [(scenario, change and change.astype(dtype)) for scenario, change in pairs]
-    for span, theta in batches(draws, len(rows), dtype):
-        logits = all_logits(z, theta, rows.offset)
-        p = softmax(logits)
-        for total, (scenario, change) in zip(sums, pairs, strict=True):
-            value = p
-            if change is not None:
-                moved = with_reference(change.shifted(change.logits(theta)))
-                value = _slopes(p, moved) if scenario.kind == "slope" else softmax(logits + moved)
-            total[span] = value @ weights
+    family, classes = block.family, block.predictor.shape[0] + 1
+    sums = np.empty((len(changes), classes, len(theta)))
+    changes = [change and change.astype(dtype) for change in changes]
+    weights = block.weighted(np.ones(block.size, dtype))
+    for span, some in batches(theta, block.size * classes, dtype):
+        logits = block.logits(some)
+        observed = family.probabilities(logits)
+        for total, change in zip(sums, changes, strict=True):
+            if change is None:
+                value = observed
+            elif change.is_slope:
+                value = observed * family.log_probability_derivative(logits, change.logits(some))
+            else:
+                value = family.probabilities(logits + change.logits(some))
+            total[:, span] = (value @ weights).T
     return sums
+
+
+def _sum_and_jacobian(
+    estimates: Estimates, block: Block, change: Change | None, theta: Array
+) -> Array:
+    """(K, 1 + parameters). Derivatives by the logits are (K, L, rows) on the way."""
+    is_slope = change is not None and change.is_slope
+    block = estimates.at_limit(block if change is None or is_slope else change.applied_to(block))
+    family, logits = block.family, block.logits(theta)
+
+    def by_logit(at: Array) -> Array:
+        return _derivative(family, at, unit_changes(at)).swapaxes(0, 1)
+
+    if change is None or not is_slope:
+        value, jacobian = family.probabilities(logits), block.gradient(by_logit(logits))
+    else:
+        # A slope depends on theta through the logits, and through their rates of change.
+        rates = change.logits(theta)
+        step = _SMALL_STEP / np.maximum(np.abs(rates).max(axis=0), 1)
+        above, below = by_logit(logits + step * rates), by_logit(logits - step * rates)
+        value = _derivative(family, logits, rates)
+        value[:, estimates.parameters.basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
+        jacobian = block.gradient((above - below) / (2 * step))
+        jacobian += block._replace(z=change).gradient((above + below) / 2)  # type: ignore[arg-type]
+    return np.column_stack([block.total(value), jacobian])

@@ -15,7 +15,7 @@ from probreg.data.moments import Moments
 from probreg.data.sample import Sample
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
-from probreg.results.estimates import Estimates, PointEstimates
+from probreg.results.estimates import Estimates
 from probreg.results.quantities import predictions
 from probreg.results.quantities.scenarios import column_of, factors_of, levels_of, survey
 
@@ -77,7 +77,7 @@ def probability_curves(
 
 def _predicted(estimates: Estimates, level: float, sample: Sample) -> Array:
     """The probability and its limits, by row and then class."""
-    if isinstance(estimates, PointEstimates) and estimates.covariance is None:
+    if not estimates.uncertainty.has_intervals:
         return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, sample).T)
     table = predictions.interval_frame(estimates, level, sample)
     return table[["probability", "lower", "upper"]].to_numpy().T

@@ -1,22 +1,23 @@
 """Average marginal effects, risk differences and risk ratios."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.levels import Tally
 from probreg.data.sample import Sample
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
-from probreg.results.estimates import Draws, Estimates, PointEstimates, summarise_draws, tails
-from probreg.results.quantities.averages import weighted_sums
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.averages import AverageRisks
+from probreg.results.quantities.coefficients import coefficient_limits
 from probreg.results.quantities.predictions import warn_undetermined
-from probreg.results.quantities.scenarios import Contrast, Scenario, contrasts_of, survey
+from probreg.results.quantities.scenarios import Contrast, contrasts_of, survey
 from probreg.results.tables import label_index
+from probreg.results.uncertainty import LOG, Linearised, Scale, tails
 
 _MOST_GROUPS = 200
 _VALUES = ["estimate", "std_error", "lower", "upper"]
@@ -38,15 +39,13 @@ def effects(
         raise DataError("There is no effect to compute: no chosen variable has two values.")
     scenarios = list(dict.fromkeys(s for c in contrasts for s in (c.baseline, c.changed) if s))
     groups = [None] if by is None else groups_of(design, by)
-    means = _means(estimates, design, scenarios, by, groups)
     shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
-    values = np.array(
-        [[_compare(estimates, mean, each, as_ratio, level) for each in contrasts] for mean in means]
-    )[..., shown]
-    if isinstance(estimates, PointEstimates):
-        _mark_unknowns(estimates, contrasts, values)
-        if as_ratio and estimates.separation is None:
-            _name_underflows(contrasts, values)
+    risks = AverageRisks(estimates, design, scenarios, by, groups)
+    summary = estimates.uncertainty.summarise(Effects(risks, contrasts, as_ratio, shown), level)
+    values = np.stack([summary[name] for name in _VALUES], axis=2)
+    _mark_unknowns(estimates, contrasts, values)
+    if as_ratio and estimates.separation is None:
+        _name_underflows(contrasts, values)
 
     outcomes = label_index(schema.classes[shown])
     group, contrast, outcome = np.indices(values[:, :, 0].shape).reshape(3, -1)
@@ -91,61 +90,51 @@ def groups_of(design: Design, by: str) -> Sequence[Any]:
     return groups
 
 
-def _means(
-    estimates: Estimates,
-    design: Design,
-    scenarios: Sequence[Scenario],
-    by: str | None,
-    groups: Sequence[Any],
-) -> list[dict[Scenario, Array]]:
-    """For each group, the weighted mean under each scenario."""
+class Effects(NamedTuple):
+    """(groups, contrasts, outcomes): differences or ratios of average risks, and slopes."""
 
-    def sums(sample: Sample) -> tuple[Any, Any]:
-        if not len(sample):
-            return 0, 0
-        return weighted_sums(estimates, scenarios, sample), sample.row_weights.sum()
+    risks: AverageRisks
+    contrasts: Sequence[Contrast]
+    as_ratio: bool
+    outcomes: slice
 
-    def of_sample(sample: Sample) -> tuple[Any, ...]:
-        if by is None:
-            return (sums(sample),)
-        member = sample.column(by, estimates.schema.encoder).positions_in(groups)
-        return tuple(sums(sample.where(member == i)) for i in range(len(groups)))
+    def values(self, theta: Array) -> Array:
+        changed, baseline = self._sides(self.risks.values(theta))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return changed / baseline if self.as_ratio else changed - baseline
 
-    totals = add_up(design.fitted.collect(of_sample))
-    return [dict(zip(scenarios, total / weight, strict=True)) for total, weight in totals]
+    def linearised(self, theta: Array) -> Linearised:
+        """A ratio on the log scale and a difference on atanh's, to keep limits in range."""
+        (changed, baseline), (of_changed, of_baseline) = map(
+            self._sides, self.risks.with_jacobian(theta)
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.as_ratio:
+                value, scale = np.log(changed / baseline), LOG
+                jacobian = of_changed / changed[..., None] - of_baseline / baseline[..., None]
+            else:
+                bounded = np.array([[each.baseline is not None] for each in self.contrasts])
+                scale = Scale(
+                    lambda x: np.where(bounded, np.tanh(x), x),
+                    lambda x: np.where(bounded, 1 - np.tanh(x) ** 2, 1),
+                )
+                value = np.where(bounded, np.arctanh(changed - baseline), changed - baseline)
+                jacobian = (of_changed - of_baseline) / scale.inverse_slope(value)[..., None]
+        return Linearised(value, lambda directions: np.inner(directions, jacobian), scale)
 
-
-def _compare(
-    estimates: Estimates,
-    means: dict[Scenario, Array],
-    contrast: Contrast,
-    as_ratio: bool,
-    level: float,
-) -> Array:
-    """(values, K). The interval is on a scale that keeps it within the quantity's bounds."""
-    changed = means[contrast.changed]
-    if contrast.baseline is None:
-        changed, baseline = changed / contrast.changed.value, np.zeros_like(changed)
-    else:
-        baseline = means[contrast.baseline]
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if isinstance(estimates, Draws):
-            summary = summarise_draws(changed / baseline if as_ratio else changed - baseline, level)
-            return np.array([summary[name] for name in _VALUES])
-        if as_ratio:
-            estimate = changed[0] / baseline[0]
-            gradient = changed[1:] / changed[0] - baseline[1:] / baseline[0]
-        else:
-            estimate, gradient = changed[0] - baseline[0], changed[1:] - baseline[1:]
-        error = estimates.std_error(gradient.T.reshape(-1, *estimates.theta.shape))
-        margins = np.outer([-1, 1], estimates.critical_value(level) * error)
-        if as_ratio:
-            limits = estimate * np.exp(margins)
-        elif contrast.baseline is None:
-            limits = estimate + margins
-        else:
-            limits = np.tanh(np.arctanh(estimate) + margins / (1 - estimate**2))
-    return np.vstack([estimate, error, limits])
+    def _sides(self, by_scenario: Array) -> tuple[Array, Array]:
+        """Each contrast's changed and baseline values. A slope is per unit, against zero."""
+        of = dict(zip(self.risks.scenarios, by_scenario.swapaxes(0, 1), strict=True))
+        sides = [
+            (of[changed], of[baseline])
+            if baseline
+            else (of[changed] / changed.value, 0 * of[changed])
+            for _, _, changed, baseline in self.contrasts
+        ]
+        changed, baseline = (
+            np.stack(side, axis=1)[:, :, self.outcomes] for side in zip(*sides, strict=True)
+        )
+        return changed, baseline
 
 
 def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
@@ -157,7 +146,7 @@ def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
         )
 
 
-def _mark_unknowns(estimates: PointEstimates, contrasts: Sequence[Contrast], values: Array) -> None:
+def _mark_unknowns(estimates: Estimates, contrasts: Sequence[Contrast], values: Array) -> None:
     """Blank what separation leaves open, and name every effect that is NaN.
 
     The limit model holds a separated cell's risk as known, so its interval would be too narrow.
@@ -171,8 +160,9 @@ def _mark_unknowns(estimates: PointEstimates, contrasts: Sequence[Contrast], val
     }
     values[:, [contrast.variable in single_cluster_terms for contrast in contrasts], 1:] = np.nan
     if estimates.separation is not None:
-        infinite = (estimates.limits() != 0).any(axis=0) & estimates.basis.identified
-        moving = {v for term in terms if infinite[list(term.columns)].any() for v in term.variables}
+        parameters = estimates.parameters
+        infinite = parameters.columns[(coefficient_limits(estimates) != 0) & parameters.identified]
+        moving = {v for t in terms if set(t.columns) & set(infinite) for v in t.variables}
         for i, contrast in enumerate(contrasts):
             if contrast.variable in moving:
                 values[:, i, int(contrast.baseline is not None) :] = np.nan

@@ -11,14 +11,15 @@ from probreg.array_types import Array
 from probreg.data.sample import Sample
 from probreg.data.schema import Schema
 from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
+from probreg.likelihood.block import Block
 from probreg.limits import check_dense
-from probreg.results.estimates import Draws, Estimates, tails
+from probreg.results.estimates import Estimates
 from probreg.results.quantities.probabilities import (
     mean_probabilities,
-    precision_for,
     probability_intervals,
 )
 from probreg.results.tables import label_index
+from probreg.results.uncertainty import tails
 from probreg.threads import spans, thread_map
 
 _ROWS_ENCODED_AT_ONCE = 200_000
@@ -28,7 +29,8 @@ def probabilities(estimates: Estimates, sample: Sample, temperature: float = 1.0
     """(K, rows), with NaN where a row has a missing value or the data do not determine it."""
     check_temperature(temperature)
     classes, terms = len(estimates.schema.classes), len(estimates.schema.terms)
-    length = 2_000 if isinstance(estimates, Draws) else 500_000 // min(terms + 4 * classes, 200)
+    vectors = len(estimates.uncertainty.vectors)
+    length = max(2_000, 500_000 // min(terms + 4 * classes, 200) // vectors)
     return _by_block(mean_probabilities, temperature, estimates, sample, (classes,), length)
 
 
@@ -60,10 +62,7 @@ def interval_frame(estimates: Estimates, level: float, sample: Sample) -> pd.Dat
     tails(level)
     check_dense(estimates.schema.size, "intervals")
     classes = estimates.schema.classes
-    depth = len(estimates.theta) if isinstance(estimates, Draws) else estimates.theta.size
-    length = max(
-        16, (2_000_000 if isinstance(estimates, Draws) else 300_000) // (depth * len(classes))
-    )
+    length = max(16, estimates.uncertainty.values_at_once // len(classes))
     values = _by_block(probability_intervals, level, estimates, sample, (3, len(classes)), length)
     if (open_ended := (np.isnan(values[1]) != np.isnan(values[2])).any(axis=0)).any():
         warn(
@@ -93,20 +92,20 @@ def _by_block(
     length: int,
 ) -> Array:
     result = np.full((*shape, len(sample)), np.nan)
-    positions, dtype = np.flatnonzero(sample.complete), precision_for(estimates, len(sample))
-    complete = sample.where(sample.complete)
+    positions, complete = np.flatnonzero(sample.complete), sample.where(sample.complete)
+    dtype = estimates.uncertainty.precision(len(sample) * estimates.schema.shape[0])
+    # A copy pays only if many vectors read it.
+    copy = len(estimates.uncertainty.vectors) > 1
 
     def fill(part: Sample, where: Array) -> None:
-        x = estimates.schema.encoder.matrix(part.predictors, part.index)
+        encoded = estimates.schema.to_predict(part)
 
-        def block(rows: slice) -> None:
-            z = estimates.basis.columns(x[rows], copy=isinstance(estimates, Draws))
-            z = z if dtype is np.float64 else z.astype(dtype)
-            offset = None if part.offset is None else part.offset[rows]
-            count = rows.stop - rows.start
-            result[..., where[rows]] = compute(estimates, z, offset, count, dtype, setting)
+        def of_span(rows: slice) -> None:
+            block = estimates.at_limit(Block.of(estimates.parameters, encoded.take(rows), copy))
+            block = block if dtype is np.float64 else block.astype(dtype)
+            result[..., where[rows]] = compute(estimates, block, dtype, setting)
 
-        thread_map(block, spans(len(part), length))
+        thread_map(of_span, spans(len(part), length))
 
     for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE) if len(complete) else []:
         fill(complete.take(span), positions[span])
@@ -119,7 +118,7 @@ def _by_block(
 
 
 def warn_undetermined(estimates: Estimates, subject: str) -> None:
-    separated = getattr(estimates, "separation", None) is not None
+    separated = estimates.separation is not None
     cause = "infinite or aliased terms" if separated else "an aliased term, such as an empty cell"
     warn(
         f"{subject[0].upper()}{subject[1:]} NaN: the training data do not determine it, because "

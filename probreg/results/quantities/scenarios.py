@@ -6,26 +6,31 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from probreg.array_types import Array
 from probreg.backends.matrices import Columns, Dense, Sparse
 from probreg.data.column import Column
 from probreg.data.design import Design
-from probreg.data.encoder import Encoder
+from probreg.data.encoder import Encoder, Fixed
 from probreg.data.levels import Tally
 from probreg.data.moments import Moments
 from probreg.data.sample import Sample
-from probreg.data.schema import Schema
 from probreg.errors import DataError
-from probreg.predictors.basis import Basis
+from probreg.likelihood.block import Block
+from probreg.predictors.parameters import Parameters
 from probreg.results.quantities.smoothness import bracket, has_slope
+from probreg.results.terms import baseline
 
 
 class Scenario(NamedTuple):
-    """Every row as observed, with a variable set to a value, with 1 added, or its derivative."""
+    """Every row as observed, with a variable set to a value, with 1 added, or its derivative.
 
-    kind: Literal["observed", "set", "add one", "slope"]
+    "band" fixes the formula's factors that cut a number into bands, such as I(age >= 65).
+    """
+
+    kind: Literal["observed", "set", "band", "add one", "slope"]
     variable: str = ""
     value: Any = None
 
@@ -66,8 +71,7 @@ def levels_of(encoder: Encoder, variable: str, found: Tally | Moments) -> Sequen
     """Baseline first, or None for a number with more than two values."""
     for factor in factors_of(encoder, variable):
         if factor.levels is not None and factor.expression.wrapped_column == variable:
-            uncoded = abs(factor.codings[True].matrix).sum(axis=1)[: len(factor.levels)] == 0
-            first = int(uncoded.argmax()) if uncoded.sum() == 1 else 0
+            first = baseline(factor) or 0
             return [factor.levels[first], *factor.levels[:first], *factor.levels[first + 1 :]]
     if isinstance(found, Tally):
         return found.ordered()
@@ -79,16 +83,46 @@ def levels_of(encoder: Encoder, variable: str, found: Tally | Moments) -> Sequen
 def contrasts_of(
     design: Design, variable: str, found: Tally | Moments, as_ratio: bool
 ) -> list[Contrast]:
-    if (levels := levels_of(design.schema.encoder, variable, found)) is not None:
-        first, *others = (Scenario("set", variable, level) for level in levels)
-        return [
-            Contrast(variable, f"{each.value} vs {first.value}", each, first) for each in others
-        ]
+    levels = levels_of(design.schema.encoder, variable, found)
+    if levels is not None:
+        named = {Scenario("set", variable, level): level for level in levels}
+    else:
+        named = {
+            Scenario("band", variable, f): name for f, name in _bands(design, variable).items()
+        }
+    if levels is not None or named:
+        first, *others = named
+        return [Contrast(variable, f"{named[s]} vs {named[first]}", s, first) for s in others]
     assert isinstance(found, Moments)
     unit = float(found.sd[0])
     if as_ratio or not _has_slope(design, variable, unit):
         return [Contrast(variable, "+1", Scenario("add one", variable), Scenario("observed"))]
     return [Contrast(variable, "slope", Scenario("slope", variable, unit), None)]
+
+
+def _bands(design: Design, variable: str) -> dict[Fixed, str]:
+    """If a number enters only through conditions or levels: each set of them that occurs, named."""
+    factors, offset = factors_of(design.schema.encoder, variable), design.schema.offset
+    if not factors or any(f.expression.is_column for f in factors) or offset == (variable,):
+        return {}
+
+    def patterns(sample: Sample) -> set[tuple[float, ...]] | bool:
+        values = [factor.values(sample.predictors, sample.index) for factor in factors]
+        numbers = (v for f, v in zip(factors, values, strict=True) if f.levels is None)
+        if not all(len(v) == 1 and np.isin(v, (0, 1)).all() for v in numbers):
+            return False
+        return set(map(tuple, pd.DataFrame(np.vstack(values).T).drop_duplicates().to_numpy()))
+
+    def name(factor: Any, value: float) -> str:
+        return str(bool(value) if factor.levels is None else factor.levels[int(value)])
+
+    parts = design.fitted.collect(patterns)
+    found = sorted(set().union(*parts)) if all(parts) else []
+    sources = [factor.expression.source for factor in factors]
+    return {
+        tuple(zip(sources, values, strict=True)): ", ".join(map(name, factors, values))
+        for values in (found if len(found) > 1 else [])
+    }
 
 
 def _transforms_of(encoder: Encoder, variable: str) -> list[Any]:
@@ -110,66 +144,89 @@ def column_of(like: Column, values: Sequence[Any]) -> Column:
 
 
 class Change(NamedTuple):
-    """A change to a few columns of X, as it shows in Z. `mapping` is their rows of T.
+    """A change of `delta` to the `columns` of X, which acts as a matrix like Z does.
 
-    `shift` is the change to the offset, where the variable is the offset's column too.
+    With a `base` it is that matrix after the change. `shift` is the change to the offset, where
+    the variable is the offset's column too. For a slope, both are rates of change.
     """
 
+    parameters: Parameters
+    columns: Array
     delta: Dense | Sparse
-    mapping: Array
-    base: Columns | None = None
+    is_slope: bool
     shift: Any = None
+    base: Columns | None = None
+
+    @property
+    def size(self) -> int:
+        return self.delta.size
 
     def logits(self, theta: Array) -> Array:
-        change = self.delta.logits(theta @ self.mapping.T)
-        return change if self.base is None else change + self.base.logits(theta)
+        change = self.times(self.parameters.predictor.matrix(theta))
+        return change if self.shift is None else change + self.shift.astype(change.dtype)
 
-    def shifted(self, values: Any) -> Any:
-        return values if self.shift is None else values + self.shift.astype(values.dtype)
+    def applied_to(self, block: Block) -> Block:
+        offset = block.offset if self.shift is None else block.offset + self.shift
+        return block._replace(z=self._replace(base=block.z), offset=offset)  # type: ignore[arg-type]
 
-    def transpose_times(self, residual: Array) -> Array:
-        change = self.delta.transpose_times(residual) @ self.mapping
-        return change if self.base is None else change + self.base.transpose_times(residual)
+    def times(self, coefficients: Array) -> Array:
+        beta = self.parameters.basis.to_data_units(coefficients)[..., self.columns]
+        change = self.delta.times(beta.astype(coefficients.dtype, copy=False))
+        return change if self.base is None else change + self.base.times(coefficients)
+
+    def transpose_times(self, by_row: Array) -> Array:
+        basis = self.parameters.basis
+        by_beta = np.zeros((*by_row.shape[:-1], basis.width))
+        by_beta[..., self.columns] = self.delta.transpose_times(by_row)
+        change = basis.gradient_to_working(by_beta)
+        return change if self.base is None else change + self.base.transpose_times(by_row)
 
     def dense(self) -> Array:
-        change = self.mapping.T @ self.delta.dense()
+        basis = self.parameters.basis
+        by_beta = np.zeros((self.size, basis.width))
+        by_beta[:, self.columns] = self.delta.dense().T
+        change = basis.gradient_to_working(by_beta).T
         return change if self.base is None else change + self.base.dense()
 
     def take(self, rows: Any) -> "Change":
-        shift = None if self.shift is None else self.shift[rows]
-        return Change(
-            self.delta.take(rows), self.mapping, self.base and self.base.take(rows), shift
-        )
+        base = self.base and self.base.take(rows)
+        return self._replace(delta=self.delta.take(rows), shift=None, base=base)
 
     def astype(self, dtype: Any) -> "Change":
-        return self._replace(delta=self.delta.astype(dtype), mapping=self.mapping.astype(dtype))
+        return self._replace(delta=self.delta.astype(dtype))
 
 
 class Changes:
     """What each scenario does to the design matrix of some rows."""
 
-    def __init__(self, schema: Schema, basis: Basis, sample: Sample) -> None:
-        self._encoder, self._basis, self._sample = schema.encoder, basis, sample
+    def __init__(self, parameters: Parameters, sample: Sample) -> None:
+        schema = parameters.schema
+        self._parameters, self._encoder, self._sample = parameters, schema.encoder, sample
         self._offset_column = schema.offset and schema.offset.column
         self._latest: tuple[Any, ...] = (None,)
 
-    def of(self, scenario: Scenario) -> Change:
-        """A slope is per `scenario.value` units, which keeps it well scaled."""
+    def of(self, scenario: Scenario) -> Change | None:
+        """None for the rows as observed. A slope is per `scenario.value` units."""
         kind, variable, value = scenario
+        if kind == "observed":
+            return None
         if self._latest[0] != variable:
             column = self._sample.column(variable, self._encoder)
-            positions, observed = self._columns(column)
-            self._latest = variable, column, observed, self._basis.contrasts(positions)
-        _, column, observed, mapping = self._latest
+            self._latest = variable, column, *self._columns(column)
+        _, column, positions, observed = self._latest
         if kind == "slope":
             delta = self._derivative(column, value)
+        elif kind == "band":
+            delta = self._columns(column, value)[1] - observed
         elif kind == "set":
-            constant = column_of(column, [value]).take(np.zeros(len(self._sample), dtype=np.intp))
-            delta = self._columns(constant)[1] - observed
+            delta = (
+                self._columns(column_of(column, [value]).take(np.zeros(len(column.values), int)))[1]
+                - observed
+            )
         else:
             delta = self._with_one_added(column) - observed
         moved = Sparse(delta) if sparse.issparse(delta) else Dense(delta.T)
-        return Change(moved, mapping, shift=self._shift(scenario))
+        return Change(self._parameters, positions, moved, kind == "slope", self._shift(scenario))
 
     def _shift(self, scenario: Scenario) -> Array | None:
         if scenario.variable != self._offset_column:
@@ -198,7 +255,7 @@ class Changes:
         scaled = rise * np.where(np.isnan(x), 0, unit / (above - below))[:, None]
         return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
-    def _columns(self, column: Column) -> tuple[Array, Any]:
+    def _columns(self, column: Column, fixed: Fixed = ()) -> tuple[Array, Any]:
         predictors = self._sample.predictors
         columns = (predictors if isinstance(predictors, dict) else {}) | {column.name: column}
-        return self._encoder.columns_of(column.name, columns, self._sample.index)
+        return self._encoder.columns_of(column.name, columns, self._sample.index, fixed)

@@ -16,11 +16,11 @@ import numpy as np
 from scipy import linalg, special
 
 from probreg.array_types import Array
-from probreg.families.categorical import Categorical
 from probreg.inference.firth import Jeffreys, leverages
 from probreg.inference.mle import MaximumLikelihood, Subspace, not_reached
 from probreg.inference.variance.profile import maxima_together, upper_limits_together
-from probreg.likelihood.block import Block, with_information, with_score
+from probreg.likelihood.block import Block
+from probreg.likelihood.kernels import with_information, with_score
 from probreg.likelihood.likelihood import Likelihood
 
 _MOST_IN_A_PASS, _NUMBERS_AT_A_TIME = 64, 10_000_000
@@ -49,7 +49,11 @@ class PenalisedProfile:
     """`theta` is flat, and maximises the penalised likelihood."""
 
     def __init__(self, likelihood: Likelihood, theta: Array) -> None:
-        self.likelihood, self._theta, self._free = likelihood, theta, likelihood.identified()
+        self.likelihood, self._theta, self._free = (
+            likelihood,
+            theta,
+            likelihood.parameters.identified,
+        )
         self._subspace = subspace = Subspace.of(self._free)
         self._objective = Jeffreys(likelihood, subspace)
         is_costly = likelihood.n_rows * likelihood.size**2 > _COSTLY
@@ -68,7 +72,7 @@ class PenalisedProfile:
 
         shape = likelihood.schema.shape
         covariance = at_maximum(likelihood).covariance.reshape(*shape, *shape)
-        augment = partial(_AugmentedBlock.of, theta=theta.reshape(shape), covariance=covariance)
+        augment = partial(_augmented, theta=theta, covariance=covariance)
         self._augmented = replace(likelihood, rows=likelihood.rows.transformed(augment))
         self._maximum = at_maximum(self._augmented)
 
@@ -99,11 +103,9 @@ class PenalisedProfile:
         # So near a limit, one Newton step leaves an error of about the excess squared.
         near = ~np.isnan(limits) & (excess**2 < self._tolerance * min(drop, 1))
         if near.any():
-            gradients = self._augmented.rows.reduce(
-                with_score, self.likelihood.shaped(thetas[near])
-            )[1]
+            gradients = self._augmented.rows.reduce(with_score, thetas[near])[1]
             rows = contrasts[near]
-            slopes = np.vecdot(gradients.reshape(rows.shape), rows) / np.vecdot(rows, rows)
+            slopes = np.vecdot(gradients, rows) / np.vecdot(rows, rows)
             limits[near] -= excess[near] / slopes
         for i in np.flatnonzero(~near):
             limits[i] = self._upper_limit(contrasts[i], thetas[i], drop)
@@ -124,10 +126,13 @@ class PenalisedProfile:
 
     def _starts(self, held: Array, values: Array) -> Array:
         """With held @ theta = values: near the full fit, and near the intercepts' fit."""
-        origins = np.array([self._theta, self.likelihood.start()])
-        lean, shortfalls = held @ self._maximum.covariance, values - origins @ held.T
+        origins = np.array([self._theta, self.likelihood.parameters.start()])
+        covariances, shortfalls = held @ self._maximum.covariance, values - origins @ held.T
         return np.concatenate(
-            [origins + shortfalls @ np.linalg.solve(way @ held.T, way) for way in (lean, held)]
+            [
+                origins + shortfalls @ np.linalg.solve(way @ held.T, way)
+                for way in (covariances, held)
+            ]
         )
 
     def _highest(self, point: _Point, held: Array) -> _Point:
@@ -199,36 +204,26 @@ class PenalisedProfile:
 
     def _values(self, thetas: Array) -> Array:
         """The penalised log-likelihood of each row, in one pass."""
-        logliks, informations = self.likelihood.rows.reduce(
-            _informations, self.likelihood.shaped(thetas)
-        )
+        logliks, informations = self.likelihood.rows.in_numpy().reduce(_informations, thetas)
         signs, logs = np.linalg.slogdet(informations[:, self._free][:, :, self._free])
         return np.where(signs > 0, logliks + logs / 2, -np.inf)
 
 
-class _AugmentedBlock(Block):
-    """Rows with half an observation added for each unit of leverage. `y` holds class shares."""
-
-    @classmethod
-    def of(cls, block: Block, theta: Array, covariance: Array) -> "_AugmentedBlock":
-        p = block.distribution(theta).probability()
-        variances, leverage = leverages(block, p, covariance)
-        counts = Categorical.encode(block.labels, len(p) + 1) + p * variances / 2
-        total = 1 + leverage / 2
-        weights = total if block.weights is None else total * block.weights
-        return cls(block.z, counts / total, block.labels, weights, block.offset)
-
-    def distribution_at(self, logits: Array) -> Categorical:
-        return Categorical(logits, self.y)
+def _augmented(block: Block, theta: Array, covariance: Array) -> Block:
+    """With half an observation added for each unit of leverage, so that y holds class shares."""
+    rows = block.distribution(theta)
+    leverage, gradient = leverages(block, rows, covariance)
+    p, total = block.y - rows.score(), 1 + leverage / 2
+    shares = (block.y + (gradient + p * leverage) / 2) / total
+    return block._replace(y=shares, weights=block.weighted(total))
 
 
 def _informations(block: Block, thetas: Array) -> tuple[Array, Array]:
     """The log-likelihood and the information at each of a batch."""
-    if len(block.y) > 1:
+    if block.predictor.shape[0] > 1:
         logliks, _, informations = zip(*(with_information(block, t) for t in thetas), strict=True)
         return np.array(logliks), np.array(informations)
     rows = block.distribution(thetas)
-    residuals = np.abs(rows.residual()[:, 0])
-    variances = residuals * np.exp(log_probs := rows.log_prob())
-    weights = variances if block.weights is None else variances * block.weights
-    return block.total(log_probs), block.z.grams(weights)
+    return block.total(rows.log_prob()), block.z.grams(
+        block.weighted(rows.curvature().values[:, 0])
+    )

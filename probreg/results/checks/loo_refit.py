@@ -58,7 +58,7 @@ def refit_without(
     likelihood = target.likelihood
     row = replace(likelihood, rows=MemoryRows([block]))
     optimum = maximise(Penalised(_Without(likelihood, row), target.prior), theta.mean(axis=0))
-    to_logits = block.z.logits(likelihood.shaped(np.eye(likelihood.size)))[..., 0]
+    to_logits = block.predictor.logits(block.z, np.eye(likelihood.size))[..., 0]
     with_logits = optimum.covariance() @ to_logits
     spread = to_logits.T @ with_logits
     # The regression of theta on the row's logits: the way to move them that the rest least feels.

@@ -1,0 +1,150 @@
+"""What every family provides. A family knows logits and outcomes, and no design matrix.
+
+Logits are (..., L, rows), with any batch in front. Results for each class are (..., K, rows).
+"""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from probreg.array_types import Array, Tensor
+from probreg.errors import DataError
+
+# The probability beyond a logit of this size is exactly 0 in float64.
+INFINITE_LOGIT = 750.0
+_FIRST = np.zeros(1, dtype=int)
+
+
+class Curvature(NamedTuple):
+    """A symmetric (L, L) matrix for each row: `values[i]` is entry (j[i], k[i]), with j <= k.
+
+    Entries that are not listed are zero.
+    """
+
+    j: Array
+    k: Array
+    values: Tensor
+
+    @classmethod
+    def of_one_logit(cls, values: Tensor) -> "Curvature":
+        return cls(_FIRST, _FIRST, values)
+
+    def weighted(self, weights: Tensor | None) -> "Curvature":
+        return self if weights is None else self._replace(values=self.values * weights)
+
+    def diagonal(self) -> Tensor:
+        return self.values[self.j == self.k]
+
+
+class Pairs(NamedTuple):
+    """Differences of two logits of a row. Each indexes `with_zero`, as (pairs, rows)."""
+
+    first: Array
+    second: Array
+
+
+def with_zero(logits: Tensor, xp: Any = np) -> Tensor:
+    """From (..., L, rows) to (..., L + 1, rows), with a logit of zero first."""
+    return xp.concatenate([xp.zeros_like(logits[..., :1, :]), logits], axis=-2)
+
+
+class Family:
+    """An instance is the distribution of some rows' outcomes. `xp` is NumPy or jax.numpy.
+
+    A new family needs `log_prob`, `score` and `curvature`. The other methods follow from those,
+    for classes in an order in which logit j divides classes 0 to j from the rest. A family
+    overrides them where it has a quicker formula, or another geometry.
+    """
+
+    def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
+        self.logits, self.y, self.xp = logits, y, xp
+
+    @staticmethod
+    def encode(labels: Array, classes: int) -> Tensor:
+        """y, (K - 1, rows): an indicator of each class but the first."""
+        return (labels == np.arange(1, classes, dtype=labels.dtype)[:, None]).astype(np.float32)
+
+    @classmethod
+    def precise(cls) -> type["Family"]:
+        """A slower form, for weights so large that they would magnify the rounding in 1 - p."""
+        return cls
+
+    def log_prob(self) -> Tensor:
+        """log P(y), (..., rows). It must be concave in the logits."""
+        raise NotImplementedError
+
+    def score(self) -> Tensor:
+        """The derivative of `log_prob` by the logits, (..., L, rows)."""
+        raise NotImplementedError
+
+    def curvature(self) -> Curvature:
+        """Minus the second derivative of `log_prob`, for one logit or for logits with no batch."""
+        raise NotImplementedError
+
+    # Predictions.
+
+    @classmethod
+    def log_probabilities(cls, logits: Array) -> Array:
+        return np.stack([each.log_prob() for each in cls._for_each_class(logits)], axis=-2)
+
+    @classmethod
+    def probabilities(cls, logits: Array) -> Array:
+        return np.exp(cls.log_probabilities(logits))
+
+    @classmethod
+    def log_probability_derivative(cls, logits: Array, change: Array) -> Array:
+        """How fast `log_probabilities` moves where the logits move at the rates `change`."""
+        rates = [(each.score() * change).sum(axis=-2) for each in cls._for_each_class(logits)]
+        return np.stack(rates, axis=-2)
+
+    @classmethod
+    def _for_each_class(cls, logits: Array) -> list["Family"]:
+        classes = logits.shape[-2] + 1
+        labels = np.arange(classes)[:, None].repeat(logits.shape[-1], axis=1)
+        return [cls(logits, cls.encode(each, classes)) for each in labels]
+
+    @staticmethod
+    def starting_logits(class_weights: Array) -> Array:
+        """(L,): logits that give about these shares of the classes."""
+        below = class_weights.cumsum()
+        return -special.logit(below[:-1] / below[-1])
+
+    # Separation.
+
+    @staticmethod
+    def margins(labels: Array, classes: int) -> Pairs:
+        """The differences that a row's probability rises with. It tends to 1 if all grow."""
+        zero = np.zeros_like(labels)
+        return Pairs(np.stack([labels, zero]), np.stack([zero, (labels + 1) % classes]))
+
+    @staticmethod
+    def deciding_pairs(rates: Array) -> Pairs:
+        """The differences whose signs set the limit, as `with_zero(logits)` grows at `rates`."""
+        each = np.arange(1, len(rates))[:, None]
+        return Pairs(each, np.zeros_like(each))
+
+    @staticmethod
+    def at_limit(logits: Tensor, signs: Tensor, xp: Any = np) -> Tensor:
+        """Finite logits that act as the limit in which `deciding_pairs` have these signs."""
+        ranks = np.arange(len(signs))[:, None]
+        return xp.where(signs == 0, logits, INFINITE_LOGIT * (signs * (len(signs) + 1) - ranks))
+
+    # What only some fits need. They are refused for a family that leaves it out.
+
+    # No eigenvalue of a row's curvature exceeds this. For gradient descent.
+    largest_curvature: ClassVar[float | None] = None
+
+    def leverage_gradient(self, covariance: Tensor) -> Tensor:
+        """The derivative by the logits of trace(curvature @ covariance). For Firth's fit."""
+        raise NotImplementedError
+
+    @staticmethod
+    def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:
+        """PyMC's variable for the labels, given logits as (rows, L). For NUTS."""
+        raise NotImplementedError
+
+    @classmethod
+    def require(cls, part: str, what: str) -> None:
+        if getattr(cls, part) is getattr(Family, part):
+            raise DataError(f"{what} is not available for the {cls.__name__} family.")

@@ -1,0 +1,81 @@
+"""What a model and its fits all say about their data, and how a fit reads rows."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from probreg.data.sample import Sample
+from probreg.data.schema import Schema
+from probreg.data.source import DaskSource, parts_of
+from probreg.errors import DataError
+from probreg.fits.training import Training
+
+
+class HasData:
+    if TYPE_CHECKING:
+
+        @property
+        def _schema(self) -> Schema: ...
+
+        @property
+        def _training(self) -> Training | None: ...
+
+    @property
+    def classes(self) -> list[Any]:
+        """The outcome's labels, reference first."""
+        return list(self._schema.classes)
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the design matrix's columns."""
+        return list(self._schema.terms)
+
+    @property
+    def nobs(self) -> int:
+        """The observations used. A row with a count of 3 is three."""
+        return self._schema.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value."""
+        return self._schema.n_dropped
+
+    def _rows(self, what: str) -> Training:
+        if self._training is None:
+            raise DataError(
+                f"{what} needs the training rows, which a saved fit does not hold. "
+                "Open it with probreg.load(path, data=...)."
+            )
+        return self._training
+
+    def _for_rows(self, compute: Callable[[Sample], Any], data: Any, offset: Any = None) -> Any:
+        """Of new rows, or with data=None, of every row of the training data."""
+        if data is not None:
+            read = functools.partial(self._schema.read, offset=offset)
+            samples = parts_of(data, offset=offset).map(read)
+        elif offset is not None:
+            raise DataError("offset= is for new rows. Pass data too.")
+        else:
+            inputs = self._rows("A call with no data").design().inputs
+            samples = inputs.map(functools.partial(_predictable, self._schema))
+        if isinstance(samples, DaskSource):
+            return samples.map(functools.partial(_indexed_by_row, compute)).to_frame()
+        return samples.collect(compute)[0]
+
+
+def _indexed_by_row(compute: Callable[[Sample], Any], sample: Sample) -> Any:
+    """A long table too carries its rows' index, which Dask takes every partition to have kept."""
+    result = compute(sample)
+    return result.set_axis(sample.index.repeat(len(result) // max(1, len(sample))))
+
+
+def _predictable(schema: Schema, sample: Sample) -> Sample:
+    """A dropped training row may hold a level that no fitted row had. It has no prediction."""
+    doubtful = sample.complete & ~sample.usable
+    if not doubtful.any():
+        return sample
+    complete = sample.complete.copy()
+    rows = sample.where(doubtful)
+    complete[doubtful] = schema.encoder.has_trained_levels(rows.predictors, len(rows))
+    return replace(sample, complete=complete)

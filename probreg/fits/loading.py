@@ -1,0 +1,86 @@
+"""Opens a saved fit, with or without its training rows."""
+
+import functools
+import os
+from typing import Any
+
+from probreg.data.design import Design
+from probreg.data.options import Options
+from probreg.data.schema import Schema
+from probreg.errors import DataError, checks_keywords
+from probreg.fits.comparison import Comparison
+from probreg.fits.descent import DescentFit
+from probreg.fits.firth import FirthFit
+from probreg.fits.map import MAPFit
+from probreg.fits.mle import MLEFit
+from probreg.fits.one_vs_rest import OneVsRest
+from probreg.fits.posterior import PosteriorFit
+from probreg.fits.training import Training
+from probreg.results.record import FitRecord, OneVsRestRecord
+from probreg.storage import archive
+
+_FITS = {fit.method: fit for fit in (MLEFit, FirthFit, MAPFit, PosteriorFit, DescentFit)}
+
+
+@checks_keywords
+def load(
+    path: str | os.PathLike[str],
+    data: Any = None,
+    *,
+    y: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+) -> Any:
+    """Read the fit or the comparison that `save(path)` wrote. No code in the file is run.
+
+    It prints and predicts without its training rows. For `effects()`, `loo()`, `test_terms()`
+    and the like, pass those rows as `data`, which is checked against the file's fingerprint.
+    Pass `y`, `weights` (of either kind) and `offset` too if the model took them as arrays.
+    """
+    if data is None and any(each is not None for each in (y, weights, offset)):
+        raise DataError("y=, weights= and offset= belong to the training rows. Pass data= too.")
+    saved, refusals = archive.read(path), []
+    designs: dict[int, Design] = {}
+    read = functools.partial(
+        Design.from_schema, data=data, y=y, options=Options(weights=weights, offset=offset)
+    )
+
+    def rows_of(schema: Schema, fit: FitRecord, basis: Any) -> Training | None:
+        """In a comparison of fits to different data, the others stay without their rows."""
+        if data is None:
+            return None
+        try:
+            design = designs[id(schema)] = designs.get(id(schema)) or read(schema)
+            _check_same(design, fit)
+        except DataError as error:
+            refusals.append(error)
+            return None
+        return Training(design, basis=basis)
+
+    def opened(fit: FitRecord) -> Any:
+        return _FITS[fit.method](fit, rows_of(fit.schema, fit, fit.estimates.parameters.basis))
+
+    if isinstance(saved, dict):
+        loaded: Any = Comparison({name: opened(fit) for name, fit in saved.items()})
+    elif isinstance(saved, OneVsRestRecord):
+        loaded = OneVsRest(saved, rows_of(saved.schema, saved.fits[0], None))
+    else:
+        loaded = opened(saved)
+    if len(refusals) == (len(saved) if isinstance(saved, dict) else 1):
+        raise DataError(
+            f"These are not the rows that the fit was made from. {refusals[0]} To predict new "
+            "rows, leave data= out and call predict_proba(rows)."
+        ) from refusals[0]
+    return loaded
+
+
+def _check_same(design: Design, fit: FitRecord) -> None:
+    if design.fingerprint != fit.findings.get("data_fingerprint"):
+        schema = fit.schema
+        given = {"weights=": schema.weights or schema.sampling_weights, "offset=": schema.offset}
+        arrays = [name for name, each in given.items() if each and each.column is None]
+        raise DataError(
+            f"Their values differ from those of its {schema.n_rows:,} fitted and "
+            f"{schema.n_dropped:,} dropped rows."
+            + (f" It needs {' and '.join(arrays)} too." if arrays else "")
+        )

@@ -1,0 +1,37 @@
+"""The passes over rows that every fit makes. Each is a sum over one block, on any back end.
+
+theta is (..., parameters) in every kernel but the information's, which takes no batch.
+"""
+
+import numpy as np
+
+from probreg.array_types import Array, Tensor
+from probreg.likelihood.block import Block
+
+
+def log_likelihood(block: Block, theta: Tensor) -> Tensor:
+    return block.total(block.distribution(theta).log_prob())
+
+
+def score(block: Block, theta: Tensor) -> Tensor:
+    return block.gradient(block.distribution(theta).score())
+
+
+def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
+    block = block.in_float64()
+    rows = block.distribution(theta)
+    return block.total(rows.log_prob()), block.gradient(rows.score())
+
+
+def with_information(block: Block, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    rows = block.distribution(theta)
+    return block.total(rows.log_prob()), block.gradient(rows.score()), block.information(rows)
+
+
+def largest_logit_change(block: Block, theta: Array, step: Array) -> Tensor:
+    """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
+    block = block.in_float64()
+    change = abs(block.predictor.logits(block.z, step))
+    if change.max() < 1e-7:
+        return change.max()
+    return (change / np.maximum(abs(block.predictor.logits(block.z, theta)) / 50, 1)).max()

@@ -1,0 +1,78 @@
+"""A model's parameters as one flat vector: theta in working coordinates, beta in the data's."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import SupportsInt
+
+import numpy as np
+from scipy import sparse
+
+from probreg.array_types import Array, Matrix
+from probreg.data.schema import Schema
+from probreg.families import FAMILIES, Family
+from probreg.predictors.basis import Basis
+from probreg.predictors.by_class import ByClass
+
+Predictor = ByClass
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """What the vector means: `predictor` turns it into logits, for `family` to read."""
+
+    schema: Schema
+    family: type[Family]
+    predictor: Predictor
+    basis: Basis
+
+    @classmethod
+    def of(cls, schema: Schema, basis: Basis) -> "Parameters":
+        return cls(schema, FAMILIES[schema.family], ByClass(schema.shape), basis)
+
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
+    @cached_property
+    def columns(self) -> Array:
+        """For each entry, its position in `schema.terms`."""
+        return self.predictor.columns
+
+    def name(self, position: SupportsInt) -> str:
+        """Of one entry, for messages."""
+        outcome, term = divmod(int(position), len(self.schema.terms))
+        classes, name = self.schema.classes, repr(self.schema.terms[term])
+        return name if len(classes) == 2 else f"{name} for {classes[outcome + 1]!r}"
+
+    @property
+    def identified(self) -> Array:
+        """Which entries are not aliased."""
+        return self.basis.identified[self.columns]
+
+    def regularised(self) -> "Parameters":
+        """For a fit whose prior determines the aliased terms too."""
+        return replace(self, basis=self.basis.regularised())
+
+    def start(self) -> Array:
+        """The fit of the intercepts alone, were there no offset."""
+        beta = np.zeros(self.predictor.shape)
+        if self.basis.intercept and self.schema.offset is None:
+            beta[:, 0] = self.family.starting_logits(np.array(self.schema.class_weights))
+        return self.to_working(self.predictor.vector(beta))
+
+    def to_data_units(self, theta: Array) -> Array:
+        """beta for theta, along the last axis."""
+        return self.predictor.vector(self.basis.to_data_units(self.predictor.matrix(theta)))
+
+    def to_working(self, beta: Array) -> Array:
+        """theta for beta, along the last axis."""
+        return self.predictor.vector(self.basis.to_working(self.predictor.matrix(beta)))
+
+    def contrasts(self) -> Array:
+        """The square matrix whose rows give beta from theta."""
+        return self.to_data_units(np.eye(self.size)).T
+
+    def sparse_contrasts(self) -> Matrix:
+        """The same, for a model too wide for a dense matrix."""
+        each = sparse.eye_array(self.predictor.shape[0])
+        return sparse.kron(each, self.basis.transform, "csr")

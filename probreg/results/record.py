@@ -1,0 +1,63 @@
+"""The plain data of a fit: all that is saved, and all that a summary is made from."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from probreg.array_types import Array
+from probreg.data.schema import Schema
+from probreg.inference.sampling.record import Run
+from probreg.predictors.basis import Basis
+from probreg.priors.gaussian import GaussianPrior
+from probreg.results.estimates import Estimates
+
+
+class Sandwich(NamedTuple):
+    """The kind of sandwich errors. Clusters may come from a named `column`."""
+
+    kind: Literal["robust", "clustered"]
+    column: str | None = None
+    clusters: int | None = None
+
+
+class Descent(NamedTuple):
+    """How gradient descent went. `basis` marks the aliased terms, which tables leave out."""
+
+    basis: Basis
+    losses: Array
+    weights: Array
+    status: str
+    steps: str
+
+
+@dataclass(frozen=True, eq=False)
+class FitRecord:
+    """The two dicts gain what takes the rows to work out, so that a saved fit still has it.
+
+    `refits` holds profile limits and p-values. `findings` holds fingerprints and checks' results.
+    """
+
+    method: str
+    estimates: Estimates
+    loglik: float
+    sandwich: Sandwich | None = None
+    prior: GaussianPrior | None = None
+    run: Run | None = None
+    descent: Descent | None = None
+    refits: dict[str, Array] = field(default_factory=dict)
+    findings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def schema(self) -> Schema:
+        return self.estimates.schema
+
+
+class OneVsRestRecord(NamedTuple):
+    """A fit for each class of `schema`. `loglik` is of their normalised probabilities."""
+
+    schema: Schema
+    fits: tuple[FitRecord, ...]
+    loglik: float
+
+
+# A comparison is its fits, by name.
+Saved = FitRecord | OneVsRestRecord | dict[str, FitRecord]

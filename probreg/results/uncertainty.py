@@ -1,0 +1,165 @@
+"""From any quantity to an estimate and limits: by the delta method, or draw by draw."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from scipy import linalg, special
+
+from probreg.array_types import Array
+from probreg.errors import DataError
+from probreg.threads import spans
+
+_NUMBERS_IN_A_BATCH = 200_000
+# Past this many logits, draws use float32: its rounding is far below the Monte Carlo error.
+_MOST_LOGITS_IN_DOUBLE_PRECISION = 100_000_000
+
+# Arrays of the quantity's shape: estimate, lower and upper. With `details` there are also
+# std_error, and either p_value or median and prob_positive.
+Summary: TypeAlias = dict[str, Array]
+
+
+class Scale(NamedTuple):
+    """The way back from a scale on which a quantity is unbounded and nearly Normal."""
+
+    inverse: Callable[[Array], Array]
+    inverse_slope: Callable[[Array], Any]
+
+
+LINEAR = Scale(lambda x: x, lambda x: 1)
+LOG = Scale(np.exp, np.exp)
+LOGIT = Scale(special.expit, lambda x: special.expit(x) * special.expit(-x))
+
+
+class Linearised(NamedTuple):
+    """A value on `scale`. `along` takes directions (count, parameters) to rates (count, ...)."""
+
+    value: Array
+    along: Callable[[Array], Array]
+    scale: Scale = LINEAR
+
+
+class Quantity(Protocol):
+    """An array that depends on the parameters."""
+
+    def values(self, theta: Array) -> Array:
+        """(..., draws), for theta as (draws, parameters)."""
+
+    def linearised(self, theta: Array) -> Linearised:
+        """At one vector of parameters."""
+
+
+def tails(level: Any) -> tuple[float, float]:
+    """The quantiles at the ends of an equal-tail interval."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise DataError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return (1 - float(level)) / 2, (1 + float(level)) / 2
+
+
+def batches(theta: Array, numbers_for_each: int, dtype: Any) -> Iterator[tuple[slice, Array]]:
+    """Runs of vectors whose logits fit in the cache together."""
+    for span in spans(len(theta), _NUMBERS_IN_A_BATCH // numbers_for_each):
+        yield span, theta[span].astype(dtype, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaMethod:
+    """A point, and its covariance if it has intervals. They use t if there are `df`."""
+
+    theta: Array
+    covariance: Array | None
+    df: float | None = None
+
+    @property
+    def vectors(self) -> Array:
+        """The vectors that a prediction averages over."""
+        return self.theta[None]
+
+    @property
+    def has_intervals(self) -> bool:
+        return self.covariance is not None
+
+    @property
+    def values_at_once(self) -> int:
+        """How large a quantity can be summarised in the cache."""
+        return 300_000 // len(self.theta)
+
+    def precision(self, logits: int) -> type:
+        return np.float64
+
+    def summarise(self, quantity: Quantity, level: float, details: bool = True) -> Summary:
+        upper = tails(level)[1]
+        critical = special.ndtri(upper) if self.df is None else special.stdtrit(self.df, upper)
+        value, along, scale = quantity.linearised(self.theta)
+        error = np.full(value.shape, np.nan)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            if self.covariance is not None:
+                rates = along(self._deviations)
+                error = np.sqrt(np.einsum("d...,d...->...", rates, rates))
+            summary = {"estimate": scale.inverse(value)}
+            if details:
+                summary["std_error"] = error * scale.inverse_slope(value)
+            summary["lower"] = scale.inverse(value - critical * error)
+            summary["upper"] = scale.inverse(value + critical * error)
+            if details:
+                summary["p_value"] = 2 * self._tail(-np.abs(value / error))
+        return summary
+
+    def _tail(self, ratio: Array) -> Array:
+        return special.ndtr(ratio) if self.df is None else special.stdtr(self.df, ratio)
+
+    @cached_property
+    def _deviations(self) -> Array:
+        """Rows whose outer products sum to the covariance, which may be singular."""
+        assert self.covariance is not None
+        sd = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+        sd[sd == 0] = 1
+        root, order, rank, _ = linalg.lapack.dpstrf(self.covariance / np.outer(sd, sd), 1e-16)
+        return np.triu(root[:rank])[:, order.argsort()] * sd
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """`vectors` is (draws, parameters), one chain after another."""
+
+    vectors: Array
+
+    has_intervals = True
+
+    @cached_property
+    def theta(self) -> Array:
+        return self.vectors.mean(axis=0)
+
+    @property
+    def values_at_once(self) -> int:
+        return 2_000_000 // len(self.vectors)
+
+    def precision(self, logits: int) -> type:
+        many = logits * len(self.vectors) > _MOST_LOGITS_IN_DOUBLE_PRECISION
+        return np.float32 if many else np.float64
+
+    def summarise(self, quantity: Quantity, level: float, details: bool = True) -> Summary:
+        probabilities = np.array([*tails(level), 0.5])
+        draws = quantity.values(self.vectors)
+        with np.errstate(invalid="ignore", over="ignore"):
+            lower, upper, median = _quantiles(draws, probabilities)
+            summary = {"estimate": draws.mean(axis=-1, dtype=float)}
+            if details:
+                summary["std_error"] = draws.std(axis=-1, ddof=1)
+        summary |= {"lower": lower, "upper": upper}
+        if details:
+            summary |= {"median": median, "prob_positive": (draws > 0).mean(axis=-1)}
+        return summary
+
+
+def _quantiles(draws: Array, probabilities: Array) -> Array:
+    """np.quantile along the last axis. One full sort is faster than its partitions."""
+    ordered, position = np.sort(draws, axis=-1), probabilities * (draws.shape[-1] - 1)
+    below, above = (ordered[..., way(position).astype(int)] for way in (np.floor, np.ceil))
+    return np.moveaxis(below + (above - below) * (position % 1), -1, 0)
+
+
+Uncertainty: TypeAlias = DeltaMethod | Draws
