@@ -50,7 +50,9 @@ results = pd.DataFrame(records, columns=["rows", "fit", "error", "log loss"])
 medians = results.groupby(["rows", "fit"]).median().unstack()
 best = log_loss([1 - p_test, p_test])
 print(medians.round(3), f"Log loss of the true model: {best:.3f}", sep="\n")
-print("Samples with no finite MLE:", results[np.isinf(results.error)].rows.value_counts().to_dict())
+print(
+    "InputRows with no finite MLE:", results[np.isinf(results.error)].rows.value_counts().to_dict()
+)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 for name, (colour, line) in LOOKS.items():

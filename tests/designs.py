@@ -64,4 +64,3 @@ def new_matrix(schema, frame):
     sample = schema.read(frame)
     sample = sample.where(sample.complete)
     return dense(schema.encoder.matrix(sample.predictors, sample.index))
-

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.source import Source
+from probreg.data.frames.source import Source
 from probreg.threads import in_shares, spans, thread_map
 
 Kernel = Callable[..., Any]

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probreg.data.encoder import ArrayEncoder
-from probreg.data.expression import Expression
 from probreg.data.fingerprint import changed, content_hash, memory_hashes, outcome_hashes
-from probreg.data.formula import ParsedFormula
+from probreg.data.formula.encoder import ArrayEncoder
+from probreg.data.formula.expression import Expression
+from probreg.data.formula.parser import ParsedFormula
+from probreg.data.frames.frame import Frame, is_dask_frame, is_frame
+from probreg.data.frames.moments import Moments
+from probreg.data.frames.source import LocalSource, Source, parts_of
+from probreg.data.input_rows import InputRows, as_matrix, read_columns, read_matrix
 from probreg.data.learning import Plan, fitted_rows, learn
-from probreg.data.moments import Moments
 from probreg.data.options import Options
-from probreg.data.sample import Sample, as_matrix, read_columns, read_matrix
 from probreg.data.schema import Schema
-from probreg.data.source import LocalSource, Source, parts_of
-from probreg.data.table import Table, is_dask_frame, is_frame
 from probreg.errors import DataError
 
 
 class Design:
-    """`inputs` holds every input row and `fitted` the usable ones, each as parts of Samples."""
+    """`inputs` holds every input row and `fitted` the usable ones, each as parts of InputRows."""
 
     def __init__(self, schema: Schema, inputs: Source, fitted: Source) -> None:
         self.schema, self.inputs, self.fitted = schema, inputs, fitted
@@ -59,8 +59,8 @@ class Design:
         if y is None:
             raise DataError("y is None. Pass the outcome of each row.")
         reserved = [*options.columns, *([y] if isinstance(y, str) else [])]
-        plan, sample = _read_arrays(x, bool(intercept), reserved)
-        inputs = LocalSource([options.apply(sample.with_outcome(y))])
+        plan, input_rows = _read_arrays(x, bool(intercept), reserved)
+        inputs = LocalSource([options.apply(input_rows.with_outcome(y))])
         schema, fitted = learn(None, plan, inputs, options)
         return cls(schema, inputs, fitted)
 
@@ -92,7 +92,7 @@ class Design:
         if not self.inputs.is_local:
             return []
         return self.inputs.collect(
-            lambda sample: memory_hashes(sample) if sample.borrowed else None
+            lambda input_rows: memory_hashes(input_rows) if input_rows.borrowed else None
         )
 
     @cached_property
@@ -109,20 +109,22 @@ class Design:
     def rows_fingerprint(self) -> str:
         """Identifies which rows were fitted, and their outcomes, whatever the predictors."""
 
-        def of_sample(sample: Sample) -> int:
-            positions = np.arange(len(sample)) if sample.positions is None else sample.positions
-            indexed = sample.table is not None and sample.table.has_index
-            rows = sample.index if indexed else pd.Index(positions)
-            hashes = pd.util.hash_pandas_object(rows).to_numpy() + outcome_hashes(sample)
-            counts = np.ceil(sample.row_weights).astype(np.uint64)
+        def of_part(input_rows: InputRows) -> int:
+            positions = (
+                np.arange(len(input_rows)) if input_rows.positions is None else input_rows.positions
+            )
+            indexed = input_rows.table is not None and input_rows.table.has_index
+            rows = input_rows.index if indexed else pd.Index(positions)
+            hashes = pd.util.hash_pandas_object(rows).to_numpy() + outcome_hashes(input_rows)
+            counts = np.ceil(input_rows.row_weights).astype(np.uint64)
             return int(pd.util.hash_array(hashes) @ counts)
 
-        return f"{sum(self.fitted.collect(of_sample)) % 2**64:016x}"
+        return f"{sum(self.fitted.collect(of_part)) % 2**64:016x}"
 
 
 def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
     if not is_dask_frame(data):
-        table = Table(data)
+        table = Frame(data)
         return LocalSource([table]), table.names
     parts = parts_of(
         data,
@@ -130,22 +132,22 @@ def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
         sampling_weights=options.sampling_weights,
         offset=options.offset,
     )
-    return parts.map(Table), [str(name) for name in data.columns]
+    return parts.map(Frame), [str(name) for name in data.columns]
 
 
 def _read_table(
-    predictors: list[Expression], outcome: Expression, options: Options, table: Table
-) -> Sample:
+    predictors: list[Expression], outcome: Expression, options: Options, table: Frame
+) -> InputRows:
     return options.apply(read_columns(table, predictors).with_outcome(outcome))
 
 
-def _read_arrays(x: Any, intercept: bool, reserved: list[str]) -> tuple[Plan, Sample]:
+def _read_arrays(x: Any, intercept: bool, reserved: list[str]) -> tuple[Plan, InputRows]:
     """`reserved` names the columns of a frame, such as the weights, that are not predictors."""
     if not is_frame(x):
         x = x if sparse.issparse(x) else as_matrix(x)
         encoder = ArrayEncoder(intercept, tuple(f"x{j}" for j in range(x.shape[1])), named=False)
         return encoder, read_matrix(x, encoder)
-    table = Table(x)
+    table = Frame(x)
     names = tuple(name for name in table.names if name not in reserved)
     if table.all_numeric(names):
         encoder = ArrayEncoder(intercept, names, named=True)

@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg.data.comparisons import learn_labels, tally_tested
-from probreg.data.encoder import ArrayEncoder
-from probreg.data.expression import Expression
 from probreg.data.fingerprint import checksum, guard
-from probreg.data.formula import Finding, ParsedFormula, check_names, learn_encoder, survey
-from probreg.data.levels import Tally, outcome_classes, refuse_counts_of_events
+from probreg.data.formula.comparisons import learn_labels, tally_tested
+from probreg.data.formula.encoder import ArrayEncoder
+from probreg.data.formula.expression import Expression
+from probreg.data.formula.parser import Finding, ParsedFormula, check_names, learn_encoder, survey
+from probreg.data.formula.transforms import learn_state
+from probreg.data.frames.levels import Tally, outcome_classes, refuse_counts_of_events
+from probreg.data.frames.source import Source
+from probreg.data.input_rows import InputRows
 from probreg.data.options import Options
-from probreg.data.sample import Sample
 from probreg.data.schema import Argument, Schema
-from probreg.data.source import Source
-from probreg.data.transforms import learn_state
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_COEFFICIENTS
 
@@ -71,19 +71,23 @@ def fitted_rows(inputs: Source, schema: Schema) -> Source:
     return usable.map(_rescaling(usable, schema.sampling_weights is not None))
 
 
-def _usable_rows(sample: Sample) -> Sample | None:
-    return sample.where(sample.usable) if sample.usable.any() else None
+def _usable_rows(input_rows: InputRows) -> InputRows | None:
+    return input_rows.where(input_rows.usable) if input_rows.usable.any() else None
 
 
-def _rescaling(usable: Source, sampled: bool) -> Callable[[Sample], Sample]:
+def _rescaling(usable: Source, sampled: bool) -> Callable[[InputRows], InputRows]:
     """Gives sampling weights a mean of 1, so that tolerances mean what they do without them."""
-    sums = usable.collect(lambda sample: (len(sample), sample.weights.sum())) if sampled else []
+    sums = (
+        usable.collect(lambda input_rows: (len(input_rows), input_rows.weights.sum()))
+        if sampled
+        else []
+    )
     scale = sum(rows for rows, _ in sums) / sum(total for _, total in sums) if sums else 1.0
     return functools.partial(_reweighted, scale)
 
 
-def _reweighted(scale: float, sample: Sample) -> Sample:
-    return sample if scale == 1 else replace(sample, weights=sample.row_weights * scale)
+def _reweighted(scale: float, input_rows: InputRows) -> InputRows:
+    return input_rows if scale == 1 else replace(input_rows, weights=input_rows.row_weights * scale)
 
 
 def _expressions(plan: Plan) -> dict[str, Expression]:
@@ -94,14 +98,14 @@ def _outcome(plan: Plan) -> Expression | None:
     return plan.outcome if isinstance(plan, ParsedFormula) else None
 
 
-def _survey(plan: Plan, options: Options, with_checksum: bool, sample: Sample) -> _Part:
-    dropped, usable = len(sample) - int(sample.has_values.sum()), _usable_rows(sample)
+def _survey(plan: Plan, options: Options, with_checksum: bool, input_rows: InputRows) -> _Part:
+    dropped, usable = len(input_rows) - int(input_rows.has_values.sum()), _usable_rows(input_rows)
     outcome, sampled = _outcome(plan), options.sampling_weights is not None
-    tested = sample.outcome_labels(outcome) if outcome else {}
-    columns = tested | (sample.predictors if outcome or _expressions(plan) else {})
+    tested = input_rows.outcome_labels(outcome) if outcome else {}
+    columns = tested | (input_rows.predictors if outcome or _expressions(plan) else {})
     part = _Part(
         dropped,
-        _dropped_by(plan, options, sample.where(~sample.has_values)) if dropped else {},
+        _dropped_by(plan, options, input_rows.where(~input_rows.has_values)) if dropped else {},
         tally_tested(outcome, tested) if outcome else {},
         frozenset(name for name, column in columns.items() if column.float32),
     )
@@ -124,7 +128,7 @@ def _survey(plan: Plan, options: Options, with_checksum: bool, sample: Sample) -
     )
 
 
-def _dropped_by(plan: Plan, options: Options, dropped: Sample) -> dict[str, int]:
+def _dropped_by(plan: Plan, options: Options, dropped: InputRows) -> dict[str, int]:
     """In how many of the dropped rows each column is missing."""
     assert dropped.outcome is not None
     if isinstance(plan, ArrayEncoder):
@@ -194,10 +198,14 @@ def _check(schema: Schema) -> None:
 
 
 def _no_rows(inputs: Source) -> DataError:
-    def empty_columns(sample: Sample) -> tuple[int, bool, set[str]]:
-        columns = list(sample.predictors.values()) if isinstance(sample.predictors, dict) else []
-        empty = {each.name for each in [*columns, sample.outcome] if each and each.missing().all()}
-        return len(sample), bool(sample.has_values.any()), empty
+    def empty_columns(input_rows: InputRows) -> tuple[int, bool, set[str]]:
+        columns = (
+            list(input_rows.predictors.values()) if isinstance(input_rows.predictors, dict) else []
+        )
+        empty = {
+            each.name for each in [*columns, input_rows.outcome] if each and each.missing().all()
+        }
+        return len(input_rows), bool(input_rows.has_values.any()), empty
 
     parts = inputs.collect(empty_columns)
     if not any(rows for rows, _, _ in parts):

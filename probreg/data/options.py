@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from probreg.data.sample import Sample
+from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 
 
@@ -23,6 +23,6 @@ class Options:
         given = (self.weights, self.sampling_weights, self.offset)
         return [each for each in given if isinstance(each, str)]
 
-    def apply(self, sample: Sample) -> Sample:
-        sample = sample.with_offset(self.offset).with_weights(self.weights, counts=True)
-        return sample.with_weights(self.sampling_weights, counts=False)
+    def apply(self, input_rows: InputRows) -> InputRows:
+        input_rows = input_rows.with_offset(self.offset).with_weights(self.weights, counts=True)
+        return input_rows.with_weights(self.sampling_weights, counts=False)

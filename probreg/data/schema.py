@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probreg.array_types import Array, Matrix
-from probreg.data.column import UNSEEN
-from probreg.data.comparisons import check_new_labels
-from probreg.data.encoder import Encoder
-from probreg.data.expression import Expression
-from probreg.data.sample import Sample, read_predictors
+from probreg.data.formula.comparisons import check_new_labels
+from probreg.data.formula.encoder import Encoder
+from probreg.data.formula.expression import Expression
+from probreg.data.frames.column import UNSEEN
+from probreg.data.input_rows import InputRows, read_predictors
 from probreg.errors import DataError, listing
 
 
@@ -93,26 +93,26 @@ class Schema:
             rest=self.classes[:position] + self.classes[position + 1 :],
         )
 
-    def read(self, data: Any, offset: Any = None) -> Sample:
+    def read(self, data: Any, offset: Any = None) -> InputRows:
         """New rows to predict, under the rules that the training rows passed."""
-        sample = read_predictors(data, self.encoder)
+        input_rows = read_predictors(data, self.encoder)
         if self.offset is None:
             if offset is not None:
                 raise DataError("The model has no offset, so predictions cannot take one.")
-            return sample
+            return input_rows
         if offset is None:
             offset = self.offset.column
-            if sample.table is None or offset not in sample.table.names:
+            if input_rows.table is None or offset not in input_rows.table.names:
                 column = f"Add the column {offset!r} to the data, or pass" if offset else "Pass"
                 raise DataError(f"The model has an offset. {column} offset= for the new rows.")
-        return sample.with_offset(offset)
+        return input_rows.with_offset(offset)
 
     def read_labelled(
         self, data: Any, y: Any = None, weights: Any = None, offset: Any = None
-    ) -> Sample:
+    ) -> InputRows:
         """New rows with their outcomes, and their weights if the data have that column."""
-        sample = self.read(data, offset)
-        names = sample.table.names if sample.table is not None else []
+        input_rows = self.read(data, offset)
+        names = input_rows.table.names if input_rows.table is not None else []
         if y is None:
             y = self.outcome or (self.outcome_name if self.outcome_name in names else None)
         if y is None:
@@ -120,28 +120,28 @@ class Schema:
         trained = self.weights or self.sampling_weights
         if weights is None and trained and trained.column in names:
             weights = trained.column
-        sample = sample.with_outcome(y).with_weights(weights, self.sampling_weights is None)
+        input_rows = input_rows.with_outcome(y).with_weights(weights, self.sampling_weights is None)
         if isinstance(y, Expression):
-            check_new_labels(y, sample.outcome_labels(y))
-        return sample
+            check_new_labels(y, input_rows.outcome_labels(y))
+        return input_rows
 
-    def labels(self, sample: Sample) -> Array:
+    def labels(self, input_rows: InputRows) -> Array:
         """Each row's position in `classes`."""
-        assert sample.outcome is not None
-        labels = sample.outcome.positions_in(self.classes + self.rest)
+        assert input_rows.outcome is not None
+        labels = input_rows.outcome.positions_in(self.classes + self.rest)
         if (labels == UNSEEN).any():
-            unseen = sample.outcome.take(labels == UNSEEN).counts(None)
+            unseen = input_rows.outcome.take(labels == UNSEEN).counts(None)
             raise DataError(
                 f"The outcome has the label {listing(unseen, 5)}, which no training row had. "
                 f"The classes are {listing(self.classes + self.rest)}."
             )
         return (labels == 1 if self.rest else labels).astype(np.int16)
 
-    def to_predict(self, sample: Sample) -> Observations:
-        """`sample` must hold only complete rows."""
-        x = self.encoder.matrix(sample.predictors, sample.index)
-        return Observations(x, None, sample.weights, sample.offset)
+    def to_predict(self, input_rows: InputRows) -> Observations:
+        """`input_rows` must hold only complete rows."""
+        x = self.encoder.matrix(input_rows.predictors, input_rows.index)
+        return Observations(x, None, input_rows.weights, input_rows.offset)
 
-    def observations(self, sample: Sample) -> Observations:
-        """`sample` must hold only usable rows."""
-        return self.to_predict(sample)._replace(labels=self.labels(sample))
+    def observations(self, input_rows: InputRows) -> Observations:
+        """`input_rows` must hold only usable rows."""
+        return self.to_predict(input_rows)._replace(labels=self.labels(input_rows))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from probreg.data.sample import Sample
+from probreg.data.frames.source import DaskSource, parts_of
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
-from probreg.data.source import DaskSource, parts_of
 from probreg.errors import DataError
 from probreg.fits.training import Training
 
@@ -49,33 +49,33 @@ class HasData:
             )
         return self._training
 
-    def _for_rows(self, compute: Callable[[Sample], Any], data: Any, offset: Any = None) -> Any:
+    def _for_rows(self, compute: Callable[[InputRows], Any], data: Any, offset: Any = None) -> Any:
         """Of new rows, or with data=None, of every row of the training data."""
         if data is not None:
             read = functools.partial(self._schema.read, offset=offset)
-            samples = parts_of(data, offset=offset).map(read)
+            source = parts_of(data, offset=offset).map(read)
         elif offset is not None:
             raise DataError("offset= is for new rows. Pass data too.")
         else:
             inputs = self._rows("A call with no data").design().inputs
-            samples = inputs.map(functools.partial(_predictable, self._schema))
-        if isinstance(samples, DaskSource):
-            return samples.map(functools.partial(_indexed_by_row, compute)).to_frame()
-        return samples.collect(compute)[0]
+            source = inputs.map(functools.partial(_predictable, self._schema))
+        if isinstance(source, DaskSource):
+            return source.map(functools.partial(_indexed_by_row, compute)).to_frame()
+        return source.collect(compute)[0]
 
 
-def _indexed_by_row(compute: Callable[[Sample], Any], sample: Sample) -> Any:
+def _indexed_by_row(compute: Callable[[InputRows], Any], input_rows: InputRows) -> Any:
     """A long table too carries its rows' index, which Dask takes every partition to have kept."""
-    result = compute(sample)
-    return result.set_axis(sample.index.repeat(len(result) // max(1, len(sample))))
+    result = compute(input_rows)
+    return result.set_axis(input_rows.index.repeat(len(result) // max(1, len(input_rows))))
 
 
-def _predictable(schema: Schema, sample: Sample) -> Sample:
+def _predictable(schema: Schema, input_rows: InputRows) -> InputRows:
     """A dropped training row may hold a level that no fitted row had. It has no prediction."""
-    doubtful = sample.complete & ~sample.usable
+    doubtful = input_rows.complete & ~input_rows.usable
     if not doubtful.any():
-        return sample
-    complete = sample.complete.copy()
-    rows = sample.where(doubtful)
+        return input_rows
+    complete = input_rows.complete.copy()
+    rows = input_rows.where(doubtful)
     complete[doubtful] = schema.encoder.has_trained_levels(rows.predictors, len(rows))
-    return replace(sample, complete=complete)
+    return replace(input_rows, complete=complete)

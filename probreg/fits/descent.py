@@ -12,7 +12,7 @@ from scipy import sparse
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.source import in_memory
+from probreg.data.frames.source import in_memory
 from probreg.errors import (
     CollinearityWarning,
     ConvergenceWarning,

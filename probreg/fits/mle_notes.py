@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probreg.data.encoder import FormulaEncoder
+from probreg.data.formula.encoder import FormulaEncoder
 from probreg.errors import listing
 from probreg.families.family import with_zero
 from probreg.results.estimates import Estimates

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import special
 
 from probreg.array_types import Array
-from probreg.data.levels import class_position
-from probreg.data.sample import Sample
+from probreg.data.frames.levels import class_position
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import DataError, SeparationWarning, listing, names_its_keywords, warn
 from probreg.fits.data_access import HasData
@@ -155,11 +155,16 @@ class _Probabilities(NamedTuple):
     schema: Schema
     fits: list[Estimates]
 
-    def logs(self, sample: Sample, normalize: bool) -> Array:
+    def logs(self, input_rows: InputRows, normalize: bool) -> Array:
         """(K, rows). As logarithms, even probabilities that underflow can be normalised."""
-        log_p, rows = np.full((len(self.fits), len(sample)), np.nan), sample.where(sample.complete)
+        log_p, rows = (
+            np.full((len(self.fits), len(input_rows)), np.nan),
+            input_rows.where(input_rows.complete),
+        )
         for of_class, fit in zip(log_p, self.fits if len(rows) else (), strict=False):
-            of_class[sample.complete] = predicted(fit, rows, np.ones(len(rows), dtype=int)).log_p
+            of_class[input_rows.complete] = predicted(
+                fit, rows, np.ones(len(rows), dtype=int)
+            ).log_p
         if not normalize:
             return log_p
         if (unclaimed := np.isneginf(log_p).all(axis=0)).any():
@@ -171,20 +176,22 @@ class _Probabilities(NamedTuple):
         with np.errstate(invalid="ignore"):
             return special.log_softmax(log_p, axis=0)
 
-    def frame(self, normalize: bool, sample: Sample) -> pd.DataFrame:
-        p = np.exp(self.logs(sample, normalize))
-        return pd.DataFrame(p.T, sample.index, label_index(self.schema.classes))
+    def frame(self, normalize: bool, input_rows: InputRows) -> pd.DataFrame:
+        p = np.exp(self.logs(input_rows, normalize))
+        return pd.DataFrame(p.T, input_rows.index, label_index(self.schema.classes))
 
-    def labels(self, threshold: float | None, sample: Sample) -> pd.Series:
-        return most_likely(self.schema, np.exp(self.logs(sample, True)), threshold, sample.index)
+    def labels(self, threshold: float | None, input_rows: InputRows) -> pd.Series:
+        return most_likely(
+            self.schema, np.exp(self.logs(input_rows, True)), threshold, input_rows.index
+        )
 
-    def predicted(self, sample: Sample) -> Predicted:
-        log_p, labels = self.logs(sample, normalize=True), self.schema.labels(sample)
+    def predicted(self, input_rows: InputRows) -> Predicted:
+        log_p, labels = self.logs(input_rows, normalize=True), self.schema.labels(input_rows)
         own = log_p[labels, np.arange(len(labels))]
-        return Predicted(np.exp(log_p), labels, sample.row_weights, own)
+        return Predicted(np.exp(log_p), labels, input_rows.row_weights, own)
 
-    def loglik(self, sample: Sample) -> float:
-        return float(sample.row_weights @ self.predicted(sample).log_p)
+    def loglik(self, input_rows: InputRows) -> float:
+        return float(input_rows.row_weights @ self.predicted(input_rows).log_p)
 
 
 def fit_one_vs_rest(training: Training) -> OneVsRest:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from probreg.data.sample import Sample
-from probreg.data.source import parts_of
+from probreg.data.frames.source import parts_of
+from probreg.data.input_rows import InputRows
 from probreg.errors import DataError, check_count, names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.report.tables import checks
@@ -77,7 +77,7 @@ class Scores(Metrics):
 
 def score(
     fit: HasData,
-    predict: Callable[[Sample], Predicted],
+    predict: Callable[[InputRows], Predicted],
     data: Any,
     y: Any,
     weights: Any,
@@ -86,12 +86,12 @@ def score(
     """`predict` takes usable rows."""
     schema, given = fit._schema, {"y": y, "weights": weights, "offset": offset}
     if data is not None:
-        samples = parts_of(data, **given).map(functools.partial(schema.read_labelled, **given))
+        source = parts_of(data, **given).map(functools.partial(schema.read_labelled, **given))
     elif stray := [name for name, value in given.items() if value is not None]:
         raise DataError(f"{stray[0]}= is for new rows. Pass data too.")
     else:
-        samples = fit._rows("evaluate() with no data").design().fitted
-    results = samples.collect(functools.partial(_of_sample, predict, samples.is_local))
+        source = fit._rows("evaluate() with no data").design().fitted
+    results = source.collect(functools.partial(_of_part, predict, source.is_local))
     parts, dropped, has_weights = zip(*results, strict=True)
     totals = Totals.merge(parts)
     return Scores(
@@ -104,11 +104,11 @@ def score(
     )
 
 
-def _of_sample(
-    predict: Callable[[Sample], Predicted], is_local: bool, sample: Sample
+def _of_part(
+    predict: Callable[[InputRows], Predicted], is_local: bool, input_rows: InputRows
 ) -> tuple[Totals, int, bool]:
     """The totals, the number of rows dropped, and whether the rows have weights."""
-    predictions = predict(sample.where(sample.usable))
+    predictions = predict(input_rows.where(input_rows.usable))
     totals = Totals.of(predictions.determined())
-    dropped = int((~sample.has_values).sum()) + len(predictions.labels) - totals.n_rows
-    return totals if is_local else totals.binned(), dropped, sample.weights is not None
+    dropped = int((~input_rows.has_values).sum()) + len(predictions.labels) - totals.n_rows
+    return totals if is_local else totals.binned(), dropped, input_rows.weights is not None

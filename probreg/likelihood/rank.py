@@ -8,7 +8,7 @@ from scipy import linalg
 
 from probreg.array_types import Array, Matrix
 from probreg.backends.rows import Rows
-from probreg.data.encoder import Term
+from probreg.data.formula.encoder import Term
 from probreg.likelihood.block import Block
 from probreg.predictors.basis import Basis
 from probreg.threads import spans, thread_map

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied, dense
-from probreg.data.moments import Moments
+from probreg.data.frames.moments import Moments
 
 _ROWS_FOR_SCALES = 1_000
 # A view subtracts the centre after multiplying, which loses the digits of this ratio.

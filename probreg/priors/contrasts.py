@@ -18,7 +18,7 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
-from probreg.data.encoder import Encoder, FormulaEncoder, Product
+from probreg.data.formula.encoder import Encoder, FormulaEncoder, Product
 from probreg.limits import check_memory
 from probreg.priors.scales import Group, Piece, level_root, measure
 

@@ -10,10 +10,10 @@ from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.encoder import FormulaEncoder, Product
-from probreg.data.factor import Factor
-from probreg.data.moments import Moments
-from probreg.data.sample import Sample
+from probreg.data.formula.encoder import FormulaEncoder, Product
+from probreg.data.formula.factor import Factor
+from probreg.data.frames.moments import Moments
+from probreg.data.input_rows import InputRows
 
 # Columns that come from one variable, as (factor's source, reduced) pairs to multiply.
 Piece: TypeAlias = tuple[tuple[str, bool], ...]
@@ -98,15 +98,17 @@ class _Spread(NamedTuple):
     triangle: Array | None
 
 
-def _spreads(encoder: FormulaEncoder, groups: Sequence[Group], sample: Sample) -> list[_Spread]:
+def _spreads(
+    encoder: FormulaEncoder, groups: Sequence[Group], input_rows: InputRows
+) -> list[_Spread]:
     def spread(group: Group) -> _Spread:
         alone = replace(encoder, intercept=False, products=tuple(Product("", p) for p in group))
-        x = alone.matrix(sample.predictors, sample.index)
-        moments = Moments.of(x, sample.weights)
+        x = alone.matrix(input_rows.predictors, input_rows.index)
+        moments = Moments.of(x, input_rows.weights)
         if not _is_numeric(encoder, group):
             return _Spread(moments, None)
         x -= moments.mean
-        x *= np.sqrt(sample.row_weights)[:, None]
+        x *= np.sqrt(input_rows.row_weights)[:, None]
         return _Spread(moments, np.linalg.qr(x, mode="r"))
 
     return [spread(group) for group in groups]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.encoder import INTERCEPT, FormulaEncoder
+from probreg.data.formula.encoder import INTERCEPT, FormulaEncoder
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
 from probreg.priors.contrasts import has_implicit_intercept

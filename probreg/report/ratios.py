@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probreg.data.encoder import FormulaEncoder
+from probreg.data.formula.encoder import FormulaEncoder
 from probreg.data.schema import Schema
 from probreg.results.description import FitSummary
 from probreg.results.terms import WITHOUT_RATIO, Kind, kinds

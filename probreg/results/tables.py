@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.data.levels import class_position
+from probreg.data.frames.levels import class_position
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
 from probreg.results.terms import ratio_terms

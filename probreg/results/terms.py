@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from probreg.data.encoder import FormulaEncoder
-from probreg.data.factor import Factor
+from probreg.data.formula.encoder import FormulaEncoder
+from probreg.data.formula.factor import Factor
 from probreg.data.schema import Schema
 
 Kind = Literal["intercept", "ratio", "interaction", "odds", "curve"]

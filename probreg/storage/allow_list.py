@@ -6,7 +6,7 @@ Methods that call others by name, such as apply, agg and eval, must never be add
 import ast
 from collections.abc import Collection
 
-from probreg.data.expression import STATEFUL, SUMMARIES, Expression, syntax_tree
+from probreg.data.formula.expression import STATEFUL, SUMMARIES, Expression, syntax_tree
 
 
 def _words(text: str, prefix: str = "") -> set[str]:

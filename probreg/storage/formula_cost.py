@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from probreg.data.expression import (
+from probreg.data.formula.expression import (
     _NAMESPACE,
     STATEFUL,
     SUMMARIES,

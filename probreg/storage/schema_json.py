@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from probreg.data.encoder import ArrayEncoder, Encoder, FormulaEncoder, Product
-from probreg.data.expression import Expression, learner_name
-from probreg.data.factor import Coding, Factor
+from probreg.data.formula.encoder import ArrayEncoder, Encoder, FormulaEncoder, Product
+from probreg.data.formula.expression import Expression, learner_name
+from probreg.data.formula.factor import Coding, Factor
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError
 from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_LEVELS

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from probreg.array_types import Array
-from probreg.data.encoder import FormulaEncoder
+from probreg.data.formula.encoder import FormulaEncoder
 from probreg.errors import DataError
 from probreg.inference.separation.cone import distinct, unit_rows
 from probreg.inference.separation.directions import Separation, project

@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import linalg
 
 from probreg.array_types import Array
+from probreg.data.frames.source import in_memory
 from probreg.data.schema import Observations
-from probreg.data.source import in_memory
 from probreg.errors import ConvergenceError, ProbregWarning, listing
 from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
@@ -141,7 +141,9 @@ def _answer(fit: Fit, training: Training, kept: Array) -> Answer:
     # Every program leaves out the same columns, so even arbitrary coefficients can be compared.
     estimates = fit._estimates
     table = estimates.uncertainty.summarise(Coefficients(estimates.parameters), 0.95)
-    beta, errors = (table[name].reshape(training.schema.shape)[:, kept] for name in ("estimate", "std_error"))
+    beta, errors = (
+        table[name].reshape(training.schema.shape)[:, kept] for name in ("estimate", "std_error")
+    )
     parts = training.design().fitted.collect(functools.partial(probabilities, fit._estimates))
     return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, np.hstack(parts))
 

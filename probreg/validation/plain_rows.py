@@ -16,9 +16,9 @@ from scipy import sparse
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.encoder import INTERCEPT, FormulaEncoder
-from probreg.data.expression import learner_name
-from probreg.data.sample import Sample
+from probreg.data.formula.encoder import INTERCEPT, FormulaEncoder
+from probreg.data.formula.expression import learner_name
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Argument, Observations, Schema
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_ROWS_REPEATED_TO_VALIDATE, check_memory
@@ -37,18 +37,18 @@ def plain_rows(design: Design, kept: Array) -> Observations:
     """`x` has a column for each of the `kept` terms, the intercept's included."""
     schema = design.schema
     _check_size(schema.n_rows, schema)
-    (given,) = design.inputs.collect(lambda sample: sample)
-    sample = given.where(given.usable)
-    weights = _numbers(sample, schema.weights or schema.sampling_weights, sample.weights)
+    (given,) = design.inputs.collect(lambda input_rows: input_rows)
+    input_rows = given.where(given.usable)
+    weights = _numbers(input_rows, schema.weights or schema.sampling_weights, input_rows.weights)
     if weights is not None and schema.sampling_weights:
         weights = weights / weights.mean()
     if isinstance(schema.encoder, FormulaEncoder):
-        columns = _from_formula(schema, schema.encoder, sample, weights)
+        columns = _from_formula(schema, schema.encoder, input_rows, weights)
     else:
-        columns = _from_arrays(schema, sample)
+        columns = _from_arrays(schema, input_rows)
     x = _in_our_order(columns, design, kept)
-    offset = _numbers(sample, schema.offset, sample.offset)
-    return Observations(x, _labels(schema, sample), weights, offset)
+    offset = _numbers(input_rows, schema.offset, input_rows.offset)
+    return Observations(x, _labels(schema, input_rows), weights, offset)
 
 
 def _check_size(rows: int, schema: Schema) -> None:
@@ -58,40 +58,49 @@ def _check_size(rows: int, schema: Schema) -> None:
         raise NoAnswer("would need more than half of this machine's memory") from None
 
 
-def _series(sample: Sample, name: str) -> pd.Series:
-    assert sample.table is not None
-    series = sample.table.series(name)
-    series = series if sample.positions is None else series.iloc[sample.positions]
+def _series(input_rows: InputRows, name: str) -> pd.Series:
+    assert input_rows.table is not None
+    series = input_rows.table.series(name)
+    series = series if input_rows.positions is None else series.iloc[input_rows.positions]
     return series.reset_index(drop=True)
 
 
-def _numbers(sample: Sample, argument: Argument | None, as_read: Array | None) -> Array | None:
+def _numbers(
+    input_rows: InputRows, argument: Argument | None, as_read: Array | None
+) -> Array | None:
     if argument is None or argument.column is None:
         return as_read
-    return _series(sample, argument.column).to_numpy(dtype=float)
+    return _series(input_rows, argument.column).to_numpy(dtype=float)
 
 
-def _labels(schema: Schema, sample: Sample) -> Array:
+def _labels(schema: Schema, input_rows: InputRows) -> Array:
     if schema.outcome is None or not schema.outcome.is_column:
-        return schema.labels(sample)
-    codes, labels = pd.factorize(_series(sample, schema.outcome.source))
+        return schema.labels(input_rows)
+    codes, labels = pd.factorize(_series(input_rows, schema.outcome.source))
     if strays := [label for label in labels.tolist() if label not in schema.classes]:
         raise NoAnswer(f"would also see the outcome {listing(strays, 5)}")
     return np.array([schema.classes.index(label) for label in labels.tolist()])[codes]
 
 
-def _from_arrays(schema: Schema, sample: Sample) -> dict[str, Array]:
-    x = sample.predictors.toarray() if sparse.issparse(sample.predictors) else sample.predictors
+def _from_arrays(schema: Schema, input_rows: InputRows) -> dict[str, Array]:
+    x = (
+        input_rows.predictors.toarray()
+        if sparse.issparse(input_rows.predictors)
+        else input_rows.predictors
+    )
     ones = {INTERCEPT: np.ones(len(x))} if schema.encoder.intercept else {}
     return ones | dict(zip(schema.encoder.variables, x.T.astype(float), strict=True))
 
 
 def _from_formula(
-    schema: Schema, encoder: FormulaEncoder, sample: Sample, weights: Array | None
+    schema: Schema, encoder: FormulaEncoder, input_rows: InputRows, weights: Array | None
 ) -> dict[str, Array]:
     frame = pd.DataFrame(
-        {name: _plain(_series(sample, name), name, encoder, sample) for name in encoder.variables},
-        index=range(len(sample)),
+        {
+            name: _plain(_series(input_rows, name), name, encoder, input_rows)
+            for name in encoder.variables
+        },
+        index=range(len(input_rows)),
     )
     every_column = [str(int(encoder.intercept)), *(f"`{name}`" for name in frame)]
     text, aliases = _with_plain_names(schema.formula or "~" + " + ".join(every_column), frame)
@@ -133,11 +142,13 @@ def _from_formula(
     return dict(zip(names, x.T, strict=True))
 
 
-def _plain(series: pd.Series, name: str, encoder: FormulaEncoder, sample: Sample) -> pd.Series:
+def _plain(
+    series: pd.Series, name: str, encoder: FormulaEncoder, input_rows: InputRows
+) -> pd.Series:
     """In a dtype that formulaic reads rightly, with no unused levels and the same baseline."""
     uses = [each for each in encoder.factors.values() if name in each.expression.variables]
-    kind = sample.predictors[name].kind
-    if sample.predictors[name].is_numeric:
+    kind = input_rows.predictors[name].kind
+    if input_rows.predictors[name].is_numeric:
         if series.dtype == np.float32 and any(
             _COMPARISON.search(f.expression.source) for f in uses
         ):

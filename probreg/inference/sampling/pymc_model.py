@@ -8,8 +8,8 @@ import pytensor.sparse
 from scipy import sparse
 
 from probreg.data.design import Design
+from probreg.data.frames.source import in_memory
 from probreg.data.schema import Observations
-from probreg.data.source import in_memory
 from probreg.families import Family
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.whitening import Whitened

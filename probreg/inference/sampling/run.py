@@ -1,4 +1,4 @@
-"""Samples a posterior, checks the draws, and turns to NUTS if they are poor."""
+"""InputRows a posterior, checks the draws, and turns to NUTS if they are poor."""
 
 import contextlib
 from dataclasses import replace

@@ -6,8 +6,8 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.sample import Sample
-from probreg.data.source import in_memory
+from probreg.data.frames.source import in_memory
+from probreg.data.input_rows import InputRows
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
@@ -29,7 +29,7 @@ def add_groups(
         "Use idata, loo(), prior_sensitivity() and predictive_check(), or make the model from the "
         "frame's .compute()."
     )
-    sample, theta = in_memory(design.fitted, "to_arviz()", way_out), draws.uncertainty.vectors
+    input_rows, theta = in_memory(design.fitted, "to_arviz()", way_out), draws.uncertainty.vectors
     schema, beta = draws.schema, idata.posterior["beta"]
     check_memory(
         _NUMBERS_FOR_EACH_VALUE * len(theta) * schema.nobs,
@@ -37,7 +37,7 @@ def add_groups(
         "Use loo(), prior_sensitivity() and predictive_check(), which hold no such table.",
     )
     from_prior = prior_draws(prior, draws, rng)
-    index, observed, log_lik, replicated, imagined = _of_sample(draws, from_prior, sample, rng)
+    index, observed, log_lik, replicated, imagined = _of_part(draws, from_prior, input_rows, rng)
     runs = {name: beta[name].to_numpy() for name in ("chain", "draw")}
     rows = observation_coords(index)
 
@@ -63,13 +63,13 @@ def add_groups(
         idata.add_groups(groups)
 
 
-def _of_sample(
-    draws: Estimates, from_prior: Estimates, sample: Sample, rng: Generator
+def _of_part(
+    draws: Estimates, from_prior: Estimates, input_rows: InputRows, rng: Generator
 ) -> tuple[Any, ...]:
-    repeated = np.arange(len(sample)).repeat(sample.row_weights.astype(np.int64))
-    rows = draws.schema.observations(sample).take(repeated)._replace(weights=None)
+    repeated = np.arange(len(input_rows)).repeat(input_rows.row_weights.astype(np.int64))
+    rows = draws.schema.observations(input_rows).take(repeated)._replace(weights=None)
     return (
-        sample.index[repeated],
+        input_rows.index[repeated],
         rows.labels,
         pointwise(draws.parameters, draws.uncertainty.vectors, rows, np.transpose),
         simulate_labels(draws, rows, rng),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.data.sample import Sample
+from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.likelihood.block import Block
 from probreg.results.estimates import Estimates
@@ -45,13 +45,15 @@ class Predicted(NamedTuple):
         return self if known.all() else Predicted(*(each[..., known] for each in self))
 
 
-def predicted(estimates: Estimates, sample: Sample, labels: Array | None = None) -> Predicted:
-    """`sample` must hold only usable rows. `labels` stand in for its outcomes."""
-    labels = estimates.schema.labels(sample) if labels is None else labels
-    result = Predicted.of(probabilities(estimates, sample), labels, sample.weights)
+def predicted(
+    estimates: Estimates, input_rows: InputRows, labels: Array | None = None
+) -> Predicted:
+    """`input_rows` must hold only usable rows. `labels` stand in for its outcomes."""
+    labels = estimates.schema.labels(input_rows) if labels is None else labels
+    result = Predicted.of(probabilities(estimates, input_rows), labels, input_rows.weights)
     tiny = np.flatnonzero(result.log_p < np.log(_SMALLEST_PROBABILITY))
     for span in spans(len(tiny), 10_000) if len(tiny) else []:
-        rows = estimates.schema.to_predict(sample.take(tiny[span]))
+        rows = estimates.schema.to_predict(input_rows.take(tiny[span]))
         block = Block.of(estimates.parameters, rows._replace(labels=labels[tiny[span]]))
         result.log_p[tiny[span]] = _log_probability(estimates, estimates.at_limit(block))
     return result

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.sample import Sample
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Observations
 from probreg.inference.mode import LogPosterior
 from probreg.likelihood.block import Block
@@ -144,8 +144,8 @@ def cross_validate(
 ) -> LeaveOneOut:
     is_local = design.fitted.is_local
     most = min(_affordable_refits(draws), _MOST_REFITS if is_local else _MOST_REMOTE_REFITS)
-    of_sample = functools.partial(_of_sample, draws, _efficiency(draws, chains), most, is_local)
-    parts = design.fitted.collect(of_sample)
+    of_part = functools.partial(_of_part, draws, _efficiency(draws, chains), most, is_local)
+    parts = design.fitted.collect(of_part)
     doubtful = Values(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
     if len(doubtful.counts):
         target = LogPosterior.of(Likelihood.of(design, draws.parameters.basis), prior)
@@ -211,10 +211,10 @@ def _affordable_refits(draws: Estimates) -> int:
     return max(_LOGITS_FOR_REFITS, 10 * passes) // (passes + factorisations)
 
 
-def _of_sample(
-    draws: Estimates, efficiency: float, most: int, by_row: bool, sample: Sample
+def _of_part(
+    draws: Estimates, efficiency: float, most: int, by_row: bool, input_rows: InputRows
 ) -> _Part:
-    rows = draws.schema.observations(sample)._replace(weights=None)
+    rows = draws.schema.observations(input_rows)._replace(weights=None)
     members, groups = repeats(rows)
     distinct = rows if len(members) == len(groups) else rows.take(members)
     without_row, with_row, k = pointwise(
@@ -223,12 +223,12 @@ def _of_sample(
         distinct,
         lambda x: leave_one_out(x, efficiency),
     )
-    leverage, counts = _leverage(draws, distinct), np.bincount(groups, sample.row_weights)
+    leverage, counts = _leverage(draws, distinct), np.bincount(groups, input_rows.row_weights)
     doubtful = (k > _good_k(len(draws.uncertainty.vectors))) | (leverage > _HIGH_LEVERAGE)
     values = Values(counts, without_row, with_row, k, leverage, doubtful, np.zeros_like(doubtful))
     worst = np.flatnonzero(doubtful)[np.argsort(-leverage[doubtful])[:most]]
     others = values.take(np.delete(np.arange(len(counts)), worst))
-    whole = Pointwise(sample.index, sample.row_weights, groups, values) if by_row else None
+    whole = Pointwise(input_rows.index, input_rows.row_weights, groups, values) if by_row else None
     return _Part(distinct.take(worst), values.take(worst), worst, others.sums(), whole)
 
 

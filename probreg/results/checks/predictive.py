@@ -13,9 +13,9 @@ from probreg.array_types import Array
 from probreg.backends.matrices import dense
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
-from probreg.data.sample import Sample
+from probreg.data.frames.source import DaskSource
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Observations
-from probreg.data.source import DaskSource
 from probreg.errors import check_count
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.likelihood.block import Block
@@ -76,12 +76,12 @@ def share_table(
 
 
 def for_each_part(
-    design: Design, work: Callable[[Sample, Generator], Any], rng: Generator
+    design: Design, work: Callable[[InputRows, Generator], Any], rng: Generator
 ) -> list[Any]:
     """`work` on each part of the fitted rows, with random numbers of its own."""
     source = design.fitted
     if not isinstance(source, DaskSource):
-        return source.collect(lambda sample: work(sample, rng))
+        return source.collect(lambda input_rows: work(input_rows, rng))
     import dask
 
     parts = source.delayed()
@@ -100,12 +100,12 @@ def simulate_labels(draws: Estimates, rows: Observations, rng: Generator) -> Arr
 
 
 def _counts(
-    draws: Estimates, by: str | None, groups: Sequence[Any], sample: Sample, rng: Generator
+    draws: Estimates, by: str | None, groups: Sequence[Any], input_rows: InputRows, rng: Generator
 ) -> Array:
     """(1 + draws, groups, K): the observed counts, and then the simulated ones."""
     schema = draws.schema
-    rows = schema.observations(sample)
-    member = None if by is None else sample.column(by, schema.encoder).positions_in(groups)
+    rows = schema.observations(input_rows)
+    member = None if by is None else input_rows.column(by, schema.encoder).positions_in(groups)
     counts = np.zeros(
         (1 + len(draws.uncertainty.vectors), len(groups), len(schema.classes)), dtype=np.int64
     )

@@ -9,7 +9,7 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
-from probreg.data.sample import Sample
+from probreg.data.input_rows import InputRows
 from probreg.families import Family
 from probreg.likelihood.block import Block
 from probreg.results.estimates import Estimates
@@ -60,11 +60,11 @@ class AverageRisks:
     def _means(self, sums: Callable[[Block, Changes], Array], block_length: int) -> Array:
         parameters, by, groups = self.estimates.parameters, self.by, self.groups
 
-        def of_block(rows: Sample) -> Array:
+        def of_block(rows: InputRows) -> Array:
             block = Block.of(parameters, parameters.schema.to_predict(rows))
             return sums(block, Changes(parameters, rows))
 
-        def of_group(rows: Sample) -> tuple[Any, Any]:
+        def of_group(rows: InputRows) -> tuple[Any, Any]:
             if not len(rows):
                 return 0, 0
             parts = in_shares(
@@ -73,7 +73,7 @@ class AverageRisks:
             )
             return add_up(parts), rows.row_weights.sum()
 
-        def of_part(rows: Sample) -> tuple[Any, ...]:
+        def of_part(rows: InputRows) -> tuple[Any, ...]:
             if by is None:
                 return (of_group(rows),)
             member = rows.column(by, parameters.schema.encoder).positions_in(groups)

@@ -21,7 +21,8 @@ class Coefficients(NamedTuple):
         beta, predictor = self.parameters.to_data_units(theta), self.parameters.predictor
         if self.rebase is None:
             return beta
-        return (self.rebase @ predictor.matrix(beta)).reshape(*theta.shape[:-1], -1)
+        rebased = self.rebase @ predictor.matrix(beta)
+        return rebased.reshape(*theta.shape[:-1], len(self.rebase) * predictor.shape[1])
 
     def contrasts(self) -> Array:
         """The weights on theta that give each."""

@@ -9,10 +9,10 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.encoder import ArrayEncoder, Encoder
-from probreg.data.levels import Tally
-from probreg.data.moments import Moments
-from probreg.data.sample import Sample
+from probreg.data.formula.encoder import ArrayEncoder, Encoder
+from probreg.data.frames.levels import Tally
+from probreg.data.frames.moments import Moments
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
 from probreg.results.estimates import Estimates
@@ -67,7 +67,7 @@ def probability_curves(
     if by is not None:
         columns[by] = [group for group in groups for _ in values]
     offset = _mean_offset(design)
-    stacked = _predicted(estimates, level, _sample(design, columns, size, offset))
+    stacked = _predicted(estimates, level, _input_rows(design, columns, size, offset))
     probabilities = stacked.reshape(3, len(groups), len(values), -1)
     is_continuous = levels is None
     return Curves(
@@ -75,11 +75,11 @@ def probability_curves(
     )
 
 
-def _predicted(estimates: Estimates, level: float, sample: Sample) -> Array:
+def _predicted(estimates: Estimates, level: float, input_rows: InputRows) -> Array:
     """The probability and its limits, by row and then class."""
     if not estimates.uncertainty.has_intervals:
-        return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, sample).T)
-    table = predictions.interval_frame(estimates, level, sample)
+        return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, input_rows).T)
+    table = predictions.interval_frame(estimates, level, input_rows)
     return table[["probability", "lower", "upper"]].to_numpy().T
 
 
@@ -141,9 +141,9 @@ def _mean_offset(design: Design) -> float | None:
     return float(total / weight)
 
 
-def _sample(
+def _input_rows(
     design: Design, columns: Mapping[str, Sequence[Any]], size: int, offset: float | None
-) -> Sample:
+) -> InputRows:
     """Made-up rows, in the form that the training rows have."""
     encoder = design.schema.encoder
     predictors: Any
@@ -154,4 +154,4 @@ def _sample(
         like = next(part for part in parts if len(part)).predictors
         predictors = {name: column_of(like[name], values) for name, values in columns.items()}
     offsets = None if offset is None else np.full(size, offset)
-    return Sample(predictors, pd.RangeIndex(size), np.ones(size, dtype=bool), offset=offsets)
+    return InputRows(predictors, pd.RangeIndex(size), np.ones(size, dtype=bool), offset=offsets)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.levels import Tally
-from probreg.data.sample import Sample
+from probreg.data.frames.levels import Tally
+from probreg.data.input_rows import InputRows
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.averages import AverageRisks
@@ -77,8 +77,8 @@ def groups_of(design: Design, by: str) -> Sequence[Any]:
     if not isinstance(by, str):
         raise DataError(f"by must be the name of one column, not {type(by).__name__}.")
 
-    def tally(sample: Sample) -> Tally:
-        column = sample.column(by, design.schema.encoder)
+    def tally(input_rows: InputRows) -> Tally:
+        column = input_rows.column(by, design.schema.encoder)
         return Tally.of(column.take(~column.missing()), None)
 
     groups = Tally.merge(design.fitted.collect(tally)).ordered()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.data.sample import Sample
+from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
 from probreg.likelihood.block import Block
@@ -25,22 +25,26 @@ from probreg.threads import spans, thread_map
 _ROWS_ENCODED_AT_ONCE = 200_000
 
 
-def probabilities(estimates: Estimates, sample: Sample, temperature: float = 1.0) -> Array:
+def probabilities(estimates: Estimates, input_rows: InputRows, temperature: float = 1.0) -> Array:
     """(K, rows), with NaN where a row has a missing value or the data do not determine it."""
     check_temperature(temperature)
     classes, terms = len(estimates.schema.classes), len(estimates.schema.terms)
     vectors = len(estimates.uncertainty.vectors)
     length = max(2_000, 500_000 // min(terms + 4 * classes, 200) // vectors)
-    return _by_block(mean_probabilities, temperature, estimates, sample, (classes,), length)
+    return _by_block(mean_probabilities, temperature, estimates, input_rows, (classes,), length)
 
 
-def probability_frame(estimates: Estimates, temperature: float, sample: Sample) -> pd.DataFrame:
-    values = probabilities(estimates, sample, temperature).T
-    return pd.DataFrame(values, sample.index, label_index(estimates.schema.classes), copy=False)
+def probability_frame(
+    estimates: Estimates, temperature: float, input_rows: InputRows
+) -> pd.DataFrame:
+    values = probabilities(estimates, input_rows, temperature).T
+    return pd.DataFrame(values, input_rows.index, label_index(estimates.schema.classes), copy=False)
 
 
-def label_series(estimates: Estimates, threshold: float | None, sample: Sample) -> pd.Series:
-    return most_likely(estimates.schema, probabilities(estimates, sample), threshold, sample.index)
+def label_series(estimates: Estimates, threshold: float | None, input_rows: InputRows) -> pd.Series:
+    return most_likely(
+        estimates.schema, probabilities(estimates, input_rows), threshold, input_rows.index
+    )
 
 
 def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Index) -> pd.Series:
@@ -58,21 +62,23 @@ def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Ind
     return labels.convert_dtypes().mask(unknown) if unknown.any() else labels
 
 
-def interval_frame(estimates: Estimates, level: float, sample: Sample) -> pd.DataFrame:
+def interval_frame(estimates: Estimates, level: float, input_rows: InputRows) -> pd.DataFrame:
     tails(level)
     check_dense(estimates.schema.size, "intervals")
     classes = estimates.schema.classes
     length = max(16, estimates.uncertainty.values_at_once // len(classes))
-    values = _by_block(probability_intervals, level, estimates, sample, (3, len(classes)), length)
+    values = _by_block(
+        probability_intervals, level, estimates, input_rows, (3, len(classes)), length
+    )
     if (open_ended := (np.isnan(values[1]) != np.isnan(values[2])).any(axis=0)).any():
         warn(
-            f"Under separation, {_which(estimates, sample, open_ended)} a probability of exactly "
-            "0 or 1, whose other limit is NaN. firth(), map() and posterior() give both limits.",
+            f"Under separation, {_which(estimates, input_rows, open_ended)} a probability of "
+            "exactly 0 or 1, whose other limit is NaN. firth(), map() and posterior() give both limits.",
             SeparationWarning,
         )
     keys = {
-        "row": sample.index.to_flat_index().repeat(len(classes)),
-        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(sample))),
+        "row": input_rows.index.to_flat_index().repeat(len(classes)),
+        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(input_rows))),
     }
     columns = zip(("probability", "lower", "upper"), values, strict=True)
     return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns})
@@ -87,17 +93,17 @@ def _by_block(
     compute: Callable[..., Array],
     setting: float,
     estimates: Estimates,
-    sample: Sample,
+    input_rows: InputRows,
     shape: tuple[int, ...],
     length: int,
 ) -> Array:
-    result = np.full((*shape, len(sample)), np.nan)
-    positions, complete = np.flatnonzero(sample.complete), sample.where(sample.complete)
-    dtype = estimates.uncertainty.precision(len(sample) * estimates.schema.shape[0])
+    result = np.full((*shape, len(input_rows)), np.nan)
+    positions, complete = np.flatnonzero(input_rows.complete), input_rows.where(input_rows.complete)
+    dtype = estimates.uncertainty.precision(len(input_rows) * estimates.schema.shape[0])
     # A copy pays only if many vectors read it.
     copy = len(estimates.uncertainty.vectors) > 1
 
-    def fill(part: Sample, where: Array) -> None:
+    def fill(part: InputRows, where: Array) -> None:
         encoded = estimates.schema.to_predict(part)
 
         def of_span(rows: slice) -> None:
@@ -109,10 +115,10 @@ def _by_block(
 
     for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE) if len(complete) else []:
         fill(complete.take(span), positions[span])
-    undetermined = sample.complete & np.isnan(result[(0,) * len(shape)])
+    undetermined = input_rows.complete & np.isnan(result[(0,) * len(shape)])
     if undetermined.any():
         warn_undetermined(
-            estimates, f"{_which(estimates, sample, undetermined)} a prediction that is"
+            estimates, f"{_which(estimates, input_rows, undetermined)} a prediction that is"
         )
     return result
 
@@ -127,8 +133,8 @@ def warn_undetermined(estimates: Estimates, subject: str) -> None:
     )
 
 
-def _which(estimates: Estimates, sample: Sample, rows: Array) -> str:
-    cell = sample.describe_row(int(rows.argmax()), estimates.schema.encoder)
+def _which(estimates: Estimates, input_rows: InputRows, rows: Array) -> str:
+    cell = input_rows.describe_row(int(rows.argmax()), estimates.schema.encoder)
     return (
         f"the row with {cell} has"
         if rows.sum() == 1

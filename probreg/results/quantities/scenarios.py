@@ -11,12 +11,12 @@ from scipy import sparse
 
 from probreg.array_types import Array
 from probreg.backends.matrices import Columns, Dense, Sparse
-from probreg.data.column import Column
 from probreg.data.design import Design
-from probreg.data.encoder import Encoder, Fixed
-from probreg.data.levels import Tally
-from probreg.data.moments import Moments
-from probreg.data.sample import Sample
+from probreg.data.formula.encoder import Encoder, Fixed
+from probreg.data.frames.column import Column
+from probreg.data.frames.levels import Tally
+from probreg.data.frames.moments import Moments
+from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.likelihood.block import Block
 from probreg.predictors.parameters import Parameters
@@ -57,7 +57,9 @@ def survey(design: Design, names: Sequence[str]) -> list[Tally | Moments]:
         return Tally.of(column, weights)
 
     parts = design.fitted.collect(
-        lambda sample: [of_column(sample.column(name, encoder), sample.weights) for name in names]
+        lambda input_rows: [
+            of_column(input_rows.column(name, encoder), input_rows.weights) for name in names
+        ]
     )
     return [type(found[0]).merge(found) for found in zip(*parts, strict=True)]
 
@@ -106,8 +108,8 @@ def _bands(design: Design, variable: str) -> dict[Fixed, str]:
     if not factors or any(f.expression.is_column for f in factors) or offset == (variable,):
         return {}
 
-    def patterns(sample: Sample) -> set[tuple[float, ...]] | bool:
-        values = [factor.values(sample.predictors, sample.index) for factor in factors]
+    def patterns(input_rows: InputRows) -> set[tuple[float, ...]] | bool:
+        values = [factor.values(input_rows.predictors, input_rows.index) for factor in factors]
         numbers = (v for f, v in zip(factors, values, strict=True) if f.levels is None)
         if not all(len(v) == 1 and np.isin(v, (0, 1)).all() for v in numbers):
             return False
@@ -199,9 +201,9 @@ class Change(NamedTuple):
 class Changes:
     """What each scenario does to the design matrix of some rows."""
 
-    def __init__(self, parameters: Parameters, sample: Sample) -> None:
+    def __init__(self, parameters: Parameters, input_rows: InputRows) -> None:
         schema = parameters.schema
-        self._parameters, self._encoder, self._sample = parameters, schema.encoder, sample
+        self._parameters, self._encoder, self._input_rows = parameters, schema.encoder, input_rows
         self._offset_column = schema.offset and schema.offset.column
         self._latest: tuple[Any, ...] = (None,)
 
@@ -211,7 +213,7 @@ class Changes:
         if kind == "observed":
             return None
         if self._latest[0] != variable:
-            column = self._sample.column(variable, self._encoder)
+            column = self._input_rows.column(variable, self._encoder)
             self._latest = variable, column, *self._columns(column)
         _, column, positions, observed = self._latest
         if kind == "slope":
@@ -232,8 +234,8 @@ class Changes:
         if scenario.variable != self._offset_column:
             return None
         if scenario.kind == "set":
-            return float(scenario.value) - np.asarray(self._sample.offset)
-        return np.full(len(self._sample), scenario.value if scenario.kind == "slope" else 1.0)
+            return float(scenario.value) - np.asarray(self._input_rows.offset)
+        return np.full(len(self._input_rows), scenario.value if scenario.kind == "slope" else 1.0)
 
     def _with_one_added(self, column: Column) -> Any:
         try:
@@ -256,6 +258,6 @@ class Changes:
         return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
     def _columns(self, column: Column, fixed: Fixed = ()) -> tuple[Array, Any]:
-        predictors = self._sample.predictors
+        predictors = self._input_rows.predictors
         columns = (predictors if isinstance(predictors, dict) else {}) | {column.name: column}
-        return self._encoder.columns_of(column.name, columns, self._sample.index, fixed)
+        return self._encoder.columns_of(column.name, columns, self._input_rows.index, fixed)

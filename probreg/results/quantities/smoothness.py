@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.factor import Factor
-from probreg.data.sample import Sample
+from probreg.data.formula.factor import Factor
+from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 
 _HAS_STEPS = re.compile(r"[<>%]|[=!]=|//|\b(floor|ceil|round|rint|trunc|sign|digitize|astype)\b")
@@ -24,17 +24,17 @@ def bracket(x: Array, unit: float, widen: float = 1) -> tuple[Array, Array]:
     return np.where(x == 0, x, x - step), x + step
 
 
-def has_slope(factors: Sequence[Factor], variable: str, unit: float, sample: Sample) -> bool:
+def has_slope(factors: Sequence[Factor], variable: str, unit: float, input_rows: InputRows) -> bool:
     """False for a step, whose derivative is zero however much it matters, and for an infinite
     derivative, as of sqrt(x) at 0. A user's function shows either only when it is called."""
     if any(map(_is_written_as_steps, factors)):
         return False
-    x = sample.predictors[variable].values
+    x = input_rows.predictors[variable].values
     if not len(known := np.flatnonzero(~np.isnan(x))):
         return True
     x = x[known]
     spread = np.arange(0, len(x), 1 + len(x) // _ROWS_TRIED)
-    rows = sample.take(known[np.union1d(spread, [x.argmin(), x.argmax(), np.abs(x).argmin()])])
+    rows = input_rows.take(known[np.union1d(spread, [x.argmin(), x.argmax(), np.abs(x).argmin()])])
     try:
         return all(_is_smooth(factor, variable, unit, rows) for factor in factors)
     except DataError:  # A row lies at the edge of the function's domain.
@@ -46,7 +46,7 @@ def _is_written_as_steps(factor: Factor) -> bool:
     return factor.levels is not None or bool(_HAS_STEPS.search(code))
 
 
-def _is_smooth(factor: Factor, variable: str, unit: float, rows: Sample) -> bool:
+def _is_smooth(factor: Factor, variable: str, unit: float, rows: InputRows) -> bool:
     column = rows.predictors[variable]
 
     def at(x: Array) -> Array:

@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any
 
 from probreg.array_types import Array
-from probreg.data.column import NUMERIC_KINDS, UNSEEN, Column, Kind, find_labels
+from probreg.data.frames.column import NUMERIC_KINDS, UNSEEN, Column, Kind, find_labels
 from probreg.errors import DataError, listing, unknown_name
 from probreg.limits import MAX_CLASSES, MAX_LEVELS
 

@@ -16,8 +16,8 @@ import pandas as pd
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix
-from probreg.data.column import Column
-from probreg.data.factor import Factor
+from probreg.data.formula.factor import Factor
+from probreg.data.frames.column import Column
 from probreg.limits import check_memory
 from probreg.threads import spans, thread_map
 

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import simulated
-from designs import FORMULAS, dense, design, fitted_matrix, new_matrix
+from designs import FORMULAS, design, fitted_matrix, new_matrix
 from formulaic import model_matrix
 from scipy import sparse
 
-from probreg.data.design import Design, Options
 from probreg.errors import DataError
 
 

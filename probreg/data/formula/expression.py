@@ -17,8 +17,8 @@ import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS
 
-from probreg.data.column import Column
-from probreg.data.pitfalls import refuse_pitfalls
+from probreg.data.formula.pitfalls import refuse_pitfalls
+from probreg.data.frames.column import Column
 from probreg.errors import DataError, unknown_name
 
 STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")

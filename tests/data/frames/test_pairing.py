@@ -80,7 +80,7 @@ def test_any_history_gives_the_right_pairing_or_an_error(
     whole = ROWS.set_axis(index)
     rows = frame = moved(whole, steps, seed)
     series = moved((whole if from_whole else rows)[name], further, seed + 1)
-    in_step = series.index.equals(rows.index)
+    in_step, has_value = series.index.equals(rows.index), rows.index.isin(series.index)
     if renumber in ("series", "both"):
         # Values that lose both their labels and the rows' order are beyond any rule.
         assume(in_step)
@@ -90,7 +90,7 @@ def test_any_history_gives_the_right_pairing_or_an_error(
         assume(in_step or not frame.index.equals(series.index))
     if use == "dict":
         assume(not lazy)
-        rows = rows[rows.index.isin(series.index)]
+        rows = rows[has_value]
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_pandas(frame, 2, sort=False) if lazy == "frame" else frame
         series = dd.from_pandas(series, 2, sort=False) if lazy == "series" else series

@@ -20,7 +20,6 @@ from scipy import sparse, special
 
 import probreg as pr
 from probreg.data.schema import Schema
-from probreg.storage import archive
 
 ROWS = 157
 DATA = simulated(ROWS, 3, seed=4).assign(
@@ -193,7 +192,7 @@ def test_a_new_process_prints_the_same_without_pymc(path):
     assert done.stdout.decode() == str(comparison), done.stderr
 
 
-RELEASED = sorted(Path(__file__).parent.glob("saved/version-*/*.probreg"))
+RELEASED = sorted(Path(__file__).parents[1].glob("saved/version-*/*.probreg"))
 
 
 @pytest.mark.parametrize("file", RELEASED, ids=lambda file: f"{file.parent.name} {file.stem}")
@@ -382,7 +381,7 @@ def test_a_used_model_and_a_comparison_survive_pickling():
 @pytest.mark.parametrize("view", [np.s_[:, :], np.s_[::2], np.s_[:, 1:]])
 @pytest.mark.parametrize("order", "CF")
 def test_a_pickled_model_of_uncopied_rows_still_knows_them(view, order, monkeypatch):
-    monkeypatch.setattr("probreg.data.sample.MOST_NUMBERS_COPIED", 10)
+    monkeypatch.setattr("probreg.data.input_rows.MOST_NUMBERS_COPIED", 10)
     x = np.array(DATA[["age", "smoker", "shift"]], order=order)[view]
     original = pr.Model.from_arrays(x, DATA.ill.to_numpy()[view if view == np.s_[::2] else ...])
     assert pickle.loads(pickle.dumps(original)).mle().loglik == pytest.approx(original.mle().loglik)

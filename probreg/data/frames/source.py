@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any, Protocol
 
-from probreg.data.table import is_dask_frame
+from probreg.data.frames.frame import is_dask_frame
 from probreg.errors import DataError
 
 

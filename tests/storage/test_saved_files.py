@@ -15,7 +15,7 @@ from cases import simulated
 import probreg as pr
 from probreg.storage.container import read_container
 
-RELEASED = Path(__file__).parent / "saved" / "version-1"
+RELEASED = Path(__file__).parents[1] / "saved" / "version-1"
 FIT = pr.Model("y ~ age + region", simulated()).map()
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from probreg.array_types import Matrix
-from probreg.data.column import Column
-from probreg.data.pairing import check_columns, paired
+from probreg.data.frames.column import Column
+from probreg.data.frames.pairing import check_columns, paired
 from probreg.errors import DataError, unknown_name
 
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
@@ -24,7 +24,7 @@ def is_dask_frame(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    if isinstance(data, Mapping | Table) or _is_records(data):
+    if isinstance(data, Mapping | Frame) or _is_records(data):
         return True
     return hasattr(data, "columns") and not is_dask_frame(data)
 
@@ -34,7 +34,7 @@ def _is_records(data: Any) -> bool:
     return is_list and all(isinstance(row, Mapping) for row in data)
 
 
-class Table:
+class Frame:
     """A snapshot of a frame: later edits to the caller's frame do not reach it.
 
     A large one is `borrowed`: an edit to an array that the frame was built on does reach it.

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg.data.column import Column, Kind
-from probreg.data.expression import AsFactor, Expression, bound_names, syntax_tree
-from probreg.data.levels import Tally, folded, non_answers, refuse_spellings
+from probreg.data.formula.expression import AsFactor, Expression, bound_names, syntax_tree
+from probreg.data.frames.column import Column, Kind
+from probreg.data.frames.levels import Tally, folded, non_answers, refuse_spellings
 from probreg.errors import DataError, listing
 
 # A column with more labels, such as names or diagnoses, is expected to show new ones.

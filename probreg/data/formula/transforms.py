@@ -12,18 +12,18 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 
 from probreg.array_types import Array
-from probreg.data.expression import STATEFUL, Expression, learner_name
-from probreg.data.moments import Moments
-from probreg.data.source import Source
+from probreg.data.formula.expression import STATEFUL, Expression, learner_name
+from probreg.data.frames.moments import Moments
+from probreg.data.frames.source import Source
 from probreg.errors import DataError
 from probreg.limits import MAX_REPEATED_ROWS
 
 
-def learn_state(expression: Expression, samples: Source, counts: bool) -> None:
+def learn_state(expression: Expression, source: Source, counts: bool) -> None:
     """Fill `expression.state` from the fitted rows. `counts`: the weights are frequencies."""
     for position, call in enumerate(expression.learners):
         name = learner_name(call)
-        learner = _Learner(expression, position, name, samples, counts)
+        learner = _Learner(expression, position, name, source, counts)
         try:
             expression.state.append(learner.transform() if name in STATEFUL else learner.summary())
         except DataError:
@@ -37,7 +37,7 @@ class _Learner:
     expression: Expression
     position: int
     name: str
-    samples: Source
+    source: Source
     counts: bool
 
     def summary(self) -> Any:
@@ -46,10 +46,10 @@ class _Learner:
         return None if isinstance(value, tuple) or np.ndim(value) else value
 
     def transform(self) -> dict[str, Any]:
-        if self.name in ("cr", "cs", "cc") or (self.name == "bs" and self.samples.is_local):
+        if self.name in ("cr", "cs", "cc") or (self.name == "bs" and self.source.is_local):
             args, options = self._on_all_rows()
             return self._formulaic_state(*args, **options)
-        parts = self.samples.collect(self._survey)
+        parts = self.source.collect(self._survey)
         moments, options = Moments.merge(part[0] for part in parts), parts[0][1]
         if self.name == "poly":
             return self._polynomial(moments, 0 if options["raw"] else options["degree"])
@@ -64,21 +64,21 @@ class _Learner:
         TRANSFORMS[self.name](*args, **options, _state=state)
         return state
 
-    def _survey(self, sample: Any) -> tuple[Moments, dict[str, Any]]:
-        args, keywords = self.expression.evaluate_learner(self.position, sample.predictors)
+    def _survey(self, input_rows: Any) -> tuple[Moments, dict[str, Any]]:
+        args, keywords = self.expression.evaluate_learner(self.position, input_rows.predictors)
         bound = inspect.signature(TRANSFORMS[self.name]).bind(*args, **keywords)
         bound.apply_defaults()
         (_, values), *options = (item for item in bound.arguments.items() if item[0] != "_state")
         try:
-            x = np.asarray(values, dtype=float).reshape(len(sample), -1)
+            x = np.asarray(values, dtype=float).reshape(len(input_rows), -1)
         except (TypeError, ValueError) as error:
-            raise self.expression.failure(error, sample.predictors) from error
+            raise self.expression.failure(error, input_rows.predictors) from error
         if not np.isfinite(x).all():
             raise DataError(
                 f"{self.expression.source} is computed from values that are not all finite, "
                 "such as the log of zero. Change the formula, or drop those rows."
             )
-        return Moments.of(x, sample.weights), dict(options)
+        return Moments.of(x, input_rows.weights), dict(options)
 
     def _polynomial(self, moments: Moments, degree: int) -> dict[str, Any]:
         """The three-term recurrence of the orthogonal polynomials, one pass for each degree."""
@@ -107,24 +107,24 @@ class _Learner:
     def _total(self, function: Callable[[Array, Array], Array]) -> Any:
         expression, position = self.expression, self.position
 
-        def of_sample(sample: Any) -> Array:
-            args, _ = expression.evaluate_learner(position, sample.predictors)
-            return function(np.asarray(args[0], dtype=float), sample.row_weights)
+        def of_part(input_rows: Any) -> Array:
+            args, _ = expression.evaluate_learner(position, input_rows.predictors)
+            return function(np.asarray(args[0], dtype=float), input_rows.row_weights)
 
-        return sum(self.samples.collect(of_sample))
+        return sum(self.source.collect(of_part))
 
     def _on_all_rows(self) -> Any:
-        if not self.samples.is_local:
+        if not self.source.is_local:
             raise self._needs_all_rows("Use center(), scale(), poly() or bs(knots=...).")
-        (sample,) = self.samples.collect(lambda sample: sample)
-        columns = {name: sample.predictors[name] for name in self.expression.variables}
-        if self.counts and sample.weights is not None:
-            if sample.weights.sum() > MAX_REPEATED_ROWS:
+        (input_rows,) = self.source.collect(lambda input_rows: input_rows)
+        columns = {name: input_rows.predictors[name] for name in self.expression.variables}
+        if self.counts and input_rows.weights is not None:
+            if input_rows.weights.sum() > MAX_REPEATED_ROWS:
                 raise DataError(
                     f"{self.expression.source} cannot learn from counts that total more than "
                     f"{MAX_REPEATED_ROWS:,}. Use center(), scale() or poly(), or compute it first."
                 )
-            rows = np.repeat(np.arange(len(sample)), sample.weights.astype(int))
+            rows = np.repeat(np.arange(len(input_rows)), input_rows.weights.astype(int))
             columns = {name: column.take(rows) for name, column in columns.items()}
         return self.expression.evaluate_learner(self.position, columns)
 

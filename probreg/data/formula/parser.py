@@ -18,12 +18,12 @@ from formulaic.parser.types import Factor as ParsedFactor
 from formulaic.parser.types import Term as ParsedTerm
 from formulaic.parser.types import Token
 
-from probreg.data.comparisons import learn_labels, tally_tested
-from probreg.data.encoder import FormulaEncoder, Product
-from probreg.data.expression import AsFactor, Expression
-from probreg.data.factor import Factor, check_defined, check_row_by_row, evaluate
-from probreg.data.levels import Tally, quoted
-from probreg.data.removal import refuse_idle_minus, strict_parser
+from probreg.data.formula.comparisons import learn_labels, tally_tested
+from probreg.data.formula.encoder import FormulaEncoder, Product
+from probreg.data.formula.expression import AsFactor, Expression
+from probreg.data.formula.factor import Factor, check_defined, check_row_by_row, evaluate
+from probreg.data.formula.removal import refuse_idle_minus, strict_parser
+from probreg.data.frames.levels import Tally, quoted
 from probreg.errors import DataError, listing, unknown_name
 from probreg.limits import MAX_FORMULA_COLUMNS
 
@@ -163,14 +163,16 @@ class Finding(NamedTuple):
     tested: dict[str, Tally]
 
 
-def survey(expression: Expression, sample: Any) -> Finding:
-    evaluated = evaluate(expression, sample.predictors)
-    check_row_by_row(expression, sample.predictors, evaluated)
-    check_defined(evaluated, expression, sample.index)
-    tested = tally_tested(expression, sample.predictors)
-    tally = Tally.of(evaluated.columns[0], sample.weights) if evaluated.is_categorical else None
+def survey(expression: Expression, input_rows: Any) -> Finding:
+    evaluated = evaluate(expression, input_rows.predictors)
+    check_row_by_row(expression, input_rows.predictors, evaluated)
+    check_defined(evaluated, expression, input_rows.index)
+    tested = tally_tested(expression, input_rows.predictors)
+    tally = Tally.of(evaluated.columns[0], input_rows.weights) if evaluated.is_categorical else None
     names = tuple(column.name for column in evaluated.columns)
-    text = frozenset(name for name in expression.variables if sample.predictors[name].holds_text)
+    text = frozenset(
+        name for name in expression.variables if input_rows.predictors[name].holds_text
+    )
     return Finding(tally, evaluated.declared, names, evaluated.spans_intercept, text, tested)
 
 

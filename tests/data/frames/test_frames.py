@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from cases import simulated
-from scipy import sparse
 from designs import design, fitted_matrix, new_matrix
+from scipy import sparse
 
 from probreg.data.design import Design, Options
 from probreg.errors import DataError

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import probreg as pr
 from probreg import validation
-from probreg.data.encoder import FormulaEncoder
+from probreg.data.formula.encoder import FormulaEncoder
 from probreg.data.schema import Schema
 from probreg.inference import descent_check
 from probreg.likelihood import likelihood

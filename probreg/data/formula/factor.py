@@ -12,10 +12,10 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix
-from probreg.data.column import UNSEEN, Column, require_numbers, row_label
-from probreg.data.comparisons import check_new_labels
-from probreg.data.expression import AsFactor, Expression
-from probreg.data.levels import Tally, factor_levels
+from probreg.data.formula.comparisons import check_new_labels
+from probreg.data.formula.expression import AsFactor, Expression
+from probreg.data.frames.column import UNSEEN, Column, require_numbers, row_label
+from probreg.data.frames.levels import Tally, factor_levels
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_MAGNITUDE
 

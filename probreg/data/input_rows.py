@@ -11,21 +11,21 @@ import pandas as pd
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix
-from probreg.data.column import Column, check_finite, require_numbers, row_label
-from probreg.data.comparisons import tested_variables
-from probreg.data.encoder import ArrayEncoder, Encoder
-from probreg.data.expression import Expression
-from probreg.data.factor import evaluate
-from probreg.data.levels import Tally, check_groups
-from probreg.data.pairing import check_same_order
-from probreg.data.table import MOST_NUMBERS_COPIED, Table, as_series, is_frame
+from probreg.data.formula.comparisons import tested_variables
+from probreg.data.formula.encoder import ArrayEncoder, Encoder
+from probreg.data.formula.expression import Expression
+from probreg.data.formula.factor import evaluate
+from probreg.data.frames.column import Column, check_finite, require_numbers, row_label
+from probreg.data.frames.frame import MOST_NUMBERS_COPIED, Frame, as_series, is_frame
+from probreg.data.frames.levels import Tally, check_groups
+from probreg.data.frames.pairing import check_same_order
 from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
 
 
 @dataclass(frozen=True)
-class Sample:
+class InputRows:
     """Rows of input. `predictors` is a mapping of columns or a matrix, as the encoder needs.
 
     `complete` marks the rows that can be predicted. `positions` says where the rows lie in
@@ -39,7 +39,7 @@ class Sample:
     outcome: Column | None = None
     weights: Array | None = None
     offset: Array | None = None
-    table: Table | None = None
+    table: Frame | None = None
     positions: Any = None
     borrowed: bool = False
     first_series: tuple[str, pd.Index] | None = None
@@ -64,10 +64,10 @@ class Sample:
         """Rows that count in a fit or a score."""
         return self.has_values if self.weights is None else self.has_values & (self.weights > 0)
 
-    def where(self, mask: Array) -> "Sample":
+    def where(self, mask: Array) -> "InputRows":
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
-    def take(self, rows: Any) -> "Sample":
+    def take(self, rows: Any) -> "InputRows":
         predictors = self.predictors
         if isinstance(predictors, dict):
             predictors = {name: column.take(rows) for name, column in predictors.items()}
@@ -139,12 +139,12 @@ class Sample:
     def _has_index(self) -> bool:
         return self.table is not None and self.table.has_index
 
-    def _noting(self, given: Any, role: str) -> "Sample":
+    def _noting(self, given: Any, role: str) -> "InputRows":
         if self._has_index or self.first_series or not isinstance(given, pd.Series | pd.DataFrame):
             return self
         return replace(self, first_series=(role, given.index))
 
-    def with_outcome(self, given: Any) -> "Sample":
+    def with_outcome(self, given: Any) -> "InputRows":
         """Add the outcome: an expression over the frame, or labels."""
         if not isinstance(given, Expression):
             series = self.series(given, "y")
@@ -162,12 +162,12 @@ class Sample:
             outcome = replace(outcome, values=np.where(missing, blank, outcome.values))
         return self._with_labels(outcome)
 
-    def _with_labels(self, outcome: Column) -> "Sample":
+    def _with_labels(self, outcome: Column) -> "InputRows":
         if outcome.kind == "real":
             check_finite(outcome.name, outcome.values, self.index)
         return replace(self, outcome=outcome)
 
-    def with_offset(self, given: Any) -> "Sample":
+    def with_offset(self, given: Any) -> "InputRows":
         if given is None:
             return self
         if isinstance(given, Real):
@@ -176,7 +176,7 @@ class Sample:
         complete = self.complete & ~np.isnan(offset)
         return replace(self._noting(given, "offset"), offset=offset, complete=complete)
 
-    def with_weights(self, given: Any, counts: bool) -> "Sample":
+    def with_weights(self, given: Any, counts: bool) -> "InputRows":
         if given is None:
             return self
         role = "weights" if counts else "sampling_weights"
@@ -206,7 +206,7 @@ class Sample:
         return values
 
 
-def read_columns(table: Table, expressions: Sequence[Expression]) -> Sample:
+def read_columns(table: Frame, expressions: Sequence[Expression]) -> InputRows:
     """The columns that a formula's predictors use."""
     names = dict.fromkeys(name for expression in expressions for name in expression.variables)
     required = {name for expression in expressions for name in expression.required}
@@ -216,14 +216,14 @@ def read_columns(table: Table, expressions: Sequence[Expression]) -> Sample:
         filled = column.kind == "real" and check_finite(name, column.values, table.index)
         if name in required and not filled:
             complete &= ~column.missing()
-    return Sample(columns, table.index, complete, table=table, borrowed=table.borrowed)
+    return InputRows(columns, table.index, complete, table=table, borrowed=table.borrowed)
 
 
-def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
+def read_matrix(data: Any, encoder: ArrayEncoder) -> InputRows:
     """A numeric array, sparse matrix or frame, with a frame's columns matched by name."""
     names, table, borrowed = encoder.variables, None, False
     if is_frame(data):
-        table = data if isinstance(data, Table) else Table(data)
+        table = data if isinstance(data, Frame) else Frame(data)
         wanted = names if encoder.named or set(names) <= set(table.names) else table.names
         x = table.numbers(wanted)
         borrowed = table.borrowed and isinstance(x, np.ndarray) and not x.flags.writeable
@@ -244,7 +244,7 @@ def read_matrix(data: Any, encoder: ArrayEncoder) -> Sample:
             "Pass one row as X[[i]] or X.reshape(1, -1)."
         )
     index = pd.RangeIndex(x.shape[0]) if table is None else table.index
-    return Sample(x, index, _complete_rows(x, names, index), table=table, borrowed=borrowed)
+    return InputRows(x, index, _complete_rows(x, names, index), table=table, borrowed=borrowed)
 
 
 def as_matrix(data: Any) -> Array:
@@ -297,9 +297,9 @@ def _row_or_column(series: pd.Series, variables: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame([series])
 
 
-def read_predictors(data: Any, encoder: Encoder) -> Sample:
+def read_predictors(data: Any, encoder: Encoder) -> InputRows:
     if isinstance(data, pd.Series):
         data = _row_or_column(data, encoder.variables)
     if isinstance(encoder, ArrayEncoder):
         return read_matrix(data, encoder)
-    return read_columns(Table(data), [factor.expression for factor in encoder.factors.values()])
+    return read_columns(Frame(data), [factor.expression for factor in encoder.factors.values()])

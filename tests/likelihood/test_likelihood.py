@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from probreg.backends.rows import MemoryRows, PartitionedRows
 from probreg.data.design import Design, Options
-from probreg.data.source import LocalSource
+from probreg.data.frames.source import LocalSource
 from probreg.families.bernoulli import Bernoulli
 from probreg.families.categorical import Categorical
 from probreg.likelihood.block import make_blocks

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Mapping
 
-from probreg.data.column import Column
+from probreg.data.frames.column import Column
 from probreg.errors import DataError
 
 

@@ -1,0 +1,1 @@
+"""Users' frames, their columns and their labels."""
