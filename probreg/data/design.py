@@ -59,8 +59,8 @@ class Design:
         if y is None:
             raise DataError("y is None. Pass the outcome of each row.")
         reserved = [*options.columns, *([y] if isinstance(y, str) else [])]
-        plan, input_rows = _read_arrays(x, bool(intercept), reserved)
-        inputs = LocalSource([options.apply(input_rows.with_outcome(y))])
+        plan, rows = _read_arrays(x, bool(intercept), reserved)
+        inputs = LocalSource([options.apply(rows.with_outcome(y))])
         schema, fitted = learn(None, plan, inputs, options)
         return cls(schema, inputs, fitted)
 
@@ -91,9 +91,7 @@ class Design:
     def _hash_borrowed(self) -> list[Any]:
         if not self.inputs.is_local:
             return []
-        return self.inputs.collect(
-            lambda input_rows: memory_hashes(input_rows) if input_rows.borrowed else None
-        )
+        return self.inputs.collect(lambda rows: memory_hashes(rows) if rows.borrowed else None)
 
     @cached_property
     def moments(self) -> Moments:
@@ -109,14 +107,12 @@ class Design:
     def rows_fingerprint(self) -> str:
         """Identifies which rows were fitted, and their outcomes, whatever the predictors."""
 
-        def of_part(input_rows: InputRows) -> int:
-            positions = (
-                np.arange(len(input_rows)) if input_rows.positions is None else input_rows.positions
-            )
-            indexed = input_rows.table is not None and input_rows.table.has_index
-            rows = input_rows.index if indexed else pd.Index(positions)
-            hashes = pd.util.hash_pandas_object(rows).to_numpy() + outcome_hashes(input_rows)
-            counts = np.ceil(input_rows.row_weights).astype(np.uint64)
+        def of_part(inputs: InputRows) -> int:
+            positions = np.arange(len(inputs)) if inputs.positions is None else inputs.positions
+            indexed = inputs.table is not None and inputs.table.has_index
+            rows = inputs.index if indexed else pd.Index(positions)
+            hashes = pd.util.hash_pandas_object(rows).to_numpy() + outcome_hashes(inputs)
+            counts = np.ceil(inputs.row_weights).astype(np.uint64)
             return int(pd.util.hash_array(hashes) @ counts)
 
         return f"{sum(self.fitted.collect(of_part)) % 2**64:016x}"

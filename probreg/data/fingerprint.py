@@ -24,9 +24,9 @@ def changed(what: str) -> DataError:
     )
 
 
-def memory_hashes(input_rows: InputRows) -> list[int]:
+def memory_hashes(inputs: InputRows) -> list[int]:
     """Quick hashes of the predictors as they lie in memory."""
-    x = input_rows.predictors
+    x = inputs.predictors
     if isinstance(x, dict):
         blocks = [column.values for column in x.values()]
     else:
@@ -35,30 +35,30 @@ def memory_hashes(input_rows: InputRows) -> list[int]:
     return thread_map(lambda b: xxhash.xxh3_64_intdigest(np.ascontiguousarray(b).data), blocks)
 
 
-def checksum(input_rows: InputRows) -> int:
+def checksum(rows: InputRows) -> int:
     """Blind to row order, which a Dask shuffle does not keep, and cheap enough for every pass."""
-    columns: list[Any] = [*input_rows.predictors.values(), input_rows.outcome]
+    columns: list[Any] = [*rows.predictors.values(), rows.outcome]
     numbers = [column.values for column in columns if column.is_numeric]
-    numbers += [each for each in (input_rows.weights, input_rows.offset) if each is not None]
+    numbers += [each for each in (rows.weights, rows.offset) if each is not None]
     counts = [sorted(map(str, c.counts(None).items())) for c in columns if not c.is_numeric]
     sums = [int(values.view(np.uint64).sum()) for values in numbers]
-    return xxhash.xxh3_64_intdigest(ascii((len(input_rows), sums, counts)).encode())
+    return xxhash.xxh3_64_intdigest(ascii((len(rows), sums, counts)).encode())
 
 
-def guard(checksums: Container[int | None], input_rows: InputRows) -> InputRows:
+def guard(checksums: Container[int | None], rows: InputRows) -> InputRows:
     """A Dask partition, if it is one of those that the model was made from."""
-    if checksum(input_rows) not in checksums:
+    if checksum(rows) not in checksums:
         raise DataError(
             "The rows of the Dask frame have changed between two passes over it, as when a file "
             "is rewritten or a step is random. Fix them in memory with frame = frame.persist(), "
             "or write them to Parquet, and make the model from that."
         )
-    return input_rows
+    return rows
 
 
-def content_hash(input_rows: InputRows) -> int:
+def content_hash(inputs: InputRows) -> int:
     """A hash of the values alone: the same for any dtype, row order, partitioning or machine."""
-    predictors = input_rows.predictors
+    predictors = inputs.predictors
     if isinstance(predictors, dict):
         parts = [_hash_column(predictors[name]) for name in sorted(predictors)]
     elif sparse.issparse(predictors):
@@ -69,19 +69,17 @@ def content_hash(input_rows: InputRows) -> int:
         parts = [np.diff(running[predictors.indptr])]
     else:
         odd = _odd_numbers(predictors.shape[1])
-        blocks = spans(len(input_rows), max(1, 100_000 // max(1, len(odd))))
+        blocks = spans(len(inputs), max(1, 100_000 // max(1, len(odd))))
         parts = [np.concatenate(thread_map(lambda b: _hash_numbers(predictors[b]) @ odd, blocks))]
-    parts += [outcome_hashes(input_rows)]
-    parts += [
-        _hash_numbers(each) for each in (input_rows.weights, input_rows.offset) if each is not None
-    ]
+    parts += [outcome_hashes(inputs)]
+    parts += [_hash_numbers(each) for each in (inputs.weights, inputs.offset) if each is not None]
     rows = _odd_numbers(len(parts)) @ np.array(parts)
     return int(pd.util.hash_array(rows).sum())
 
 
-def outcome_hashes(input_rows: InputRows) -> Array:
-    assert input_rows.outcome is not None
-    return _hash_column(input_rows.outcome)
+def outcome_hashes(rows: InputRows) -> Array:
+    assert rows.outcome is not None
+    return _hash_column(rows.outcome)
 
 
 def _hash_column(column: Column) -> Array:

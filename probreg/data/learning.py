@@ -71,23 +71,19 @@ def fitted_rows(inputs: Source, schema: Schema) -> Source:
     return usable.map(_rescaling(usable, schema.sampling_weights is not None))
 
 
-def _usable_rows(input_rows: InputRows) -> InputRows | None:
-    return input_rows.where(input_rows.usable) if input_rows.usable.any() else None
+def _usable_rows(rows: InputRows) -> InputRows | None:
+    return rows.where(rows.usable) if rows.usable.any() else None
 
 
 def _rescaling(usable: Source, sampled: bool) -> Callable[[InputRows], InputRows]:
     """Gives sampling weights a mean of 1, so that tolerances mean what they do without them."""
-    sums = (
-        usable.collect(lambda input_rows: (len(input_rows), input_rows.weights.sum()))
-        if sampled
-        else []
-    )
+    sums = usable.collect(lambda inputs: (len(inputs), inputs.weights.sum())) if sampled else []
     scale = sum(rows for rows, _ in sums) / sum(total for _, total in sums) if sums else 1.0
     return functools.partial(_reweighted, scale)
 
 
-def _reweighted(scale: float, input_rows: InputRows) -> InputRows:
-    return input_rows if scale == 1 else replace(input_rows, weights=input_rows.row_weights * scale)
+def _reweighted(scale: float, rows: InputRows) -> InputRows:
+    return rows if scale == 1 else replace(rows, weights=rows.row_weights * scale)
 
 
 def _expressions(plan: Plan) -> dict[str, Expression]:
@@ -98,14 +94,14 @@ def _outcome(plan: Plan) -> Expression | None:
     return plan.outcome if isinstance(plan, ParsedFormula) else None
 
 
-def _survey(plan: Plan, options: Options, with_checksum: bool, input_rows: InputRows) -> _Part:
-    dropped, usable = len(input_rows) - int(input_rows.has_values.sum()), _usable_rows(input_rows)
+def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) -> _Part:
+    dropped, usable = len(rows) - int(rows.has_values.sum()), _usable_rows(rows)
     outcome, sampled = _outcome(plan), options.sampling_weights is not None
-    tested = input_rows.outcome_labels(outcome) if outcome else {}
-    columns = tested | (input_rows.predictors if outcome or _expressions(plan) else {})
+    tested = rows.outcome_labels(outcome) if outcome else {}
+    columns = tested | (rows.predictors if outcome or _expressions(plan) else {})
     part = _Part(
         dropped,
-        _dropped_by(plan, options, input_rows.where(~input_rows.has_values)) if dropped else {},
+        _dropped_by(plan, options, rows.where(~rows.has_values)) if dropped else {},
         tally_tested(outcome, tested) if outcome else {},
         frozenset(name for name, column in columns.items() if column.float32),
     )
@@ -198,14 +194,10 @@ def _check(schema: Schema) -> None:
 
 
 def _no_rows(inputs: Source) -> DataError:
-    def empty_columns(input_rows: InputRows) -> tuple[int, bool, set[str]]:
-        columns = (
-            list(input_rows.predictors.values()) if isinstance(input_rows.predictors, dict) else []
-        )
-        empty = {
-            each.name for each in [*columns, input_rows.outcome] if each and each.missing().all()
-        }
-        return len(input_rows), bool(input_rows.has_values.any()), empty
+    def empty_columns(part: InputRows) -> tuple[int, bool, set[str]]:
+        columns = list(part.predictors.values()) if isinstance(part.predictors, dict) else []
+        empty = {each.name for each in [*columns, part.outcome] if each and each.missing().all()}
+        return len(part), bool(part.has_values.any()), empty
 
     parts = inputs.collect(empty_columns)
     if not any(rows for rows, _, _ in parts):

@@ -23,6 +23,6 @@ class Options:
         given = (self.weights, self.sampling_weights, self.offset)
         return [each for each in given if isinstance(each, str)]
 
-    def apply(self, input_rows: InputRows) -> InputRows:
-        input_rows = input_rows.with_offset(self.offset).with_weights(self.weights, counts=True)
-        return input_rows.with_weights(self.sampling_weights, counts=False)
+    def apply(self, rows: InputRows) -> InputRows:
+        rows = rows.with_offset(self.offset).with_weights(self.weights, counts=True)
+        return rows.with_weights(self.sampling_weights, counts=False)

@@ -95,24 +95,24 @@ class Schema:
 
     def read(self, data: Any, offset: Any = None) -> InputRows:
         """New rows to predict, under the rules that the training rows passed."""
-        input_rows = read_predictors(data, self.encoder)
+        rows = read_predictors(data, self.encoder)
         if self.offset is None:
             if offset is not None:
                 raise DataError("The model has no offset, so predictions cannot take one.")
-            return input_rows
+            return rows
         if offset is None:
             offset = self.offset.column
-            if input_rows.table is None or offset not in input_rows.table.names:
+            if rows.table is None or offset not in rows.table.names:
                 column = f"Add the column {offset!r} to the data, or pass" if offset else "Pass"
                 raise DataError(f"The model has an offset. {column} offset= for the new rows.")
-        return input_rows.with_offset(offset)
+        return rows.with_offset(offset)
 
     def read_labelled(
         self, data: Any, y: Any = None, weights: Any = None, offset: Any = None
     ) -> InputRows:
         """New rows with their outcomes, and their weights if the data have that column."""
-        input_rows = self.read(data, offset)
-        names = input_rows.table.names if input_rows.table is not None else []
+        rows = self.read(data, offset)
+        names = rows.table.names if rows.table is not None else []
         if y is None:
             y = self.outcome or (self.outcome_name if self.outcome_name in names else None)
         if y is None:
@@ -120,28 +120,28 @@ class Schema:
         trained = self.weights or self.sampling_weights
         if weights is None and trained and trained.column in names:
             weights = trained.column
-        input_rows = input_rows.with_outcome(y).with_weights(weights, self.sampling_weights is None)
+        rows = rows.with_outcome(y).with_weights(weights, self.sampling_weights is None)
         if isinstance(y, Expression):
-            check_new_labels(y, input_rows.outcome_labels(y))
-        return input_rows
+            check_new_labels(y, rows.outcome_labels(y))
+        return rows
 
-    def labels(self, input_rows: InputRows) -> Array:
+    def labels(self, rows: InputRows) -> Array:
         """Each row's position in `classes`."""
-        assert input_rows.outcome is not None
-        labels = input_rows.outcome.positions_in(self.classes + self.rest)
+        assert rows.outcome is not None
+        labels = rows.outcome.positions_in(self.classes + self.rest)
         if (labels == UNSEEN).any():
-            unseen = input_rows.outcome.take(labels == UNSEEN).counts(None)
+            unseen = rows.outcome.take(labels == UNSEEN).counts(None)
             raise DataError(
                 f"The outcome has the label {listing(unseen, 5)}, which no training row had. "
                 f"The classes are {listing(self.classes + self.rest)}."
             )
         return (labels == 1 if self.rest else labels).astype(np.int16)
 
-    def to_predict(self, input_rows: InputRows) -> Observations:
-        """`input_rows` must hold only complete rows."""
-        x = self.encoder.matrix(input_rows.predictors, input_rows.index)
-        return Observations(x, None, input_rows.weights, input_rows.offset)
+    def to_predict(self, rows: InputRows) -> Observations:
+        """`rows` must hold only complete rows."""
+        x = self.encoder.matrix(rows.predictors, rows.index)
+        return Observations(x, None, rows.weights, rows.offset)
 
-    def observations(self, input_rows: InputRows) -> Observations:
-        """`input_rows` must hold only usable rows."""
-        return self.to_predict(input_rows)._replace(labels=self.labels(input_rows))
+    def observations(self, rows: InputRows) -> Observations:
+        """`rows` must hold only usable rows."""
+        return self.to_predict(rows)._replace(labels=self.labels(rows))

@@ -64,18 +64,18 @@ class HasData:
         return source.collect(compute)[0]
 
 
-def _indexed_by_row(compute: Callable[[InputRows], Any], input_rows: InputRows) -> Any:
+def _indexed_by_row(compute: Callable[[InputRows], Any], rows: InputRows) -> Any:
     """A long table too carries its rows' index, which Dask takes every partition to have kept."""
-    result = compute(input_rows)
-    return result.set_axis(input_rows.index.repeat(len(result) // max(1, len(input_rows))))
+    result = compute(rows)
+    return result.set_axis(rows.index.repeat(len(result) // max(1, len(rows))))
 
 
-def _predictable(schema: Schema, input_rows: InputRows) -> InputRows:
+def _predictable(schema: Schema, inputs: InputRows) -> InputRows:
     """A dropped training row may hold a level that no fitted row had. It has no prediction."""
-    doubtful = input_rows.complete & ~input_rows.usable
+    doubtful = inputs.complete & ~inputs.usable
     if not doubtful.any():
-        return input_rows
-    complete = input_rows.complete.copy()
-    rows = input_rows.where(doubtful)
+        return inputs
+    complete = inputs.complete.copy()
+    rows = inputs.where(doubtful)
     complete[doubtful] = schema.encoder.has_trained_levels(rows.predictors, len(rows))
-    return replace(input_rows, complete=complete)
+    return replace(inputs, complete=complete)

@@ -155,16 +155,14 @@ class _Probabilities(NamedTuple):
     schema: Schema
     fits: list[Estimates]
 
-    def logs(self, input_rows: InputRows, normalize: bool) -> Array:
+    def logs(self, inputs: InputRows, normalize: bool) -> Array:
         """(K, rows). As logarithms, even probabilities that underflow can be normalised."""
         log_p, rows = (
-            np.full((len(self.fits), len(input_rows)), np.nan),
-            input_rows.where(input_rows.complete),
+            np.full((len(self.fits), len(inputs)), np.nan),
+            inputs.where(inputs.complete),
         )
         for of_class, fit in zip(log_p, self.fits if len(rows) else (), strict=False):
-            of_class[input_rows.complete] = predicted(
-                fit, rows, np.ones(len(rows), dtype=int)
-            ).log_p
+            of_class[inputs.complete] = predicted(fit, rows, np.ones(len(rows), dtype=int)).log_p
         if not normalize:
             return log_p
         if (unclaimed := np.isneginf(log_p).all(axis=0)).any():
@@ -176,22 +174,20 @@ class _Probabilities(NamedTuple):
         with np.errstate(invalid="ignore"):
             return special.log_softmax(log_p, axis=0)
 
-    def frame(self, normalize: bool, input_rows: InputRows) -> pd.DataFrame:
-        p = np.exp(self.logs(input_rows, normalize))
-        return pd.DataFrame(p.T, input_rows.index, label_index(self.schema.classes))
+    def frame(self, normalize: bool, rows: InputRows) -> pd.DataFrame:
+        p = np.exp(self.logs(rows, normalize))
+        return pd.DataFrame(p.T, rows.index, label_index(self.schema.classes))
 
-    def labels(self, threshold: float | None, input_rows: InputRows) -> pd.Series:
-        return most_likely(
-            self.schema, np.exp(self.logs(input_rows, True)), threshold, input_rows.index
-        )
+    def labels(self, threshold: float | None, rows: InputRows) -> pd.Series:
+        return most_likely(self.schema, np.exp(self.logs(rows, True)), threshold, rows.index)
 
-    def predicted(self, input_rows: InputRows) -> Predicted:
-        log_p, labels = self.logs(input_rows, normalize=True), self.schema.labels(input_rows)
+    def predicted(self, rows: InputRows) -> Predicted:
+        log_p, labels = self.logs(rows, normalize=True), self.schema.labels(rows)
         own = log_p[labels, np.arange(len(labels))]
-        return Predicted(np.exp(log_p), labels, input_rows.row_weights, own)
+        return Predicted(np.exp(log_p), labels, rows.row_weights, own)
 
-    def loglik(self, input_rows: InputRows) -> float:
-        return float(input_rows.row_weights @ self.predicted(input_rows).log_p)
+    def loglik(self, rows: InputRows) -> float:
+        return float(rows.row_weights @ self.predicted(rows).log_p)
 
 
 def fit_one_vs_rest(training: Training) -> OneVsRest:

@@ -105,10 +105,10 @@ def score(
 
 
 def _of_part(
-    predict: Callable[[InputRows], Predicted], is_local: bool, input_rows: InputRows
+    predict: Callable[[InputRows], Predicted], is_local: bool, rows: InputRows
 ) -> tuple[Totals, int, bool]:
     """The totals, the number of rows dropped, and whether the rows have weights."""
-    predictions = predict(input_rows.where(input_rows.usable))
+    predictions = predict(rows.where(rows.usable))
     totals = Totals.of(predictions.determined())
-    dropped = int((~input_rows.has_values).sum()) + len(predictions.labels) - totals.n_rows
-    return totals if is_local else totals.binned(), dropped, input_rows.weights is not None
+    dropped = int((~rows.has_values).sum()) + len(predictions.labels) - totals.n_rows
+    return totals if is_local else totals.binned(), dropped, rows.weights is not None

@@ -98,17 +98,15 @@ class _Spread(NamedTuple):
     triangle: Array | None
 
 
-def _spreads(
-    encoder: FormulaEncoder, groups: Sequence[Group], input_rows: InputRows
-) -> list[_Spread]:
+def _spreads(encoder: FormulaEncoder, groups: Sequence[Group], rows: InputRows) -> list[_Spread]:
     def spread(group: Group) -> _Spread:
         alone = replace(encoder, intercept=False, products=tuple(Product("", p) for p in group))
-        x = alone.matrix(input_rows.predictors, input_rows.index)
-        moments = Moments.of(x, input_rows.weights)
+        x = alone.matrix(rows.predictors, rows.index)
+        moments = Moments.of(x, rows.weights)
         if not _is_numeric(encoder, group):
             return _Spread(moments, None)
         x -= moments.mean
-        x *= np.sqrt(input_rows.row_weights)[:, None]
+        x *= np.sqrt(rows.row_weights)[:, None]
         return _Spread(moments, np.linalg.qr(x, mode="r"))
 
     return [spread(group) for group in groups]

@@ -37,18 +37,18 @@ def plain_rows(design: Design, kept: Array) -> Observations:
     """`x` has a column for each of the `kept` terms, the intercept's included."""
     schema = design.schema
     _check_size(schema.n_rows, schema)
-    (given,) = design.inputs.collect(lambda input_rows: input_rows)
-    input_rows = given.where(given.usable)
-    weights = _numbers(input_rows, schema.weights or schema.sampling_weights, input_rows.weights)
+    (given,) = design.inputs.collect(lambda rows: rows)
+    rows = given.where(given.usable)
+    weights = _numbers(rows, schema.weights or schema.sampling_weights, rows.weights)
     if weights is not None and schema.sampling_weights:
         weights = weights / weights.mean()
     if isinstance(schema.encoder, FormulaEncoder):
-        columns = _from_formula(schema, schema.encoder, input_rows, weights)
+        columns = _from_formula(schema, schema.encoder, rows, weights)
     else:
-        columns = _from_arrays(schema, input_rows)
+        columns = _from_arrays(schema, rows)
     x = _in_our_order(columns, design, kept)
-    offset = _numbers(input_rows, schema.offset, input_rows.offset)
-    return Observations(x, _labels(schema, input_rows), weights, offset)
+    offset = _numbers(rows, schema.offset, rows.offset)
+    return Observations(x, _labels(schema, rows), weights, offset)
 
 
 def _check_size(rows: int, schema: Schema) -> None:
@@ -58,49 +58,40 @@ def _check_size(rows: int, schema: Schema) -> None:
         raise NoAnswer("would need more than half of this machine's memory") from None
 
 
-def _series(input_rows: InputRows, name: str) -> pd.Series:
-    assert input_rows.table is not None
-    series = input_rows.table.series(name)
-    series = series if input_rows.positions is None else series.iloc[input_rows.positions]
+def _series(rows: InputRows, name: str) -> pd.Series:
+    assert rows.table is not None
+    series = rows.table.series(name)
+    series = series if rows.positions is None else series.iloc[rows.positions]
     return series.reset_index(drop=True)
 
 
-def _numbers(
-    input_rows: InputRows, argument: Argument | None, as_read: Array | None
-) -> Array | None:
+def _numbers(rows: InputRows, argument: Argument | None, as_read: Array | None) -> Array | None:
     if argument is None or argument.column is None:
         return as_read
-    return _series(input_rows, argument.column).to_numpy(dtype=float)
+    return _series(rows, argument.column).to_numpy(dtype=float)
 
 
-def _labels(schema: Schema, input_rows: InputRows) -> Array:
+def _labels(schema: Schema, rows: InputRows) -> Array:
     if schema.outcome is None or not schema.outcome.is_column:
-        return schema.labels(input_rows)
-    codes, labels = pd.factorize(_series(input_rows, schema.outcome.source))
+        return schema.labels(rows)
+    codes, labels = pd.factorize(_series(rows, schema.outcome.source))
     if strays := [label for label in labels.tolist() if label not in schema.classes]:
         raise NoAnswer(f"would also see the outcome {listing(strays, 5)}")
     return np.array([schema.classes.index(label) for label in labels.tolist()])[codes]
 
 
-def _from_arrays(schema: Schema, input_rows: InputRows) -> dict[str, Array]:
-    x = (
-        input_rows.predictors.toarray()
-        if sparse.issparse(input_rows.predictors)
-        else input_rows.predictors
-    )
+def _from_arrays(schema: Schema, rows: InputRows) -> dict[str, Array]:
+    x = rows.predictors.toarray() if sparse.issparse(rows.predictors) else rows.predictors
     ones = {INTERCEPT: np.ones(len(x))} if schema.encoder.intercept else {}
     return ones | dict(zip(schema.encoder.variables, x.T.astype(float), strict=True))
 
 
 def _from_formula(
-    schema: Schema, encoder: FormulaEncoder, input_rows: InputRows, weights: Array | None
+    schema: Schema, encoder: FormulaEncoder, rows: InputRows, weights: Array | None
 ) -> dict[str, Array]:
     frame = pd.DataFrame(
-        {
-            name: _plain(_series(input_rows, name), name, encoder, input_rows)
-            for name in encoder.variables
-        },
-        index=range(len(input_rows)),
+        {name: _plain(_series(rows, name), name, encoder, rows) for name in encoder.variables},
+        index=range(len(rows)),
     )
     every_column = [str(int(encoder.intercept)), *(f"`{name}`" for name in frame)]
     text, aliases = _with_plain_names(schema.formula or "~" + " + ".join(every_column), frame)
@@ -142,13 +133,11 @@ def _from_formula(
     return dict(zip(names, x.T, strict=True))
 
 
-def _plain(
-    series: pd.Series, name: str, encoder: FormulaEncoder, input_rows: InputRows
-) -> pd.Series:
+def _plain(series: pd.Series, name: str, encoder: FormulaEncoder, rows: InputRows) -> pd.Series:
     """In a dtype that formulaic reads rightly, with no unused levels and the same baseline."""
     uses = [each for each in encoder.factors.values() if name in each.expression.variables]
-    kind = input_rows.predictors[name].kind
-    if input_rows.predictors[name].is_numeric:
+    kind = rows.predictors[name].kind
+    if rows.predictors[name].is_numeric:
         if series.dtype == np.float32 and any(
             _COMPARISON.search(f.expression.source) for f in uses
         ):

@@ -163,16 +163,14 @@ class Finding(NamedTuple):
     tested: dict[str, Tally]
 
 
-def survey(expression: Expression, input_rows: Any) -> Finding:
-    evaluated = evaluate(expression, input_rows.predictors)
-    check_row_by_row(expression, input_rows.predictors, evaluated)
-    check_defined(evaluated, expression, input_rows.index)
-    tested = tally_tested(expression, input_rows.predictors)
-    tally = Tally.of(evaluated.columns[0], input_rows.weights) if evaluated.is_categorical else None
+def survey(expression: Expression, rows: Any) -> Finding:
+    evaluated = evaluate(expression, rows.predictors)
+    check_row_by_row(expression, rows.predictors, evaluated)
+    check_defined(evaluated, expression, rows.index)
+    tested = tally_tested(expression, rows.predictors)
+    tally = Tally.of(evaluated.columns[0], rows.weights) if evaluated.is_categorical else None
     names = tuple(column.name for column in evaluated.columns)
-    text = frozenset(
-        name for name in expression.variables if input_rows.predictors[name].holds_text
-    )
+    text = frozenset(name for name in expression.variables if rows.predictors[name].holds_text)
     return Finding(tally, evaluated.declared, names, evaluated.spans_intercept, text, tested)
 
 

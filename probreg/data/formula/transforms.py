@@ -64,21 +64,21 @@ class _Learner:
         TRANSFORMS[self.name](*args, **options, _state=state)
         return state
 
-    def _survey(self, input_rows: Any) -> tuple[Moments, dict[str, Any]]:
-        args, keywords = self.expression.evaluate_learner(self.position, input_rows.predictors)
+    def _survey(self, rows: Any) -> tuple[Moments, dict[str, Any]]:
+        args, keywords = self.expression.evaluate_learner(self.position, rows.predictors)
         bound = inspect.signature(TRANSFORMS[self.name]).bind(*args, **keywords)
         bound.apply_defaults()
         (_, values), *options = (item for item in bound.arguments.items() if item[0] != "_state")
         try:
-            x = np.asarray(values, dtype=float).reshape(len(input_rows), -1)
+            x = np.asarray(values, dtype=float).reshape(len(rows), -1)
         except (TypeError, ValueError) as error:
-            raise self.expression.failure(error, input_rows.predictors) from error
+            raise self.expression.failure(error, rows.predictors) from error
         if not np.isfinite(x).all():
             raise DataError(
                 f"{self.expression.source} is computed from values that are not all finite, "
                 "such as the log of zero. Change the formula, or drop those rows."
             )
-        return Moments.of(x, input_rows.weights), dict(options)
+        return Moments.of(x, rows.weights), dict(options)
 
     def _polynomial(self, moments: Moments, degree: int) -> dict[str, Any]:
         """The three-term recurrence of the orthogonal polynomials, one pass for each degree."""
@@ -107,24 +107,24 @@ class _Learner:
     def _total(self, function: Callable[[Array, Array], Array]) -> Any:
         expression, position = self.expression, self.position
 
-        def of_part(input_rows: Any) -> Array:
-            args, _ = expression.evaluate_learner(position, input_rows.predictors)
-            return function(np.asarray(args[0], dtype=float), input_rows.row_weights)
+        def of_part(rows: Any) -> Array:
+            args, _ = expression.evaluate_learner(position, rows.predictors)
+            return function(np.asarray(args[0], dtype=float), rows.row_weights)
 
         return sum(self.source.collect(of_part))
 
     def _on_all_rows(self) -> Any:
         if not self.source.is_local:
             raise self._needs_all_rows("Use center(), scale(), poly() or bs(knots=...).")
-        (input_rows,) = self.source.collect(lambda input_rows: input_rows)
-        columns = {name: input_rows.predictors[name] for name in self.expression.variables}
-        if self.counts and input_rows.weights is not None:
-            if input_rows.weights.sum() > MAX_REPEATED_ROWS:
+        (inputs,) = self.source.collect(lambda inputs: inputs)
+        columns = {name: inputs.predictors[name] for name in self.expression.variables}
+        if self.counts and inputs.weights is not None:
+            if inputs.weights.sum() > MAX_REPEATED_ROWS:
                 raise DataError(
                     f"{self.expression.source} cannot learn from counts that total more than "
                     f"{MAX_REPEATED_ROWS:,}. Use center(), scale() or poly(), or compute it first."
                 )
-            rows = np.repeat(np.arange(len(input_rows)), input_rows.weights.astype(int))
+            rows = np.repeat(np.arange(len(inputs)), inputs.weights.astype(int))
             columns = {name: column.take(rows) for name, column in columns.items()}
         return self.expression.evaluate_learner(self.position, columns)
 

@@ -32,8 +32,8 @@ class _Scores:
     parameters: Parameters
     mle: MaximumLikelihood
 
-    def blocks(self, input_rows: InputRows) -> list[Block]:
-        blocks = make_blocks(self.parameters, self.parameters.schema.observations(input_rows))
+    def blocks(self, rows: InputRows) -> list[Block]:
+        blocks = make_blocks(self.parameters, self.parameters.schema.observations(rows))
         separation = self.mle.separation
         return blocks if separation is None else thread_map(separation.at_limit, blocks)
 
@@ -46,17 +46,17 @@ class _Scores:
             products = products.weighted(block.weights)
         return block.predictor.information(block.z, products)
 
-    def by_cluster(self, cluster: Any, input_rows: InputRows) -> tuple[tuple[Any, ...], Array]:
+    def by_cluster(self, cluster: Any, rows: InputRows) -> tuple[tuple[Any, ...], Array]:
         """The clusters' labels, and the sum of the scores in each."""
         schema = self.parameters.schema
-        codes, labels = _read_clusters(cluster, input_rows, schema)
+        codes, labels = _read_clusters(cluster, rows, schema)
         check_memory(
             2 * len(labels) * schema.size,
             f"The scores of {len(labels):,} clusters",
             "Use fewer terms or larger clusters.",
         )
         sums, first = np.zeros((len(labels), *schema.shape)), 0
-        for block in self.blocks(input_rows):
+        for block in self.blocks(rows):
             score = block.weighted(block.distribution(self.mle.theta).score())
             for span in spans(block.size, _NUMBERS_AT_A_TIME // block.z.width):
                 members, present = pd.factorize(codes[first:][span])
@@ -125,22 +125,22 @@ def terms_of_single_clusters(
 def _array_of_clusters(cluster: Any, design: Design) -> Column:
     if not design.inputs.is_local:
         raise DataError("With a Dask frame, give cluster= as a column name.")
-    (series,) = design.inputs.collect(lambda input_rows: input_rows.series(cluster, "cluster"))
+    (series,) = design.inputs.collect(lambda rows: rows.series(cluster, "cluster"))
     return Column.read("cluster", series)
 
 
 def _read_clusters(
-    cluster: str | Column, input_rows: InputRows, schema: Schema
+    cluster: str | Column, rows: InputRows, schema: Schema
 ) -> tuple[Array, tuple[Any, ...]]:
     """Each fitted row's position among the labels that have rows, and those labels."""
     if isinstance(cluster, str):
-        column = input_rows.column(cluster, schema.encoder)
+        column = rows.column(cluster, schema.encoder)
     else:
-        column = cluster if input_rows.positions is None else cluster.take(input_rows.positions)
+        column = cluster if rows.positions is None else cluster.take(rows.positions)
     if (missing := column.missing()).any():
         raise DataError(
             f"The cluster {column.name!r} is missing in row "
-            f"{row_label(input_rows.index, missing.argmax())}, which the model uses. Fill it in, "
+            f"{row_label(rows.index, missing.argmax())}, which the model uses. Fill it in, "
             "or drop such rows before making the model."
         )
     codes, labels = column.labelled()

@@ -29,7 +29,7 @@ def add_groups(
         "Use idata, loo(), prior_sensitivity() and predictive_check(), or make the model from the "
         "frame's .compute()."
     )
-    input_rows, theta = in_memory(design.fitted, "to_arviz()", way_out), draws.uncertainty.vectors
+    inputs, theta = in_memory(design.fitted, "to_arviz()", way_out), draws.uncertainty.vectors
     schema, beta = draws.schema, idata.posterior["beta"]
     check_memory(
         _NUMBERS_FOR_EACH_VALUE * len(theta) * schema.nobs,
@@ -37,7 +37,7 @@ def add_groups(
         "Use loo(), prior_sensitivity() and predictive_check(), which hold no such table.",
     )
     from_prior = prior_draws(prior, draws, rng)
-    index, observed, log_lik, replicated, imagined = _of_part(draws, from_prior, input_rows, rng)
+    index, observed, log_lik, replicated, imagined = _of_part(draws, from_prior, inputs, rng)
     runs = {name: beta[name].to_numpy() for name in ("chain", "draw")}
     rows = observation_coords(index)
 
@@ -64,12 +64,12 @@ def add_groups(
 
 
 def _of_part(
-    draws: Estimates, from_prior: Estimates, input_rows: InputRows, rng: Generator
+    draws: Estimates, from_prior: Estimates, inputs: InputRows, rng: Generator
 ) -> tuple[Any, ...]:
-    repeated = np.arange(len(input_rows)).repeat(input_rows.row_weights.astype(np.int64))
-    rows = draws.schema.observations(input_rows).take(repeated)._replace(weights=None)
+    repeated = np.arange(len(inputs)).repeat(inputs.row_weights.astype(np.int64))
+    rows = draws.schema.observations(inputs).take(repeated)._replace(weights=None)
     return (
-        input_rows.index[repeated],
+        inputs.index[repeated],
         rows.labels,
         pointwise(draws.parameters, draws.uncertainty.vectors, rows, np.transpose),
         simulate_labels(draws, rows, rng),

@@ -45,15 +45,13 @@ class Predicted(NamedTuple):
         return self if known.all() else Predicted(*(each[..., known] for each in self))
 
 
-def predicted(
-    estimates: Estimates, input_rows: InputRows, labels: Array | None = None
-) -> Predicted:
-    """`input_rows` must hold only usable rows. `labels` stand in for its outcomes."""
-    labels = estimates.schema.labels(input_rows) if labels is None else labels
-    result = Predicted.of(probabilities(estimates, input_rows), labels, input_rows.weights)
+def predicted(estimates: Estimates, inputs: InputRows, labels: Array | None = None) -> Predicted:
+    """`inputs` must hold only usable rows. `labels` stand in for its outcomes."""
+    labels = estimates.schema.labels(inputs) if labels is None else labels
+    result = Predicted.of(probabilities(estimates, inputs), labels, inputs.weights)
     tiny = np.flatnonzero(result.log_p < np.log(_SMALLEST_PROBABILITY))
     for span in spans(len(tiny), 10_000) if len(tiny) else []:
-        rows = estimates.schema.to_predict(input_rows.take(tiny[span]))
+        rows = estimates.schema.to_predict(inputs.take(tiny[span]))
         block = Block.of(estimates.parameters, rows._replace(labels=labels[tiny[span]]))
         result.log_p[tiny[span]] = _log_probability(estimates, estimates.at_limit(block))
     return result

@@ -212,9 +212,9 @@ def _affordable_refits(draws: Estimates) -> int:
 
 
 def _of_part(
-    draws: Estimates, efficiency: float, most: int, by_row: bool, input_rows: InputRows
+    draws: Estimates, efficiency: float, most: int, by_row: bool, inputs: InputRows
 ) -> _Part:
-    rows = draws.schema.observations(input_rows)._replace(weights=None)
+    rows = draws.schema.observations(inputs)._replace(weights=None)
     members, groups = repeats(rows)
     distinct = rows if len(members) == len(groups) else rows.take(members)
     without_row, with_row, k = pointwise(
@@ -223,12 +223,12 @@ def _of_part(
         distinct,
         lambda x: leave_one_out(x, efficiency),
     )
-    leverage, counts = _leverage(draws, distinct), np.bincount(groups, input_rows.row_weights)
+    leverage, counts = _leverage(draws, distinct), np.bincount(groups, inputs.row_weights)
     doubtful = (k > _good_k(len(draws.uncertainty.vectors))) | (leverage > _HIGH_LEVERAGE)
     values = Values(counts, without_row, with_row, k, leverage, doubtful, np.zeros_like(doubtful))
     worst = np.flatnonzero(doubtful)[np.argsort(-leverage[doubtful])[:most]]
     others = values.take(np.delete(np.arange(len(counts)), worst))
-    whole = Pointwise(input_rows.index, input_rows.row_weights, groups, values) if by_row else None
+    whole = Pointwise(inputs.index, inputs.row_weights, groups, values) if by_row else None
     return _Part(distinct.take(worst), values.take(worst), worst, others.sums(), whole)
 
 

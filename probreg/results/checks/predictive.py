@@ -81,7 +81,7 @@ def for_each_part(
     """`work` on each part of the fitted rows, with random numbers of its own."""
     source = design.fitted
     if not isinstance(source, DaskSource):
-        return source.collect(lambda input_rows: work(input_rows, rng))
+        return source.collect(lambda rows: work(rows, rng))
     import dask
 
     parts = source.delayed()
@@ -100,12 +100,12 @@ def simulate_labels(draws: Estimates, rows: Observations, rng: Generator) -> Arr
 
 
 def _counts(
-    draws: Estimates, by: str | None, groups: Sequence[Any], input_rows: InputRows, rng: Generator
+    draws: Estimates, by: str | None, groups: Sequence[Any], inputs: InputRows, rng: Generator
 ) -> Array:
     """(1 + draws, groups, K): the observed counts, and then the simulated ones."""
     schema = draws.schema
-    rows = schema.observations(input_rows)
-    member = None if by is None else input_rows.column(by, schema.encoder).positions_in(groups)
+    rows = schema.observations(inputs)
+    member = None if by is None else inputs.column(by, schema.encoder).positions_in(groups)
     counts = np.zeros(
         (1 + len(draws.uncertainty.vectors), len(groups), len(schema.classes)), dtype=np.int64
     )

@@ -75,11 +75,11 @@ def probability_curves(
     )
 
 
-def _predicted(estimates: Estimates, level: float, input_rows: InputRows) -> Array:
+def _predicted(estimates: Estimates, level: float, rows: InputRows) -> Array:
     """The probability and its limits, by row and then class."""
     if not estimates.uncertainty.has_intervals:
-        return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, input_rows).T)
-    table = predictions.interval_frame(estimates, level, input_rows)
+        return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, rows).T)
+    table = predictions.interval_frame(estimates, level, rows)
     return table[["probability", "lower", "upper"]].to_numpy().T
 
 

@@ -77,8 +77,8 @@ def groups_of(design: Design, by: str) -> Sequence[Any]:
     if not isinstance(by, str):
         raise DataError(f"by must be the name of one column, not {type(by).__name__}.")
 
-    def tally(input_rows: InputRows) -> Tally:
-        column = input_rows.column(by, design.schema.encoder)
+    def tally(rows: InputRows) -> Tally:
+        column = rows.column(by, design.schema.encoder)
         return Tally.of(column.take(~column.missing()), None)
 
     groups = Tally.merge(design.fitted.collect(tally)).ordered()

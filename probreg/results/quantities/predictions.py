@@ -14,10 +14,7 @@ from probreg.errors import CollinearityWarning, DataError, SeparationWarning, wa
 from probreg.likelihood.block import Block
 from probreg.limits import check_dense
 from probreg.results.estimates import Estimates
-from probreg.results.quantities.probabilities import (
-    mean_probabilities,
-    probability_intervals,
-)
+from probreg.results.quantities.probabilities import mean_probabilities, probability_intervals
 from probreg.results.tables import label_index
 from probreg.results.uncertainty import tails
 from probreg.threads import spans, thread_map
@@ -25,26 +22,22 @@ from probreg.threads import spans, thread_map
 _ROWS_ENCODED_AT_ONCE = 200_000
 
 
-def probabilities(estimates: Estimates, input_rows: InputRows, temperature: float = 1.0) -> Array:
+def probabilities(estimates: Estimates, rows: InputRows, temperature: float = 1.0) -> Array:
     """(K, rows), with NaN where a row has a missing value or the data do not determine it."""
     check_temperature(temperature)
     classes, terms = len(estimates.schema.classes), len(estimates.schema.terms)
     vectors = len(estimates.uncertainty.vectors)
     length = max(2_000, 500_000 // min(terms + 4 * classes, 200) // vectors)
-    return _by_block(mean_probabilities, temperature, estimates, input_rows, (classes,), length)
+    return _by_block(mean_probabilities, temperature, estimates, rows, (classes,), length)
 
 
-def probability_frame(
-    estimates: Estimates, temperature: float, input_rows: InputRows
-) -> pd.DataFrame:
-    values = probabilities(estimates, input_rows, temperature).T
-    return pd.DataFrame(values, input_rows.index, label_index(estimates.schema.classes), copy=False)
+def probability_frame(estimates: Estimates, temperature: float, rows: InputRows) -> pd.DataFrame:
+    values = probabilities(estimates, rows, temperature).T
+    return pd.DataFrame(values, rows.index, label_index(estimates.schema.classes), copy=False)
 
 
-def label_series(estimates: Estimates, threshold: float | None, input_rows: InputRows) -> pd.Series:
-    return most_likely(
-        estimates.schema, probabilities(estimates, input_rows), threshold, input_rows.index
-    )
+def label_series(estimates: Estimates, threshold: float | None, rows: InputRows) -> pd.Series:
+    return most_likely(estimates.schema, probabilities(estimates, rows), threshold, rows.index)
 
 
 def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Index) -> pd.Series:
@@ -62,23 +55,21 @@ def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Ind
     return labels.convert_dtypes().mask(unknown) if unknown.any() else labels
 
 
-def interval_frame(estimates: Estimates, level: float, input_rows: InputRows) -> pd.DataFrame:
+def interval_frame(estimates: Estimates, level: float, rows: InputRows) -> pd.DataFrame:
     tails(level)
     check_dense(estimates.schema.size, "intervals")
     classes = estimates.schema.classes
     length = max(16, estimates.uncertainty.values_at_once // len(classes))
-    values = _by_block(
-        probability_intervals, level, estimates, input_rows, (3, len(classes)), length
-    )
+    values = _by_block(probability_intervals, level, estimates, rows, (3, len(classes)), length)
     if (open_ended := (np.isnan(values[1]) != np.isnan(values[2])).any(axis=0)).any():
         warn(
-            f"Under separation, {_which(estimates, input_rows, open_ended)} a probability of "
+            f"Under separation, {_which(estimates, rows, open_ended)} a probability of "
             "exactly 0 or 1, whose other limit is NaN. firth(), map() and posterior() give both limits.",
             SeparationWarning,
         )
     keys = {
-        "row": input_rows.index.to_flat_index().repeat(len(classes)),
-        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(input_rows))),
+        "row": rows.index.to_flat_index().repeat(len(classes)),
+        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(rows))),
     }
     columns = zip(("probability", "lower", "upper"), values, strict=True)
     return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns})
@@ -93,13 +84,13 @@ def _by_block(
     compute: Callable[..., Array],
     setting: float,
     estimates: Estimates,
-    input_rows: InputRows,
+    inputs: InputRows,
     shape: tuple[int, ...],
     length: int,
 ) -> Array:
-    result = np.full((*shape, len(input_rows)), np.nan)
-    positions, complete = np.flatnonzero(input_rows.complete), input_rows.where(input_rows.complete)
-    dtype = estimates.uncertainty.precision(len(input_rows) * estimates.schema.shape[0])
+    result = np.full((*shape, len(inputs)), np.nan)
+    positions, complete = np.flatnonzero(inputs.complete), inputs.where(inputs.complete)
+    dtype = estimates.uncertainty.precision(len(inputs) * estimates.schema.shape[0])
     # A copy pays only if many vectors read it.
     copy = len(estimates.uncertainty.vectors) > 1
 
@@ -115,10 +106,10 @@ def _by_block(
 
     for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE) if len(complete) else []:
         fill(complete.take(span), positions[span])
-    undetermined = input_rows.complete & np.isnan(result[(0,) * len(shape)])
+    undetermined = inputs.complete & np.isnan(result[(0,) * len(shape)])
     if undetermined.any():
         warn_undetermined(
-            estimates, f"{_which(estimates, input_rows, undetermined)} a prediction that is"
+            estimates, f"{_which(estimates, inputs, undetermined)} a prediction that is"
         )
     return result
 
@@ -133,8 +124,8 @@ def warn_undetermined(estimates: Estimates, subject: str) -> None:
     )
 
 
-def _which(estimates: Estimates, input_rows: InputRows, rows: Array) -> str:
-    cell = input_rows.describe_row(int(rows.argmax()), estimates.schema.encoder)
+def _which(estimates: Estimates, inputs: InputRows, rows: Array) -> str:
+    cell = inputs.describe_row(int(rows.argmax()), estimates.schema.encoder)
     return (
         f"the row with {cell} has"
         if rows.sum() == 1

@@ -57,9 +57,7 @@ def survey(design: Design, names: Sequence[str]) -> list[Tally | Moments]:
         return Tally.of(column, weights)
 
     parts = design.fitted.collect(
-        lambda input_rows: [
-            of_column(input_rows.column(name, encoder), input_rows.weights) for name in names
-        ]
+        lambda rows: [of_column(rows.column(name, encoder), rows.weights) for name in names]
     )
     return [type(found[0]).merge(found) for found in zip(*parts, strict=True)]
 
@@ -108,8 +106,8 @@ def _bands(design: Design, variable: str) -> dict[Fixed, str]:
     if not factors or any(f.expression.is_column for f in factors) or offset == (variable,):
         return {}
 
-    def patterns(input_rows: InputRows) -> set[tuple[float, ...]] | bool:
-        values = [factor.values(input_rows.predictors, input_rows.index) for factor in factors]
+    def patterns(rows: InputRows) -> set[tuple[float, ...]] | bool:
+        values = [factor.values(rows.predictors, rows.index) for factor in factors]
         numbers = (v for f, v in zip(factors, values, strict=True) if f.levels is None)
         if not all(len(v) == 1 and np.isin(v, (0, 1)).all() for v in numbers):
             return False
@@ -201,9 +199,9 @@ class Change(NamedTuple):
 class Changes:
     """What each scenario does to the design matrix of some rows."""
 
-    def __init__(self, parameters: Parameters, input_rows: InputRows) -> None:
+    def __init__(self, parameters: Parameters, rows: InputRows) -> None:
         schema = parameters.schema
-        self._parameters, self._encoder, self._input_rows = parameters, schema.encoder, input_rows
+        self._parameters, self._encoder, self._rows = parameters, schema.encoder, rows
         self._offset_column = schema.offset and schema.offset.column
         self._latest: tuple[Any, ...] = (None,)
 
@@ -213,7 +211,7 @@ class Changes:
         if kind == "observed":
             return None
         if self._latest[0] != variable:
-            column = self._input_rows.column(variable, self._encoder)
+            column = self._rows.column(variable, self._encoder)
             self._latest = variable, column, *self._columns(column)
         _, column, positions, observed = self._latest
         if kind == "slope":
@@ -234,8 +232,8 @@ class Changes:
         if scenario.variable != self._offset_column:
             return None
         if scenario.kind == "set":
-            return float(scenario.value) - np.asarray(self._input_rows.offset)
-        return np.full(len(self._input_rows), scenario.value if scenario.kind == "slope" else 1.0)
+            return float(scenario.value) - np.asarray(self._rows.offset)
+        return np.full(len(self._rows), scenario.value if scenario.kind == "slope" else 1.0)
 
     def _with_one_added(self, column: Column) -> Any:
         try:
@@ -258,6 +256,6 @@ class Changes:
         return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
     def _columns(self, column: Column, fixed: Fixed = ()) -> tuple[Array, Any]:
-        predictors = self._input_rows.predictors
+        predictors = self._rows.predictors
         columns = (predictors if isinstance(predictors, dict) else {}) | {column.name: column}
-        return self._encoder.columns_of(column.name, columns, self._input_rows.index, fixed)
+        return self._encoder.columns_of(column.name, columns, self._rows.index, fixed)

@@ -24,17 +24,17 @@ def bracket(x: Array, unit: float, widen: float = 1) -> tuple[Array, Array]:
     return np.where(x == 0, x, x - step), x + step
 
 
-def has_slope(factors: Sequence[Factor], variable: str, unit: float, input_rows: InputRows) -> bool:
+def has_slope(factors: Sequence[Factor], variable: str, unit: float, inputs: InputRows) -> bool:
     """False for a step, whose derivative is zero however much it matters, and for an infinite
     derivative, as of sqrt(x) at 0. A user's function shows either only when it is called."""
     if any(map(_is_written_as_steps, factors)):
         return False
-    x = input_rows.predictors[variable].values
+    x = inputs.predictors[variable].values
     if not len(known := np.flatnonzero(~np.isnan(x))):
         return True
     x = x[known]
     spread = np.arange(0, len(x), 1 + len(x) // _ROWS_TRIED)
-    rows = input_rows.take(known[np.union1d(spread, [x.argmin(), x.argmax(), np.abs(x).argmin()])])
+    rows = inputs.take(known[np.union1d(spread, [x.argmin(), x.argmax(), np.abs(x).argmin()])])
     try:
         return all(_is_smooth(factor, variable, unit, rows) for factor in factors)
     except DataError:  # A row lies at the edge of the function's domain.
