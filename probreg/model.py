@@ -32,8 +32,12 @@ class Model(HasData):
 
     `reference` is the baseline outcome: by default the first declared category that has rows,
     or else the first in sorted order. `weights` are whole counts of rows, `sampling_weights`
-    are survey weights (for `mle()` only), and `offset` adds to the log-odds (two classes only);
+    are survey weights (for `mle()` only), and `offset` adds to the log-odds (not for softmax);
     each is a column's name or an array. `device` is "cpu", "gpu" or a `jax.Device`.
+
+    With `trials`, the outcome counts events out of that many. `ordinal` is True, or the labels
+    from lowest to highest, for a cumulative logit. `sets` labels matched sets or choices, for a
+    conditional logit.
     """
 
     _training: Training
@@ -47,12 +51,15 @@ class Model(HasData):
         weights: Any = None,
         sampling_weights: Any = None,
         offset: Any = None,
+        trials: Any = None,
+        ordinal: Any = False,
+        sets: Any = None,
         device: Any = "cpu",
     ) -> None:
         # The caller's own functions and constants can be used in the formula.
         caller = sys._getframe(2)
         scope = ChainMap(dict(caller.f_locals), caller.f_globals)
-        options = Options(reference, weights, sampling_weights, offset)
+        options = Options(reference, weights, sampling_weights, offset, trials, ordinal, sets)
         self._training = Training(Design.from_formula(formula, data, options, scope), device)
 
     @classmethod
@@ -66,6 +73,9 @@ class Model(HasData):
         weights: Any = None,
         sampling_weights: Any = None,
         offset: Any = None,
+        trials: Any = None,
+        ordinal: Any = False,
+        sets: Any = None,
         device: Any = "cpu",
     ) -> "Model":
         """A model of an array, a frame or a SciPy sparse matrix. pandas `y` is matched by index.
@@ -73,7 +83,7 @@ class Model(HasData):
         An array of over a million numbers is not copied. Editing it afterwards is an error
         at the next call that reads it.
         """
-        options = Options(reference, weights, sampling_weights, offset)
+        options = Options(reference, weights, sampling_weights, offset, trials, ordinal, sets)
         model = cls.__new__(cls)
         model._training = Training(Design.from_arrays(X, y, intercept, options), device)
         return model

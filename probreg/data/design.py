@@ -37,6 +37,8 @@ class Design:
     ) -> "Design":
         tables, names = open_tables(data, options)
         formula = ParsedFormula.parse(text, names, scope, options.columns)
+        # Sets absorb the intercept, so factors are coded as they are beside one.
+        formula = formula if options.sets is None else formula.with_intercept()
         assert formula.outcome is not None
         if formula.outcome.learners:
             raise DataError(
@@ -59,7 +61,7 @@ class Design:
         if y is None:
             raise DataError("y is None. Pass the outcome of each row.")
         reserved = [*options.columns, *([y] if isinstance(y, str) else [])]
-        plan, rows = _read_arrays(x, bool(intercept), reserved)
+        plan, rows = _read_arrays(x, bool(intercept), options.sets is not None, reserved)
         inputs = LocalSource([options.apply(rows.with_outcome(y))])
         schema, fitted = learn(None, plan, inputs, options)
         return cls(schema, inputs, fitted)
@@ -67,11 +69,9 @@ class Design:
     @classmethod
     def from_schema(cls, schema: Schema, data: Any, y: Any, options: Options) -> "Design":
         """The design of a saved fit, from its training data. The caller checks `fingerprint`."""
-        weights = options.sampling_weights if options.weights is None else options.weights
-        parts = parts_of(data, y=y, weights=weights, offset=options.offset)
-        inputs = parts.map(
-            partial(schema.read_labelled, y=y, weights=weights, offset=options.offset)
-        )
+        given = options.by_row | {"y": y}
+        del given["sampling_weights"]
+        inputs = parts_of(data, **given).map(partial(schema.read_labelled, **given))
         return cls(schema, inputs, fitted_rows(inputs, schema))
 
     def against_the_rest(self, position: int) -> "Design":
@@ -122,12 +122,7 @@ def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
     if not is_dask_frame(data):
         table = Frame(data)
         return LocalSource([table]), table.names
-    parts = parts_of(
-        data,
-        weights=options.weights,
-        sampling_weights=options.sampling_weights,
-        offset=options.offset,
-    )
+    parts = parts_of(data, **options.by_row)
     return parts.map(Frame), [str(name) for name in data.columns]
 
 
@@ -137,8 +132,11 @@ def _read_table(
     return options.apply(read_columns(table, predictors).with_outcome(outcome))
 
 
-def _read_arrays(x: Any, intercept: bool, reserved: list[str]) -> tuple[Plan, InputRows]:
+def _read_arrays(
+    x: Any, intercept: bool, has_sets: bool, reserved: list[str]
+) -> tuple[Plan, InputRows]:
     """`reserved` names the columns of a frame, such as the weights, that are not predictors."""
+    intercept = intercept and not has_sets
     if not is_frame(x):
         x = x if sparse.issparse(x) else as_matrix(x)
         encoder = ArrayEncoder(intercept, tuple(f"x{j}" for j in range(x.shape[1])), named=False)
@@ -148,5 +146,5 @@ def _read_arrays(x: Any, intercept: bool, reserved: list[str]) -> tuple[Plan, In
     if table.all_numeric(names):
         encoder = ArrayEncoder(intercept, names, named=True)
         return encoder, read_matrix(table, encoder)
-    formula = ParsedFormula.of_columns(names, intercept)
+    formula = ParsedFormula.of_columns(names, intercept or has_sets)
     return formula, read_columns(table, list(formula.expressions.values()))

@@ -72,7 +72,9 @@ def content_hash(inputs: InputRows) -> int:
         blocks = spans(len(inputs), max(1, 100_000 // max(1, len(odd))))
         parts = [np.concatenate(thread_map(lambda b: _hash_numbers(predictors[b]) @ odd, blocks))]
     parts += [outcome_hashes(inputs)]
-    parts += [_hash_numbers(each) for each in (inputs.weights, inputs.offset) if each is not None]
+    numbers = (inputs.weights, inputs.offset, inputs.trials)
+    parts += [_hash_numbers(each) for each in numbers if each is not None]
+    parts += [_hash_column(inputs.sets)] if inputs.sets else []
     rows = _odd_numbers(len(parts)) @ np.array(parts)
     return int(pd.util.hash_array(rows).sum())
 

@@ -31,6 +31,7 @@ class InputRows:
     `complete` marks the rows that can be predicted. `positions` says where the rows lie in
     `table`, the whole frame, from which any further column can be read. For rows with no index,
     `first_series` has the name and the index of the first Series that was paired with them.
+    With trials or sets, a fitted row is part of a unit, and `copies` has that unit's own weight.
     """
 
     predictors: Any
@@ -43,6 +44,9 @@ class InputRows:
     positions: Any = None
     borrowed: bool = False
     first_series: tuple[str, pd.Index] | None = None
+    trials: Array | None = None
+    sets: Column | None = None
+    copies: Array | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -57,12 +61,24 @@ class InputRows:
         present = self.complete
         if self.outcome is not None:
             present = present & ~self.outcome.missing()
+        if self.trials is not None:
+            present = present & ~np.isnan(self.trials)
         return present if self.weights is None else present & ~np.isnan(self.weights)
 
     @cached_property
     def usable(self) -> Array:
         """Rows that count in a fit or a score."""
-        return self.has_values if self.weights is None else self.has_values & (self.weights > 0)
+        usable = self.has_values if self.trials is None else self.has_values & (self.trials > 0)
+        return usable if self.weights is None else usable & (self.weights > 0)
+
+    def units(self) -> Array | None:
+        """For fitted rows, a rising number for each independent unit: a set, or a row of trials.
+
+        None where each row is one.
+        """
+        if self.copies is None:
+            return None
+        return pd.factorize(self.positions if self.sets is None else self.sets.values)[0]
 
     def where(self, mask: Array) -> "InputRows":
         return self if mask.all() else self.take(np.flatnonzero(mask))
@@ -87,6 +103,9 @@ class InputRows:
             weights=None if self.weights is None else self.weights[rows],
             offset=None if self.offset is None else self.offset[rows],
             positions=positions,
+            trials=None if self.trials is None else self.trials[rows],
+            sets=self.sets and self.sets.take(rows),
+            copies=None if self.copies is None else self.copies[rows],
         )
 
     def column(self, name: str, encoder: Encoder) -> Column:
@@ -176,6 +195,44 @@ class InputRows:
         complete = self.complete & ~np.isnan(offset)
         return replace(self._noting(given, "offset"), offset=offset, complete=complete)
 
+    def with_sets(self, given: Any) -> "InputRows":
+        if given is None:
+            return self
+        sets = Column.read(given if isinstance(given, str) else "sets", self.series(given, "sets"))
+        if sets.kind == "text":
+            check_groups(Tally.of_present(sets))
+        return replace(
+            self._noting(given, "sets"), sets=sets, complete=self.complete & ~sets.missing()
+        )
+
+    def with_trials(self, given: Any) -> "InputRows":
+        """The outcome must be there already, and becomes the number of events."""
+        if given is None:
+            return self
+        assert self.outcome is not None
+        name = self.outcome.name
+        trials = self._numbers(
+            np.full(len(self), given) if isinstance(given, Real) else given, "trials"
+        )
+        events = require_numbers(self.outcome, "with trials=, it counts events")
+        problems = {
+            "trials= must be whole counts, 0 or more": _is_not_a_count(trials),
+            "With trials=, the outcome must be a whole count of events. Multiply a proportion by "
+            "its trials, and round it": _is_not_a_count(events),
+            "There cannot be more events than trials. trials= is the total, events included": (
+                events > trials
+            ),
+        }
+        for problem, rows in problems.items():
+            if rows.any():
+                row = rows.argmax()
+                raise DataError(
+                    f"{problem}. Row {row_label(self.index, row)} has {name} = {events[row]:g} "
+                    f"out of {trials[row]:g}."
+                )
+        outcome = Column(name, "integer", np.round(events))
+        return replace(self._noting(given, "trials"), outcome=outcome, trials=np.round(trials))
+
     def with_weights(self, given: Any, counts: bool) -> "InputRows":
         if given is None:
             return self
@@ -188,7 +245,7 @@ class InputRows:
                 f"{weights[row]:g}. Correct it, or set it to 0 to leave the row out."
             )
         if counts:
-            fractional = np.abs(weights - np.round(weights)) > 1e-9 * weights
+            fractional = _is_not_a_count(weights)
             if fractional.any():
                 row = fractional.argmax()
                 raise DataError(
@@ -204,6 +261,10 @@ class InputRows:
         values = require_numbers(Column.read(name, self.series(given, role)), f"it is the {role}")
         check_finite(name, values, self.index)
         return values
+
+
+def _is_not_a_count(values: Array) -> Array:
+    return (values < 0) | (np.abs(values - np.round(values)) > 1e-9 * values)
 
 
 def read_columns(table: Frame, expressions: Sequence[Expression]) -> InputRows:

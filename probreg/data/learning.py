@@ -19,6 +19,7 @@ from probreg.data.frames.levels import Tally, outcome_classes, refuse_counts_of_
 from probreg.data.frames.source import Source
 from probreg.data.input_rows import InputRows
 from probreg.data.options import Options
+from probreg.data.outcomes import as_events_and_others, informative_sets, ordered_classes
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_COEFFICIENTS
@@ -30,6 +31,7 @@ class _Part(NamedTuple):
     """What one pass learns of one part of the data. It has no `outcome` if no row is usable.
 
     `events` counts the rows of each outcome, if all could be counts of events out of the weights.
+    `sets` counts those used and those dropped.
     """
 
     dropped: int
@@ -41,16 +43,17 @@ class _Part(NamedTuple):
     findings: Mapping[str, Finding] = {}
     checksum: int | None = None
     events: Tally | None = None
+    sets: tuple[int, int] = (0, 0)
 
 
 def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tuple[Schema, Source]:
     """The schema, and the rows to fit."""
     sampled = options.sampling_weights is not None
-    usable = inputs.map(_usable_rows)
+    usable = inputs.map(rows_to_fit)
     rescale = _rescaling(usable, sampled)
     learners = [each for each in _expressions(plan).values() if each.learners]
     if learners and not usable.collect(len):
-        raise _no_rows(inputs)
+        raise _no_rows(inputs, options)
     for expression in learners:
         learn_state(expression, usable.map(rescale), counts=not sampled)
     parts = inputs.collect(functools.partial(_survey, plan, options, not inputs.is_local))
@@ -59,7 +62,7 @@ def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tup
     for expression in filter(None, [outcome, *_expressions(plan).values()]):
         expression.float32.update(*(part.float32 & {*expression.variables} for part in parts))
     if not any(part.fitted for part in parts):
-        raise _no_rows(inputs)
+        raise _no_rows(inputs, options)
     if not inputs.is_local:
         usable = usable.map(functools.partial(guard, {part.checksum for part in parts}))
     return _schema(text, plan, parts, options), usable.map(rescale)
@@ -67,23 +70,39 @@ def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tup
 
 def fitted_rows(inputs: Source, schema: Schema) -> Source:
     """The rows to fit, where the schema is already known."""
-    usable = inputs.map(_usable_rows)
+    usable = inputs.map(rows_to_fit)
     return usable.map(_rescaling(usable, schema.sampling_weights is not None))
 
 
-def _usable_rows(rows: InputRows) -> InputRows | None:
-    return rows.where(rows.usable) if rows.usable.any() else None
+def rows_to_fit(rows: InputRows) -> InputRows | None:
+    """The usable rows, in the form that the likelihood takes, or None if there are none."""
+    if rows.copies is not None:
+        return rows
+    rows = rows.where(rows.usable)
+    if len(rows) and rows.trials is not None:
+        return as_events_and_others(rows)
+    if len(rows) and rows.sets is not None:
+        rows = informative_sets(rows)
+    return rows if len(rows) else None
+
+
+def _given_rows(fitted: InputRows) -> int:
+    """A row of trials is one, though it is fitted as two."""
+    return len(fitted) if fitted.trials is None else len(np.unique(fitted.positions))
 
 
 def _rescaling(usable: Source, sampled: bool) -> Callable[[InputRows], InputRows]:
     """Gives sampling weights a mean of 1, so that tolerances mean what they do without them."""
-    sums = usable.collect(lambda inputs: (len(inputs), inputs.weights.sum())) if sampled else []
+    sums = usable.collect(lambda part: (_given_rows(part), part.weights.sum())) if sampled else []
     scale = sum(rows for rows, _ in sums) / sum(total for _, total in sums) if sums else 1.0
     return functools.partial(_reweighted, scale)
 
 
 def _reweighted(scale: float, rows: InputRows) -> InputRows:
-    return rows if scale == 1 else replace(rows, weights=rows.row_weights * scale)
+    if scale == 1:
+        return rows
+    copies = None if rows.copies is None else rows.copies * scale
+    return replace(rows, weights=rows.row_weights * scale, copies=copies)
 
 
 def _expressions(plan: Plan) -> dict[str, Expression]:
@@ -95,7 +114,7 @@ def _outcome(plan: Plan) -> Expression | None:
 
 
 def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) -> _Part:
-    dropped, usable = len(rows) - int(rows.has_values.sum()), _usable_rows(rows)
+    dropped, usable = len(rows) - int(rows.has_values.sum()), rows_to_fit(rows)
     outcome, sampled = _outcome(plan), options.sampling_weights is not None
     tested = rows.outcome_labels(outcome) if outcome else {}
     columns = tested | (rows.predictors if outcome or _expressions(plan) else {})
@@ -112,16 +131,25 @@ def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) 
     counted = replace(usable, weights=None) if sampled else usable
     findings = {source: survey(each, counted) for source, each in _expressions(plan).items()}
     events, y = None, usable.outcome.values
-    if options.weights is not None and usable.outcome.kind in ("integer", "real"):
+    is_plain = rows.trials is None and not options.is_ordinal
+    if options.weights is not None and is_plain and usable.outcome.kind in ("integer", "real"):
         within = ((y >= 0) & (y <= usable.weights) & (y == np.round(y))).all()
         events = Tally.of(usable.outcome, None) if within else None
     return part._replace(
-        fitted=len(usable),
+        fitted=_given_rows(usable),
+        sets=_count_sets(rows, usable),
         outcome=Tally.of(usable.outcome, usable.weights),
         findings=findings,
         checksum=checksum(usable) if with_checksum else None,
         events=events,
     )
+
+
+def _count_sets(rows: InputRows, fitted: InputRows) -> tuple[int, int]:
+    if rows.sets is None or fitted.sets is None:
+        return 0, 0
+    used = len(pd.unique(fitted.sets.values))
+    return used, len(pd.unique(rows.sets.values[~rows.sets.missing()])) - used
 
 
 def _dropped_by(plan: Plan, options: Options, dropped: InputRows) -> dict[str, int]:
@@ -139,10 +167,11 @@ def _dropped_by(plan: Plan, options: Options, dropped: InputRows) -> dict[str, i
             counts[name] = column.missing().sum()
             unexplained = unexplained & ~column.missing()
     counts[dropped.outcome.name] = unexplained.sum()
-    for role in ("weights", "sampling_weights", "offset"):
-        if (given := getattr(options, role)) is not None:
-            values = dropped.offset if role == "offset" else dropped.weights
-            counts[given if isinstance(given, str) else role] = pd.isna(values).sum()
+    for role, given in options.by_row.items():
+        if given is not None:
+            values = getattr(dropped, role.removeprefix("sampling_"))
+            missing = values.missing() if role == "sets" else np.isnan(values)
+            counts[given if isinstance(given, str) else role] = missing.sum()
     return {name: int(count) for name, count in counts.items() if count}
 
 
@@ -159,20 +188,28 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
     if all(events) and has_predictors and not on_purpose:
         refuse_counts_of_events(Tally.merge([each for each in events if each]))
     dropped_by = sum((Counter(part.dropped_by) for part in parts), Counter[str]())
-    classes = outcome_classes(tally, options.reference, on_purpose)
+    if options.is_ordinal:
+        classes, empty_classes = ordered_classes(tally, options.ordinal)
+    else:
+        classes, empty_classes = outcome_classes(tally, options.reference, on_purpose), ()
     findings = [part.findings for part in parts if part.fitted]
+    encoder = plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings)
     schema = Schema(
         formula=text,
         outcome_name=tally.name,
         outcome=outcome,
-        encoder=plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings),
+        encoder=encoder if options.sets is None else replace(encoder, intercept=False),
         classes=classes,
         class_weights=tuple(tally.counts[label] for label in classes),
         n_rows=n_rows,
         n_dropped=sum(part.dropped for part in parts),
-        weights=Argument.of(options.weights),
-        sampling_weights=Argument.of(options.sampling_weights),
-        offset=Argument.of(options.offset),
+        n_sets=parts[0].sets[0],
+        n_sets_dropped=parts[0].sets[1],
+        ordinal=options.is_ordinal,
+        is_ordered=tally.is_ordered,
+        empty_classes=empty_classes,
+        each_cut=getattr(plan, "each_cut", ()),
+        **{name: Argument.of(given) for name, given in options.by_row.items()},  # type: ignore[arg-type]
         dropped_by=tuple(sorted(dropped_by.items(), key=lambda item: (-item[1], item[0]))),
     )
     _check(schema)
@@ -181,7 +218,17 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
 
 def _check(schema: Schema) -> None:
     check_names(schema.terms)
-    if schema.offset is not None and len(schema.classes) > 2:
+    if schema.each_cut and not schema.ordinal:
+        raise DataError("each_cut() is for an ordered outcome. Pass ordinal= too, or remove it.")
+    if schema.ordinal and not schema.encoder.intercept:
+        raise DataError("An ordered outcome's cutpoints are its intercepts, so keep the intercept.")
+    if schema.sets and len(schema.classes) > 2:
+        raise DataError(
+            f"With sets=, the outcome marks the case or the choice in each set, so it has two "
+            f"values, and {schema.outcome_name!r} has {listing(schema.classes, 5)}. Give each "
+            "alternative a row, with 1 for the chosen one and 0 for the others."
+        )
+    if schema.offset is not None and len(schema.classes) > 2 and not schema.ordinal:
         raise DataError(
             f"An offset needs two classes, and {schema.outcome_name!r} has {len(schema.classes)}: "
             "it would not be clear which log-odds it adds to. Use it as a predictor instead."
@@ -193,7 +240,7 @@ def _check(schema: Schema) -> None:
         )
 
 
-def _no_rows(inputs: Source) -> DataError:
+def _no_rows(inputs: Source, options: Options) -> DataError:
     def empty_columns(part: InputRows) -> tuple[int, bool, set[str]]:
         columns = list(part.predictors.values()) if isinstance(part.predictors, dict) else []
         empty = {each.name for each in [*columns, part.outcome] if each and each.missing().all()}
@@ -203,7 +250,12 @@ def _no_rows(inputs: Source) -> DataError:
     if not any(rows for rows, _, _ in parts):
         return DataError("The data have no rows.")
     if any(has_values for _, has_values, _ in parts):
-        return DataError("There are no rows to fit: every complete row has a weight of zero.")
+        cause = "every complete row has a weight of zero"
+        if options.sets is not None:
+            cause = "no set holds both a case and a row that is not one"
+        elif options.trials is not None:
+            cause += ", or no trials"
+        return DataError(f"There are no rows to fit: {cause}.")
     empty = sorted(set.intersection(*(names for _, _, names in parts)))
     cause = f"{listing(empty)} is missing in every row" if empty else "each has a missing value"
     return DataError(f"There are no rows to fit: {cause}. Fill the gaps, or use other columns.")

@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
+
+BY_ROW = ("weights", "sampling_weights", "offset", "trials", "sets")
 
 
 @dataclass(frozen=True)
@@ -13,16 +18,49 @@ class Options:
     weights: Any = None
     sampling_weights: Any = None
     offset: Any = None
+    trials: Any = None
+    ordinal: Any = False
+    sets: Any = None
 
     def __post_init__(self) -> None:
         if self.weights is not None and self.sampling_weights is not None:
             raise DataError("Pass weights= (counts of rows) or sampling_weights=, not both.")
+        if not isinstance(self.ordinal, bool | np.bool_ | None) and not self.lists_an_order:
+            raise DataError(
+                f"ordinal must be True, or the labels from lowest to highest, not {self.ordinal!r}."
+            )
+        kinds = {
+            "trials": self.trials is not None,
+            "ordinal": self.is_ordinal,
+            "sets": self.sets is not None,
+        }
+        if len(chosen := [f"{name}=" for name, given in kinds.items() if given]) > 1:
+            raise DataError(f"{' and '.join(chosen)} are different kinds of outcome. Pass one.")
+        if self.is_ordinal and self.reference is not None:
+            raise DataError(
+                "An ordered outcome has no reference class: its odds ratios are for a higher "
+                "outcome. To turn them round, list the labels in reverse in ordinal=."
+            )
+
+    @property
+    def lists_an_order(self) -> bool:
+        return pd.api.types.is_list_like(self.ordinal)
+
+    @property
+    def is_ordinal(self) -> bool:
+        return self.lists_an_order or bool(self.ordinal)
+
+    @property
+    def by_row(self) -> dict[str, Any]:
+        """The keywords that give a value for each row, as a column's name or an array."""
+        return {name: getattr(self, name) for name in BY_ROW}
 
     @property
     def columns(self) -> list[str]:
-        given = (self.weights, self.sampling_weights, self.offset)
-        return [each for each in given if isinstance(each, str)]
+        return [each for each in self.by_row.values() if isinstance(each, str)]
 
     def apply(self, rows: InputRows) -> InputRows:
-        rows = rows.with_offset(self.offset).with_weights(self.weights, counts=True)
-        return rows.with_weights(self.sampling_weights, counts=False)
+        rows = rows.with_offset(self.offset).with_sets(self.sets).with_trials(self.trials)
+        return rows.with_weights(self.weights, counts=True).with_weights(
+            self.sampling_weights, counts=False
+        )

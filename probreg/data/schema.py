@@ -1,9 +1,12 @@
 """All that a fit knows about its data apart from the rows themselves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from probreg.array_types import Array, Matrix
 from probreg.data.formula.comparisons import check_new_labels
@@ -11,6 +14,7 @@ from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.frames.column import UNSEEN
 from probreg.data.input_rows import InputRows, read_predictors
+from probreg.data.outcomes import within_sets
 from probreg.errors import DataError, listing
 
 
@@ -27,13 +31,14 @@ class Argument(NamedTuple):
 class Observations(NamedTuple):
     """Fitted rows as numbers. `x` has no intercept column; `labels` index the classes.
 
-    Rows to predict have no labels.
+    Rows to predict have no labels. `sets` numbers each row's set, within which x is measured.
     """
 
     x: Matrix
     labels: Any
     weights: Array | None
     offset: Array | None
+    sets: Array | None = None
 
     def take(self, rows: Any) -> "Observations":
         return Observations(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
@@ -45,6 +50,11 @@ class Schema:
 
     `dropped_by` has each column that is missing in dropped rows, and in how many, most first.
     In one class's model against the rest, `rest` has the labels that make up the reference.
+
+    An `ordinal` outcome's classes run from lowest to highest, without the `empty_classes`, and
+    `each_cut` names the terms whose slopes differ by cut. `is_ordered` says that the outcome's
+    column declares an order. `n_sets` counts the sets used, and `n_sets_dropped` those with only
+    one outcome.
     """
 
     formula: str | None
@@ -60,6 +70,14 @@ class Schema:
     offset: Argument | None = None
     dropped_by: tuple[tuple[str, int], ...] = ()
     rest: tuple[Any, ...] = ()
+    trials: Argument | None = None
+    sets: Argument | None = None
+    n_sets: int = 0
+    n_sets_dropped: int = 0
+    ordinal: bool = False
+    is_ordered: bool = False
+    empty_classes: tuple[Any, ...] = ()
+    each_cut: tuple[str, ...] = ()
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -72,6 +90,8 @@ class Schema:
     @property
     def family(self) -> str:
         """The name of the outcome's distribution."""
+        if self.ordinal or self.sets:
+            return "cumulative" if self.ordinal else "conditional"
         return "bernoulli" if len(self.classes) == 2 else "categorical"
 
     @property
@@ -81,7 +101,16 @@ class Schema:
 
     @property
     def size(self) -> int:
-        return self.shape[0] * self.shape[1]
+        """The number of parameters."""
+        return self.shape[1] + (self.shape[0] - 1) * len(self.own_columns)
+
+    @cached_property
+    def own_columns(self) -> Sequence[int]:
+        """The positions of the terms that have a coefficient of their own in each logit."""
+        if not self.ordinal:
+            return range(len(self.terms))
+        free = (term for term in self.encoder.terms if term.name in self.each_cut)
+        return (0, *sorted(column for term in free for column in term.columns))
 
     def against_the_rest(self, position: int) -> "Schema":
         """Of the model of one class against all the others."""
@@ -90,28 +119,21 @@ class Schema:
             self,
             classes=(f"not {label}", label),
             class_weights=(sum(self.class_weights) - weight, weight),
+            is_ordered=False,
             rest=self.classes[:position] + self.classes[position + 1 :],
         )
 
-    def read(self, data: Any, offset: Any = None) -> InputRows:
+    def read(self, data: Any, offset: Any = None, sets: Any = None) -> InputRows:
         """New rows to predict, under the rules that the training rows passed."""
         rows = read_predictors(data, self.encoder)
-        if self.offset is None:
-            if offset is not None:
-                raise DataError("The model has no offset, so predictions cannot take one.")
-            return rows
-        if offset is None:
-            offset = self.offset.column
-            if rows.table is None or offset not in rows.table.names:
-                column = f"Add the column {offset!r} to the data, or pass" if offset else "Pass"
-                raise DataError(f"The model has an offset. {column} offset= for the new rows.")
-        return rows.with_offset(offset)
+        rows = rows.with_offset(self._needed("offset", offset, rows))
+        return rows.with_sets(self._needed("sets", sets, rows))
 
     def read_labelled(
-        self, data: Any, y: Any = None, weights: Any = None, offset: Any = None
+        self, data: Any, y: Any = None, weights: Any = None, trials: Any = None, **beside: Any
     ) -> InputRows:
         """New rows with their outcomes, and their weights if the data have that column."""
-        rows = self.read(data, offset)
+        rows = self.read(data, **beside)
         names = rows.table.names if rows.table is not None else []
         if y is None:
             y = self.outcome or (self.outcome_name if self.outcome_name in names else None)
@@ -120,10 +142,27 @@ class Schema:
         trained = self.weights or self.sampling_weights
         if weights is None and trained and trained.column in names:
             weights = trained.column
-        rows = rows.with_outcome(y).with_weights(weights, self.sampling_weights is None)
+        rows = rows.with_outcome(y).with_trials(self._needed("trials", trials, rows))
+        rows = rows.with_weights(weights, self.sampling_weights is None)
         if isinstance(y, Expression):
             check_new_labels(y, rows.outcome_labels(y))
         return rows
+
+    def _needed(self, keyword: str, given: Any, rows: InputRows) -> Any:
+        """A keyword's value for new rows: as given, or else the training column's name."""
+        trained, what = getattr(self, keyword), "an offset" if keyword == "offset" else keyword
+        if trained is None and given is not None:
+            raise DataError(f"The model has no {keyword}, so new rows cannot take {keyword}=.")
+        if trained is None or given is not None:
+            return given
+        if rows.table is None or trained.column not in rows.table.names:
+            add = (
+                f"Add the column {trained.column!r} to the data, or pass"
+                if trained.column
+                else "Pass"
+            )
+            raise DataError(f"The model has {what}. {add} {keyword}= for the new rows.")
+        return trained.column
 
     def labels(self, rows: InputRows) -> Array:
         """Each row's position in `classes`."""
@@ -140,7 +179,10 @@ class Schema:
     def to_predict(self, rows: InputRows) -> Observations:
         """`rows` must hold only complete rows."""
         x = self.encoder.matrix(rows.predictors, rows.index)
-        return Observations(x, None, rows.weights, rows.offset)
+        if rows.sets is None:
+            return Observations(x, None, rows.weights, rows.offset)
+        sets = pd.factorize(rows.sets.values)[0]
+        return Observations(within_sets(x, sets), None, rows.weights, rows.offset, sets)
 
     def observations(self, rows: InputRows) -> Observations:
         """`rows` must hold only usable rows."""

@@ -2,7 +2,12 @@
 
 from probreg.families.bernoulli import Bernoulli
 from probreg.families.categorical import Categorical
+from probreg.families.cumulative import Cumulative
 from probreg.families.family import Family
 
 # By the name that a schema gives.
-FAMILIES: dict[str, type[Family]] = {"bernoulli": Bernoulli, "categorical": Categorical}
+FAMILIES: dict[str, type[Family]] = {
+    "bernoulli": Bernoulli,
+    "categorical": Categorical,
+    "cumulative": Cumulative,
+}

@@ -16,6 +16,7 @@ from probreg.fits.data_access import HasData
 from probreg.fits.printing import Printable
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
+from probreg.predictors.parameters import Parameters
 from probreg.report.tables.document import Document
 from probreg.report.tables.summary import column_title, summary_document
 from probreg.results import tables
@@ -58,7 +59,14 @@ class Fit(Printable, HasData):
         """
         columns = self._columns(level, interval, None)
         columns.pop("median", None)
-        return tables.long_table(self._schema, columns)
+        return tables.long_table(self._parameters, columns)
+
+    def cutpoints(self, level: float = 0.95) -> pd.DataFrame:
+        """An ordered outcome's cutpoints, where logit P(y <= k) = cutpoint k - x·β.
+
+        Columns: between, estimate, std_error, lower, upper.
+        """
+        return tables.cutpoint_table(self._parameters, self._columns(level, None, None))
 
     def odds_ratios(
         self,
@@ -75,32 +83,37 @@ class Fit(Printable, HasData):
         outcomes, rebase = tables.rebased(self._schema, reference)
         steps = tables.steps(self._schema, per)
         columns = self._columns(level, interval, rebase)
-        return tables.odds_ratio_table(self._schema, outcomes, columns, steps)
+        return tables.odds_ratio_table(self._parameters, outcomes, columns, steps)
 
     def predict_proba(
-        self, data: Any = None, temperature: float = 1.0, *, offset: Any = None
+        self, data: Any = None, temperature: float = 1.0, *, offset: Any = None, sets: Any = None
     ) -> pd.DataFrame:
         """A column for each class and a row for each input row, NaN where a value is missing.
 
         `data=None` means the training data. A posterior averages probabilities over its draws.
-        A `temperature` above 1 flattens them. Pass `offset` if the model's was an array.
+        A `temperature` above 1 flattens them. Pass `offset` or `sets` if the model's was an array.
         """
         frame = functools.partial(predictions.probability_frame, self._estimates, temperature)
-        return self._for_rows(frame, data, offset)
+        return self._for_rows(frame, data, offset=offset, sets=sets)
 
     def predict(
-        self, data: Any = None, threshold: float | None = None, *, offset: Any = None
+        self,
+        data: Any = None,
+        threshold: float | None = None,
+        *,
+        offset: Any = None,
+        sets: Any = None,
     ) -> pd.Series:
         """The most probable label, or the event wherever its probability reaches `threshold`."""
         labels = functools.partial(predictions.label_series, self._estimates, threshold)
-        return self._for_rows(labels, data, offset)
+        return self._for_rows(labels, data, offset=offset, sets=sets)
 
     def predict_interval(
-        self, data: Any = None, level: float = 0.95, *, offset: Any = None
+        self, data: Any = None, level: float = 0.95, *, offset: Any = None, sets: Any = None
     ) -> pd.DataFrame:
         """Columns: row, outcome, probability, lower, upper. The limits lie inside [0, 1]."""
         frame = functools.partial(predictions.interval_frame, self._with_intervals(), level)
-        return self._for_rows(frame, data, offset)
+        return self._for_rows(frame, data, offset=offset, sets=sets)
 
     def effects(
         self,
@@ -120,13 +133,21 @@ class Fit(Printable, HasData):
         return effects(self._with_intervals(), design, variables, scale, by, level)
 
     def evaluate(
-        self, data: Any = None, y: Any = None, *, weights: Any = None, offset: Any = None
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+        sets: Any = None,
     ) -> Scores:
         """Confusion matrix, accuracy, precision, recall, F1, log loss, Brier score and AUC.
 
         `data=None` means the training rows. A model made from arrays takes the outcomes as `y`.
         """
-        return score(self, functools.partial(predicted, self._estimates), data, y, weights, offset)
+        given = {"y": y, "weights": weights, "offset": offset, "trials": trials, "sets": sets}
+        return score(self, functools.partial(predicted, self._estimates), data, **given)
 
     def plot_probabilities(
         self, variable: str, by: str | None = None, level: float = 0.95, *, ax: Any = None
@@ -192,6 +213,10 @@ class Fit(Printable, HasData):
         return self._record.estimates
 
     @property
+    def _parameters(self) -> Parameters:
+        return self._record.estimates.parameters
+
+    @property
     def _schema(self) -> Schema:
         return self._record.schema
 
@@ -219,13 +244,14 @@ class Fit(Printable, HasData):
 
     def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
         """`classes` puts the outcomes in another order, with the reference to show first."""
-        schema = self._schema
+        schema, shown = self._schema, None
         if classes is None or list(classes) == self.classes:
             columns = self._printed_columns(level, None)
         else:
             outcomes, rebase = tables.rebased(schema, classes[0])
             columns = self._printed_columns(level, rebase)
-            order = [outcomes.index(label) for label in classes[1:]]
+            shown = classes[1:]
+            order = [(outcomes or schema.classes[1:]).index(label) for label in shown]
             columns = {
                 name: values.reshape(schema.shape)[order].ravel()
                 for name, values in columns.items()
@@ -233,14 +259,12 @@ class Fit(Printable, HasData):
             weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)
             schema = replace(schema, classes=tuple(classes), class_weights=weights)
         slopes = schema.terms[schema.encoder.intercept :]
-        spreads = dict(
-            zip(slopes, self._record.estimates.parameters.basis.scale.tolist(), strict=True)
-        )
+        spreads = dict(zip(slopes, self._parameters.basis.scale.tolist(), strict=True))
         return FitSummary(
             self.method,
             schema,
             self._describe(),
-            tables.long_table(schema, columns),
+            tables.long_table(self._parameters, columns, shown),
             level,
             spreads,
         )

@@ -63,7 +63,9 @@ class Comparison(Printable):
         """Columns: method (the fit's name), outcome, term, odds_ratio, lower, upper."""
         classes = self._first.classes
         parts = {
-            name: fit.odds_ratios(reference=classes[0]).sort_values(
+            name: fit.odds_ratios(
+                reference=None if fit._schema.ordinal else classes[0]
+            ).sort_values(
                 "outcome", key=lambda outcomes: outcomes.map(classes.index), kind="stable"
             )
             for name, fit in self._fits.items()

@@ -49,19 +49,24 @@ class HasData:
             )
         return self._training
 
-    def _for_rows(self, compute: Callable[[InputRows], Any], data: Any, offset: Any = None) -> Any:
+    def _for_rows(self, compute: Callable[[InputRows], Any], data: Any, **beside: Any) -> Any:
         """Of new rows, or with data=None, of every row of the training data."""
         if data is not None:
-            read = functools.partial(self._schema.read, offset=offset)
-            source = parts_of(data, offset=offset).map(read)
-        elif offset is not None:
-            raise DataError("offset= is for new rows. Pass data too.")
+            read = functools.partial(self._schema.read, **beside)
+            source = parts_of(data, **beside).map(read)
         else:
+            refuse_without_data(beside)
             inputs = self._rows("A call with no data").design().inputs
             source = inputs.map(functools.partial(_predictable, self._schema))
         if isinstance(source, DaskSource):
             return source.map(functools.partial(_indexed_by_row, compute)).to_frame()
         return source.collect(compute)[0]
+
+
+def refuse_without_data(given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise DataError(f"{name}= is for new rows. Pass data too.")
 
 
 def _indexed_by_row(compute: Callable[[InputRows], Any], rows: InputRows) -> Any:

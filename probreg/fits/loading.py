@@ -30,20 +30,22 @@ def load(
     y: Any = None,
     weights: Any = None,
     offset: Any = None,
+    trials: Any = None,
+    sets: Any = None,
 ) -> Any:
     """Read the fit or the comparison that `save(path)` wrote. No code in the file is run.
 
     It prints and predicts without its training rows. For `effects()`, `loo()`, `test_terms()`
     and the like, pass those rows as `data`, which is checked against the file's fingerprint.
-    Pass `y`, `weights` (of either kind) and `offset` too if the model took them as arrays.
+    Pass `y`, `weights` (of either kind), `offset`, `trials` and `sets` too if they were arrays.
     """
-    if data is None and any(each is not None for each in (y, weights, offset)):
-        raise DataError("y=, weights= and offset= belong to the training rows. Pass data= too.")
+    options = Options(weights=weights, offset=offset, trials=trials, sets=sets)
+    for name, given in (options.by_row | {"y": y}).items():
+        if data is None and given is not None:
+            raise DataError(f"{name}= belongs to the training rows. Pass data= too.")
     saved, refusals = archive.read(path), []
     designs: dict[int, Design] = {}
-    read = functools.partial(
-        Design.from_schema, data=data, y=y, options=Options(weights=weights, offset=offset)
-    )
+    read = functools.partial(Design.from_schema, data=data, y=y, options=options)
 
     def rows_of(schema: Schema, fit: FitRecord, basis: Any) -> Training | None:
         """In a comparison of fits to different data, the others stay without their rows."""
@@ -78,6 +80,7 @@ def _check_same(design: Design, fit: FitRecord) -> None:
     if design.fingerprint != fit.findings.get("data_fingerprint"):
         schema = fit.schema
         given = {"weights=": schema.weights or schema.sampling_weights, "offset=": schema.offset}
+        given |= {"trials=": schema.trials, "sets=": schema.sets}
         arrays = [name for name, each in given.items() if each and each.column is None]
         raise DataError(
             f"Their values differ from those of its {schema.n_rows:,} fitted and "

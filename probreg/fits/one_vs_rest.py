@@ -84,7 +84,7 @@ class OneVsRest(HasData):
 
     def evaluate(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Scores:
         """The scores of the normalised probabilities. `data=None` means the training rows."""
-        return score(self, self._probabilities.predicted, data, y, weights, None)
+        return score(self, self._probabilities.predicted, data, y=y, weights=weights)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Text for 80 columns, which a notebook shows as HTML."""
@@ -192,6 +192,11 @@ class _Probabilities(NamedTuple):
 
 def fit_one_vs_rest(training: Training) -> OneVsRest:
     schema = training.schema
+    if schema.ordinal or schema.sets:
+        raise DataError(
+            f"one_vs_rest() is for classes with no order and no sets. Leave out "
+            f"{'ordinal=' if schema.ordinal else 'sets='}, or use mle()."
+        )
     if schema.offset is not None:
         raise DataError(
             "An offset belongs to the log-odds of one class against the other, and with two "

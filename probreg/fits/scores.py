@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from probreg.data.frames.source import parts_of
 from probreg.data.input_rows import InputRows
-from probreg.errors import DataError, check_count, names_its_keywords
-from probreg.fits.data_access import HasData
+from probreg.data.learning import rows_to_fit
+from probreg.errors import check_count, names_its_keywords
+from probreg.fits.data_access import HasData, refuse_without_data
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
@@ -76,21 +77,15 @@ class Scores(Metrics):
 
 
 def score(
-    fit: HasData,
-    predict: Callable[[InputRows], Predicted],
-    data: Any,
-    y: Any,
-    weights: Any,
-    offset: Any,
+    fit: HasData, predict: Callable[[InputRows], Predicted], data: Any, **given: Any
 ) -> Scores:
-    """`predict` takes usable rows."""
-    schema, given = fit._schema, {"y": y, "weights": weights, "offset": offset}
-    if data is not None:
-        source = parts_of(data, **given).map(functools.partial(schema.read_labelled, **given))
-    elif stray := [name for name, value in given.items() if value is not None]:
-        raise DataError(f"{stray[0]}= is for new rows. Pass data too.")
-    else:
+    """`predict` takes rows to fit. `given` has the outcomes, weights and so on of new rows."""
+    schema = fit._schema
+    if data is None:
+        refuse_without_data(given)
         source = fit._rows("evaluate() with no data").design().fitted
+    else:
+        source = parts_of(data, **given).map(functools.partial(schema.read_labelled, **given))
     results = source.collect(functools.partial(_of_part, predict, source.is_local))
     parts, dropped, has_weights = zip(*results, strict=True)
     totals = Totals.merge(parts)
@@ -108,7 +103,7 @@ def _of_part(
     predict: Callable[[InputRows], Predicted], is_local: bool, rows: InputRows
 ) -> tuple[Totals, int, bool]:
     """The totals, the number of rows dropped, and whether the rows have weights."""
-    predictions = predict(rows.where(rows.usable))
+    predictions = predict(rows_to_fit(rows) or rows.take(slice(0)))
     totals = Totals.of(predictions.determined())
     dropped = int((~rows.has_values).sum()) + len(predictions.labels) - totals.n_rows
     return totals if is_local else totals.binned(), dropped, rows.weights is not None

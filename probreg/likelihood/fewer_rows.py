@@ -29,9 +29,7 @@ def concatenate(parts: Sequence[Observations]) -> Observations:
         return parts[0]
     x, *others = zip(*parts, strict=True)
     stacked = sparse.vstack(x, format="csr") if sparse.issparse(x[0]) else np.concatenate(x)
-    labels, weights, offset = (None if v[0] is None else np.concatenate(v) for v in others)
-    assert labels is not None
-    return Observations(stacked, labels, weights, offset)
+    return Observations(stacked, *(None if v[0] is None else np.concatenate(v) for v in others))
 
 
 def distinct_keys(keys: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import SupportsInt
+from typing import Any, SupportsInt
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,7 @@ from probreg.data.schema import Schema
 from probreg.families import FAMILIES, Family
 from probreg.predictors.basis import Basis
 from probreg.predictors.by_class import ByClass
+from probreg.predictors.shared import Shared
 
 Predictor = ByClass
 
@@ -27,7 +28,9 @@ class Parameters:
 
     @classmethod
     def of(cls, schema: Schema, basis: Basis) -> "Parameters":
-        return cls(schema, FAMILIES[schema.family], ByClass(schema.shape), basis)
+        own = schema.own_columns
+        predictor = Shared(schema.shape, tuple(own)) if schema.ordinal else ByClass(schema.shape)
+        return cls(schema, FAMILIES[schema.family], predictor, basis)
 
     @property
     def size(self) -> int:
@@ -38,11 +41,31 @@ class Parameters:
         """For each entry, its position in `schema.terms`."""
         return self.predictor.columns
 
+    @property
+    def outcomes(self) -> list[Any]:
+        """For each entry, the outcome whose odds it multiplies."""
+        classes, own = self.schema.classes, len(self.schema.own_columns)
+        if not self.schema.ordinal:
+            return [label for label in classes[1:] for _ in range(own)]
+        by_cut = [f"above {label}" for label in classes[:-1] for _ in range(own)]
+        return ["higher"] * (self.size - len(by_cut)) + by_cut
+
+    @property
+    def is_cutpoint(self) -> Array:
+        """Which entries are an ordered outcome's intercepts: minus its cutpoints."""
+        return (self.columns == 0) & self.schema.ordinal
+
     def name(self, position: SupportsInt) -> str:
         """Of one entry, for messages."""
-        outcome, term = divmod(int(position), len(self.schema.terms))
-        classes, name = self.schema.classes, repr(self.schema.terms[term])
-        return name if len(classes) == 2 else f"{name} for {classes[outcome + 1]!r}"
+        outcome, name = (
+            self.outcomes[int(position)],
+            repr(self.schema.terms[self.columns[int(position)]]),
+        )
+        if self.is_cutpoint[int(position)]:
+            return f"the cutpoint {outcome}"
+        if self.schema.ordinal:
+            return name if outcome == "higher" else f"{name} for {outcome!r}"
+        return name if len(self.schema.classes) == 2 else f"{name} for {outcome!r}"
 
     @property
     def identified(self) -> Array:
@@ -56,7 +79,7 @@ class Parameters:
     def start(self) -> Array:
         """The fit of the intercepts alone, were there no offset."""
         beta = np.zeros(self.predictor.shape)
-        if self.basis.intercept and self.schema.offset is None:
+        if self.basis.intercept and (self.schema.offset is None or self.schema.ordinal):
             beta[:, 0] = self.family.starting_logits(np.array(self.schema.class_weights))
         return self.to_working(self.predictor.vector(beta))
 

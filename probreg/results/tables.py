@@ -1,5 +1,6 @@
 """The long tables of coefficients and odds ratios."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -11,6 +12,7 @@ from probreg.array_types import Array
 from probreg.data.frames.levels import class_position
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
+from probreg.predictors.parameters import Parameters
 from probreg.results.terms import ratio_terms
 
 
@@ -19,23 +21,42 @@ def label_index(labels: Sequence[Any]) -> pd.Index:
 
 
 def long_table(
-    schema: Schema, columns: Mapping[str, Array], outcomes: Sequence[Any] | None = None
+    parameters: Parameters, columns: Mapping[str, Array], outcomes: Sequence[Any] | None = None
 ) -> pd.DataFrame:
-    """From a value for each coefficient. `outcomes` are given against another reference."""
-    outcomes = schema.classes[1:] if outcomes is None else outcomes
-    keys = {
-        "outcome": label_index(outcomes).repeat(len(schema.terms)),
-        "term": list(schema.terms) * len(outcomes),
-    }
-    return pd.DataFrame(keys | dict(columns))
+    """From a value for each parameter, less any cutpoints. `outcomes` replace the model's own."""
+    terms = parameters.schema.terms
+    labels = parameters.outcomes if outcomes is None else [o for o in outcomes for _ in terms]
+    keys = {"outcome": label_index(labels), "term": [terms[c] for c in parameters.columns.tolist()]}
+    table = pd.DataFrame(keys | dict(columns))
+    is_cutpoint = parameters.is_cutpoint
+    return table[~is_cutpoint].reset_index(drop=True) if is_cutpoint.any() else table
 
 
-def rebased(schema: Schema, reference: Any) -> tuple[tuple[Any, ...], Array | None]:
+def cutpoint_table(parameters: Parameters, columns: Mapping[str, Array]) -> pd.DataFrame:
+    """From the columns of the coefficients, whose intercepts are minus the cutpoints."""
+    classes = parameters.schema.classes
+    if not parameters.schema.ordinal:
+        raise DataError("Only an ordered outcome has cutpoints. Pass ordinal= to Model.")
+    own = {name: values[parameters.is_cutpoint] for name, values in columns.items()}
+    return pd.DataFrame(
+        {
+            "between": [f"{low} | {high}" for low, high in itertools.pairwise(classes)],
+            "estimate": -own["estimate"],
+            "std_error": own["std_error"],
+            "lower": -own["upper"],
+            "upper": -own["lower"],
+        }
+    )
+
+
+def rebased(schema: Schema, reference: Any) -> tuple[tuple[Any, ...] | None, Array | None]:
     """The outcomes against another reference, and the contrasts that give their coefficients."""
     classes = schema.classes
+    if reference is not None and schema.ordinal:
+        raise DataError("An ordered outcome has no reference: each ratio is for a higher outcome.")
     position = 0 if reference is None else class_position(reference, classes)
     if position == 0:
-        return classes[1:], None
+        return None, None
     each = np.eye(len(classes))[:, 1:]
     others = (*classes[:position], *classes[position + 1 :])
     return others, np.delete(each, position, axis=0) - each[position]
@@ -71,18 +92,21 @@ def _own_column(schema: Schema, name: str) -> int:
 
 
 def odds_ratio_table(
-    schema: Schema, outcomes: Sequence[Any], columns: Mapping[str, Array], step: Array
+    parameters: Parameters,
+    outcomes: Sequence[Any] | None,
+    columns: Mapping[str, Array],
+    step: Array,
 ) -> pd.DataFrame:
     """From the columns of the coefficients. The median, if there is one, survives exp().
 
     The intercept and the columns of splines and polynomials have no odds ratio, and no row.
     """
-    step = np.tile(step, len(outcomes))
+    step = step[parameters.columns]
     logs = {
         "odds_ratio": columns.get("median", columns["estimate"]),
         "lower": np.where(step > 0, columns["lower"], columns["upper"]),
         "upper": np.where(step > 0, columns["upper"], columns["lower"]),
     }
     with np.errstate(over="ignore"):
-        table = long_table(schema, {name: np.exp(logs[name] * step) for name in logs}, outcomes)
-    return table[table["term"].isin(ratio_terms([schema]))].reset_index(drop=True)
+        table = long_table(parameters, {name: np.exp(logs[name] * step) for name in logs}, outcomes)
+    return table[table["term"].isin(ratio_terms([parameters.schema]))].reset_index(drop=True)

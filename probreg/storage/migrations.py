@@ -27,7 +27,9 @@ def from_version_1(content: Json, arrays: dict[str, Array]) -> None:
 
 
 def _model_from_version_1(model: Json) -> Json:
-    model |= {"dropped_by": [], "rest": []}
+    model |= {key: [] for key in ("dropped_by", "rest", "empty_classes", "each_cut")}
+    model |= {"trials": None, "sets": None, "n_sets": 0, "n_sets_dropped": 0}
+    model |= {"ordinal": False, "is_ordered": False}
     return model
 
 

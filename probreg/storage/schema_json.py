@@ -16,6 +16,7 @@ from scipy import sparse
 from probreg.data.formula.encoder import ArrayEncoder, Encoder, FormulaEncoder, Product
 from probreg.data.formula.expression import Expression, learner_name
 from probreg.data.formula.factor import Coding, Factor
+from probreg.data.options import BY_ROW
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError
 from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_LEVELS
@@ -26,7 +27,7 @@ from probreg.storage.json_values import value_from_json, value_to_json
 Json = dict[str, Any]
 
 _MOST_LETTERS_IN_NAMES = 50_000_000
-_ARGUMENTS = ("weights", "sampling_weights", "offset")
+_PLAIN_FIELDS = {"n_sets": int, "n_sets_dropped": int, "ordinal": bool, "is_ordered": bool}
 # Without one of these, a transform would quietly learn it again from the new rows.
 _STATE_KEYS = {
     **dict.fromkeys(("center", "scale", "standardize"), ("center", "scale", "ddof")),
@@ -39,7 +40,7 @@ DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, R
 
 def schema_to_json(schema: Schema) -> Json:
     """Raises DataError if the formula or a label is of a kind that cannot be saved."""
-    arguments = {name: getattr(schema, name) for name in _ARGUMENTS}
+    arguments = {name: getattr(schema, name) for name in BY_ROW}
     return {
         "formula": schema.formula,
         "outcome_name": schema.outcome_name,
@@ -47,6 +48,9 @@ def schema_to_json(schema: Schema) -> Json:
         "encoder": _write_encoder(schema.encoder),
         "classes": _write_labels(schema.outcome_name, schema.classes),
         "rest": _write_labels(schema.outcome_name, schema.rest),
+        "empty_classes": _write_labels(schema.outcome_name, schema.empty_classes),
+        "each_cut": list(schema.each_cut),
+        **{name: getattr(schema, name) for name in _PLAIN_FIELDS},
         "class_weights": [float(weight) for weight in schema.class_weights],
         "n_rows": int(schema.n_rows),
         "n_dropped": int(schema.n_dropped),
@@ -166,7 +170,7 @@ def _read_labels(stored: Json, key: str) -> tuple[Any, ...]:
 def _read_schema(stored: Json) -> Schema:
     arguments = {
         name: None if stored[name] is None else Argument(_field(stored[name], "column", str | None))
-        for name in _ARGUMENTS
+        for name in BY_ROW
     }
     schema = Schema(
         formula=_field(stored, "formula", str | None),
@@ -178,11 +182,14 @@ def _read_schema(stored: Json) -> Schema:
         n_rows=_field(stored, "n_rows", int),
         n_dropped=_field(stored, "n_dropped", int),
         rest=tuple(value_from_json(stored["rest"])),
+        empty_classes=tuple(value_from_json(stored["empty_classes"])),
+        each_cut=_items(stored, "each_cut", str),
         dropped_by=tuple(
             (_field(each, "column", str), _field(each, "rows", int))
             for each in _items(stored, "dropped_by", dict)
         ),
-        **arguments,
+        **{name: _field(stored, name, kind) for name, kind in _PLAIN_FIELDS.items()},
+        **arguments,  # type: ignore[arg-type]
     )
     _require(len(schema.classes) == len(schema.class_weights) > 1, "the classes are incomplete")
     _require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")

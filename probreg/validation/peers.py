@@ -66,7 +66,7 @@ def _weighted_mnlogit(rows: Observations, sampled: bool) -> PeerFit:
     """
     from statsmodels.discrete.discrete_model import MNLogit
 
-    x, labels, weights, _ = rows
+    x, labels, weights, *_ = rows
     assert weights is not None
 
     def scaled(by: Array) -> Any:

@@ -28,6 +28,7 @@ from probreg.errors import DataError, listing, unknown_name
 from probreg.limits import MAX_FORMULA_COLUMNS
 
 _LOOKUP, _LITERAL = ParsedFactor.EvalMethod.LOOKUP, ParsedFactor.EvalMethod.LITERAL
+_MARK = "__each_cut"
 _NAME = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|(\w+)""")
 
 
@@ -36,6 +37,7 @@ class ParsedFormula:
     outcome: Expression | None
     terms: tuple[ParsedTerm, ...]
     expressions: dict[str, Expression]
+    each_cut: tuple[str, ...] = ()
 
     @classmethod
     def parse(
@@ -49,9 +51,11 @@ class ParsedFormula:
             )
         try:
             free = tuple(c for c in columns if c not in reserved) if "." in text else ()
-            outcome, terms = _parse(text, free, tuple(reserved))
+            plain, marked = (_without_each_cut(text, mark) for mark in ("", f":{_MARK}"))
+            outcome, terms = _parse(plain, free, tuple(reserved))
             if "-" in text or "0" in text:
-                refuse_idle_minus(text, columns)
+                refuse_idle_minus(plain, columns)
+            each_cut = _marked_terms(terms, _parse(marked, free, tuple(reserved))[1])
             factors = [outcome, *(f for term in terms for f in term.factors)]
             expressions = {
                 factor.expr: _expression(factor, columns, scope)
@@ -65,7 +69,7 @@ class ParsedFormula:
             raise DataError(message + _hint(text, columns)) from error
         if any(outcome in term.factors for term in terms):
             raise DataError(f"The outcome {outcome.expr!r} is also a predictor. Remove it there.")
-        return cls(expressions.pop(outcome.expr), terms, expressions)
+        return cls(expressions.pop(outcome.expr), terms, expressions, each_cut)
 
     @classmethod
     def of_columns(cls, names: Sequence[str], intercept: bool) -> "ParsedFormula":
@@ -73,6 +77,31 @@ class ParsedFormula:
         factors += [ParsedFactor(name, eval_method=_LOOKUP) for name in names]
         terms = tuple(ParsedTerm([factor]) for factor in factors)
         return cls(None, terms, {name: Expression.column(name) for name in names})
+
+    def with_intercept(self) -> "ParsedFormula":
+        one = ParsedTerm([ParsedFactor("1", eval_method=_LITERAL)])
+        return self if one in self.terms else replace(self, terms=(one, *self.terms))
+
+
+def _without_each_cut(text: str, mark: str) -> str:
+    """With each `each_cut(terms)` as `((terms)mark)`."""
+    if "each_cut" not in text:
+        return text
+    for token in reversed(list(tokenize(text))):
+        if token.kind is Token.Kind.PYTHON and token.token.startswith("each_cut("):
+            start, end, inner = (
+                token.source_start,
+                token.source_end or 0,
+                token.token.removeprefix("each_cut"),
+            )
+            text = f"{text[:start]}({inner}{mark}){text[end + 1 :]}"
+    return text
+
+
+def _marked_terms(terms: Sequence[ParsedTerm], marked: Sequence[ParsedTerm]) -> tuple[str, ...]:
+    found = [{factor.expr for factor in term.factors} for term in marked]
+    factors = ([factor.expr for factor in term.factors] for term in terms)
+    return tuple(":".join(each) for each in factors if {*each, _MARK} in found)
 
 
 @functools.lru_cache(maxsize=256)

@@ -34,6 +34,7 @@ class Column:
     """Numbers as float64 with NaN for missing, or codes into `labels` with -1 for missing.
 
     `float32` says that the numbers were widened from it: its 0.3 is 0.30000001 here.
+    `is_ordered` says that the labels are those of an ordered Categorical.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Column:
     values: Array
     labels: tuple[Any, ...] = ()
     float32: bool = False
+    is_ordered: bool = False
 
     @classmethod
     def read(cls, name: str, series: pd.Series) -> "Column":
@@ -49,7 +51,8 @@ class Column:
         dtype = series.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             codes = np.array(series.array.codes, dtype=np.intp)
-            return cls._coded(name, "declared", codes, dtype.categories)
+            column = cls._coded(name, "declared", codes, dtype.categories)
+            return replace(column, is_ordered=bool(dtype.ordered))
         if dtype.kind == "c":
             raise DataError(f"Column {name!r} holds complex numbers. Pass real ones.")
         kind = _KIND_OF_DTYPE.get(dtype.kind) or _KIND_OF_CONTENT.get(infer_dtype(series), "text")

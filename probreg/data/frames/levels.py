@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -33,11 +33,12 @@ class Tally:
     kind: Kind
     counts: dict[Any, float]
     declared: tuple[Any, ...] = ()
+    is_ordered: bool = False
 
     @classmethod
     def of(cls, column: Column, weights: Array | None) -> "Tally":
         declared = column.labels if column.kind == "declared" else ()
-        return cls(column.name, column.kind, column.counts(weights), declared)
+        return cls(column.name, column.kind, column.counts(weights), declared, column.is_ordered)
 
     @classmethod
     def of_present(cls, column: Column) -> "Tally":
@@ -54,7 +55,8 @@ class Tally:
         for tally in tallies:
             counts.update(tally.counts)
         agreed = all(tally.declared == first.declared for tally in tallies)
-        return cls(first.name, first.kind, dict(counts), first.declared if agreed else ())
+        merged = replace(first, counts=dict(counts))
+        return merged if agreed else replace(merged, declared=(), is_ordered=False)
 
     def ordered(self) -> tuple[Any, ...]:
         """Declared order if there is one, else sorted. Labels with no rows are left out."""

@@ -85,6 +85,11 @@ def parts_of(data: Any, **beside: Any) -> Source:
     if not is_dask_frame(data):
         return LocalSource([data])
     for name, given in beside.items():
+        if name == "sets" and given is not None:
+            raise DataError(
+                "sets= needs the rows in memory, since a Dask frame may split a set between "
+                "partitions. Pass the frame's .compute()."
+            )
         if not isinstance(given, str | Real | None):
             raise DataError(
                 f"With a Dask frame, give {name}= as one of its column names: values from "

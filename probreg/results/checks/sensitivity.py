@@ -18,7 +18,7 @@ _FEWEST_DRAWS = 100
 
 
 def prior_sensitivity(estimates: Estimates, target: LogPosterior) -> pd.DataFrame:
-    theta, schema = estimates.uncertainty.vectors, estimates.schema
+    theta = estimates.uncertainty.vectors
     if len(theta) < _FEWEST_DRAWS:
         raise DataError(
             f"prior_sensitivity() needs {_FEWEST_DRAWS} draws or more, and this fit has "
@@ -34,7 +34,7 @@ def prior_sensitivity(estimates: Estimates, target: LogPosterior) -> pd.DataFram
         "prior matters: it may conflict with the data",
     )
     columns = {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
-    return long_table(schema, columns)
+    return long_table(estimates.parameters, columns)
 
 
 def _sensitivity(beta: Array, log_density: Array) -> Array:
