@@ -47,7 +47,7 @@ def prior_marginal(prior: GaussianPrior, contrast: Array) -> tuple[float, float]
     root = prior.root
     system = sparse.block_array([[sparse.eye_array(root.shape[0]), root], [root.T, None]])
     solution = spsolve(system.tocsc(), np.concatenate([np.zeros(root.shape[0]), contrast]))
-    return float(contrast @ prior.mean.ravel()), float(np.linalg.norm(solution[: root.shape[0]]))
+    return float(contrast @ prior.mean), float(np.linalg.norm(solution[: root.shape[0]]))
 
 
 def _normal(label: str, mean: float, sd: float, is_prior: bool = False) -> Shape:

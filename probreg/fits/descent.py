@@ -240,7 +240,7 @@ def _basis(design: Design, standardize: bool) -> Basis:
 
 def _allowing_for(prior: GaussianPrior, basis: Basis, nobs: int) -> Basis:
     """On a column of small spread, the prior curves more than the likelihood's 1/4 a row."""
-    precision = prior.root.power(2).sum(axis=0).reshape(prior.mean.shape).mean(axis=0)
+    precision = prior.root.power(2).sum(axis=0).reshape(-1, basis.width).mean(axis=0)
     return replace(basis, scale=np.sqrt(basis.scale**2 + 4 * precision[basis.intercept :] / nobs))
 
 

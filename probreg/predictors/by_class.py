@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from probreg.array_types import Array, Tensor
+from probreg.array_types import Array, Matrix, Tensor
 from probreg.backends.matrices import Columns
 from probreg.families.family import Curvature
 
@@ -25,6 +26,11 @@ class ByClass:
 
     def matrix(self, theta: Tensor) -> Tensor:
         return theta.reshape(*theta.shape[:-1], *self.shape)
+
+    def sparse_matrix(self) -> Matrix:
+        """`matrix` as a linear map from theta to its cells, one row after another."""
+        size = len(self.columns)
+        return sparse.eye_array(size, format="csr")[self.matrix(np.arange(size)).ravel()]
 
     def vector(self, matrix: Tensor) -> Tensor:
         """The inverse of `matrix`."""

@@ -15,6 +15,18 @@ from probreg.predictors.by_class import ByClass
 from probreg.predictors.shared import Shared
 
 Predictor = ByClass
+# An ordered outcome's name in tables, for the slopes that its cuts share.
+HIGHER = "higher"
+
+
+def predictor_of(schema: Schema) -> Predictor:
+    own = schema.own_columns
+    return Shared(schema.shape, tuple(own)) if schema.ordinal else ByClass(schema.shape)
+
+
+def cut_names(schema: Schema) -> list[str]:
+    """An ordered outcome's names in tables, for the coefficients of one cut."""
+    return [f"above {label}" for label in schema.classes[:-1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +40,7 @@ class Parameters:
 
     @classmethod
     def of(cls, schema: Schema, basis: Basis) -> "Parameters":
-        own = schema.own_columns
-        predictor = Shared(schema.shape, tuple(own)) if schema.ordinal else ByClass(schema.shape)
-        return cls(schema, FAMILIES[schema.family], predictor, basis)
+        return cls(schema, FAMILIES[schema.family], predictor_of(schema), basis)
 
     @property
     def size(self) -> int:
@@ -47,8 +57,8 @@ class Parameters:
         classes, own = self.schema.classes, len(self.schema.own_columns)
         if not self.schema.ordinal:
             return [label for label in classes[1:] for _ in range(own)]
-        by_cut = [f"above {label}" for label in classes[:-1] for _ in range(own)]
-        return ["higher"] * (self.size - len(by_cut)) + by_cut
+        by_cut = [name for name in cut_names(self.schema) for _ in range(own)]
+        return [HIGHER] * (self.size - len(by_cut)) + by_cut
 
     @property
     def is_cutpoint(self) -> Array:
@@ -64,7 +74,7 @@ class Parameters:
         if self.is_cutpoint[int(position)]:
             return f"the cutpoint {outcome}"
         if self.schema.ordinal:
-            return name if outcome == "higher" else f"{name} for {outcome!r}"
+            return name if outcome == HIGHER else f"{name} for {outcome!r}"
         return name if len(self.schema.classes) == 2 else f"{name} for {outcome!r}"
 
     @property
@@ -97,5 +107,7 @@ class Parameters:
 
     def sparse_contrasts(self) -> Matrix:
         """The same, for a model too wide for a dense matrix."""
-        each = sparse.eye_array(self.predictor.shape[0])
-        return sparse.kron(each, self.basis.transform, "csr")
+        predictor = self.predictor
+        each = sparse.kron(sparse.eye_array(predictor.shape[0]), self.basis.transform, "csr")
+        cells = predictor.vector(np.arange(each.shape[0]).reshape(predictor.shape))
+        return each[cells] @ predictor.sparse_matrix()

@@ -20,7 +20,7 @@ from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.data.formula.encoder import Encoder, FormulaEncoder, Product
 from probreg.limits import check_memory
-from probreg.priors.scales import Group, Piece, level_root, measure
+from probreg.priors.scales import Group, Piece, column_contrasts, level_root, measure
 
 # A numeric column with all that is built from it alone, or else one factor of the formula.
 _Variable: TypeAlias = tuple[str, str]
@@ -43,7 +43,7 @@ def default_contrasts(design: Design) -> Matrix:
     if isinstance(encoder, FormulaEncoder):
         return _Effects(design, encoder).contrasts()
     width, first = len(encoder.names), int(encoder.intercept)
-    parts = design.moments.contrast, np.arange(first, width), np.arange(width - first + 1)
+    parts = column_contrasts(design), np.arange(first, width), np.arange(width - first + 1)
     return sparse.csr_array(parts, (width - first, width))
 
 
@@ -131,7 +131,7 @@ class _Effects:
         in_design = {
             split.parts[0].piece: split.positions - encoder.intercept
             for split in self.splits
-            if len(split.parts) == 1 and split.scale == 1
+            if len(split.parts) == 1 and split.scale == 1 and not design.schema.sets
         }
         self.blocks = measure(design, dict.fromkeys(wanted), in_design)
 

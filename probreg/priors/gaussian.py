@@ -11,10 +11,10 @@ from probreg.array_types import Array, Matrix
 
 @dataclass(frozen=True, eq=False)
 class GaussianPrior:
-    """-log density = |root @ (beta - mean).ravel()|² / 2 + a constant.
+    """-log density = |root @ (beta - mean)|² / 2 + a constant.
 
-    `mean` is (outcomes other than the reference, terms), in the data's units. `root` is a CSR
-    array of full column rank, with a column for each coefficient: by outcome, then by term.
+    `mean` is flat like beta, in the data's units. `root` is a CSR array of full column rank.
+    For an ordered outcome, the prior is this Gaussian restricted to logits that are in order.
     """
 
     mean: Array
@@ -47,6 +47,15 @@ def marginal_root(root: Matrix, kept: Array) -> Matrix:
         rows = np.flatnonzero(labels == label)
         parts.append(_project_out(on_dropped[rows], on_kept[rows]))
     return sparse.vstack(parts, format="csr")
+
+
+def conditional_root(root: Matrix, chosen: Array) -> Matrix:
+    """The root of the `chosen` coefficients' distribution, given the others."""
+    linked = root[np.diff((root @ _selector(chosen)).indptr) > 0]
+    if linked.shape[0] == chosen.sum():
+        return linked
+    span = np.linalg.qr(linked[:, np.flatnonzero(chosen)].toarray()).Q
+    return sparse.csr_array(span.T) @ linked
 
 
 def _selector(chosen: Array) -> Matrix:

@@ -8,8 +8,9 @@ from scipy import sparse
 from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.limits import check_memory
+from probreg.predictors.parameters import predictor_of
 from probreg.priors.contrasts import default_contrasts, has_implicit_intercept
-from probreg.priors.gaussian import GaussianPrior, marginal_root
+from probreg.priors.gaussian import GaussianPrior, conditional_root, marginal_root
 from probreg.priors.scales import tie_root
 from probreg.priors.spec import INTERCEPT_SD, Prior
 from probreg.priors.statement import Statement, describe
@@ -25,18 +26,39 @@ def resolve_prior(prior: Prior, design: Design) -> GaussianPrior:
     schema = design.schema
     statement = Statement.of(prior, schema)
     as_printed, mean, sd = statement
-    roots = [*_independent(statement), *_slopes(statement, design), *_intercepts(statement, design)]
+    predictor = predictor_of(schema)
+    root = _by_cut(statement, design) if schema.ordinal else _root(statement, design)
     if schema.encoder.intercept and mean.any():
         centred = ~as_printed[:, 0]
         mean[centred, 0] -= mean[centred] @ _column_means(design)
-    mean.flags.writeable = False
+    has_reference = len(mean) > 1 and not schema.ordinal
+    flat = predictor.vector(mean)
+    flat.flags.writeable = False
     return GaussianPrior(
-        mean=mean,
-        root=sparse.vstack(roots, format="csr"),
+        mean=flat,
+        root=root,
         description=describe(prior, statement, schema),
-        depends_on_reference=len(mean) > 1 and bool(as_printed.any() or (sd != sd[0]).any()),
+        depends_on_reference=has_reference and bool(as_printed.any() or (sd != sd[0]).any()),
         is_default=not as_printed.any() and np.array_equal(sd, Statement.default(schema).sd),
     )
+
+
+def _root(statement: Statement, design: Design) -> Matrix:
+    roots = [*_independent(statement), *_slopes(statement, design), *_intercepts(statement, design)]
+    return sparse.vstack(roots, format="csr")
+
+
+def _by_cut(statement: Statement, design: Design) -> Matrix:
+    """Each cut has a two-class prior. Given the shared slopes, the cuts are independent."""
+    cuts, width = design.schema.shape
+    is_own = np.isin(np.arange(width), design.schema.own_columns)
+    roots: list[Matrix] = []
+    for cut in range(cuts):
+        if not cut or any((part[cut] != part[cut - 1]).any() for part in statement):
+            root = _root(Statement(*(part[[cut]] for part in statement)), design)
+            own = conditional_root(root, is_own)
+        roots.append(own if cut else sparse.vstack([marginal_root(root, ~is_own), own]))
+    return sparse.block_diag(roots, format="csr") @ predictor_of(design.schema).sparse_matrix()
 
 
 def _independent(statement: Statement) -> Iterator[Matrix]:

@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import linalg
+import pandas as pd
+from scipy import linalg, sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.data.formula.encoder import FormulaEncoder, Product
 from probreg.data.formula.factor import Factor
 from probreg.data.frames.moments import Moments
 from probreg.data.input_rows import InputRows
+from probreg.data.outcomes import within_sets
 
 # Columns that come from one variable, as (factor's source, reduced) pairs to multiply.
 Piece: TypeAlias = tuple[tuple[str, bool], ...]
@@ -55,6 +57,27 @@ def level_root(factor: Factor, reduced: bool) -> Array:
     return np.pad(root, ((0, len(idle)), (0, 0)))
 
 
+def column_contrasts(design: Design) -> Array:
+    """The length of one contrast in each column of an array of predictors."""
+    if not design.schema.sets:
+        return design.moments.contrast
+    encoder = design.schema.encoder
+    (moments,) = design.fitted.collect(
+        lambda rows: Moments.of(encoder.matrix(rows.predictors, rows.index), rows.weights)
+    )
+    (within,) = design.observations.collect(
+        lambda rows: Moments.of(_less_set_means(rows.x, rows.sets), rows.weights)
+    )
+    return np.where(moments.two_valued | within.constant, moments.contrast, within.sd)
+
+
+def _less_set_means(x: Matrix, sets: Array) -> Matrix:
+    """The rows of a set have one weight, so the means need none."""
+    members = sparse.csr_array((np.ones(len(sets)), (np.arange(len(sets)), sets)))
+    x = within_sets(x, sets)
+    return x - members @ (sparse.diags_array(1 / np.bincount(sets)) @ (members.T @ x))
+
+
 def measure(
     design: Design, groups: Collection[Group], positions: Mapping[Piece, Array]
 ) -> dict[Group, Scale]:
@@ -77,7 +100,8 @@ def measure(
     unknown = [group for group in groups if group not in blocks]
     if unknown:
         parts = design.fitted.collect(functools.partial(_spreads, encoder, unknown))
-        blocks.update(zip(unknown, map(_merge, zip(*parts, strict=True)), strict=True))
+        merge = functools.partial(_merge, in_sets=design.schema.sets is not None)
+        blocks.update(zip(unknown, map(merge, zip(*parts, strict=True)), strict=True))
     return blocks
 
 
@@ -105,19 +129,23 @@ def _spreads(encoder: FormulaEncoder, groups: Sequence[Group], rows: InputRows) 
         moments = Moments.of(x, rows.weights)
         if not _is_numeric(encoder, group):
             return _Spread(moments, None)
-        x -= moments.mean
+        if rows.sets is None:
+            x -= moments.mean
+        else:
+            x = _less_set_means(x, pd.factorize(rows.sets.values)[0])
         x *= np.sqrt(rows.row_weights)[:, None]
         return _Spread(moments, np.linalg.qr(x, mode="r"))
 
     return [spread(group) for group in groups]
 
 
-def _merge(parts: Sequence[_Spread]) -> Scale:
+def _merge(parts: Sequence[_Spread], in_sets: bool) -> Scale:
+    """A direction that never varies within sets keeps the scale that it has among all rows."""
     moments = Moments.merge(part.moments for part in parts)
     within = [part.triangle for part in parts if part.triangle is not None]
     if not within:
         return Scale(moments.mean, np.empty(0))
-    if _scaled_singly(moments.two_valued):
+    if moments.two_valued.all() if in_sets else _scaled_singly(moments.two_valued):
         return Scale(moments.mean, np.diag(moments.contrast))
     between = [np.sqrt(part.total) * (part.mean - moments.mean) for part, _ in parts]
     return Scale(moments.mean, _whitening(np.vstack([*within, *between]), moments))

@@ -9,10 +9,11 @@ from probreg.array_types import Array
 from probreg.data.formula.encoder import INTERCEPT, FormulaEncoder
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
+from probreg.predictors.parameters import HIGHER, cut_names
 from probreg.priors.contrasts import has_implicit_intercept
 from probreg.priors.spec import DEFAULT_SD, INTERCEPT_SD, Normal, Prior, ScaledNormal
 
-_CONTRAST = "each contrast (one SD of a numeric predictor, or any two levels of a factor)"
+_CONTRAST = "each contrast (one SD{} of a numeric predictor, or any two levels of a factor)"
 _KINDS = "Normal(mean, sd), Normal.from_odds_ratio(lower, upper) or ScaledNormal(sd)"
 
 
@@ -71,8 +72,13 @@ def _entries(priors: Mapping[Any, Any], schema: Schema) -> list[_Entry]:
             raise DataError(f"In the prior: {unknown_name('term or coefficient', name, columns)}")
         if not isinstance(prior, Normal | ScaledNormal):
             raise DataError(f"The prior for {key!r} must be {_KINDS}, not {prior!r}.")
-        outcomes = _outcome_position(key[0], schema) if has_outcome else slice(None)
-        entries.append(_Entry((has_outcome, name in coefficients), outcomes, columns[name], prior))
+        outcomes: int | slice = slice(None)
+        if has_outcome and schema.ordinal:
+            outcomes = _cut_position(key, columns[name], schema)
+        elif has_outcome:
+            outcomes = _outcome_position(key[0], schema)
+        is_one = isinstance(outcomes, int)
+        entries.append(_Entry((is_one, name in coefficients), outcomes, columns[name], prior))
     return entries
 
 
@@ -88,9 +94,25 @@ def _outcome_position(label: Any, schema: Schema) -> int:
     raise DataError(f"In the prior: {unknown_name('outcome', label, others)}")
 
 
+def _cut_position(key: tuple[Any, str], columns: list[int], schema: Schema) -> int | slice:
+    (label, name), cuts = key, cut_names(schema)
+    if label == HIGHER:
+        return slice(None)
+    if label not in cuts:
+        raise DataError(f"In the prior: {unknown_name('outcome', label, [HIGHER, *cuts])}")
+    if columns[0] not in schema.own_columns:
+        raise DataError(
+            f"In the prior: all cuts share the slope of {name!r}, so it has none of its own for "
+            f"{label!r}. Name the term alone, or put it in each_cut() in the formula."
+        )
+    return cuts.index(label)
+
+
 def describe(prior: Prior, statement: Statement, schema: Schema) -> str:
     """One sentence, for a prior that `Statement.of` has accepted."""
     first = int(schema.encoder.intercept)
+    contrast = _CONTRAST.format(" within sets" if schema.sets else "")
+    intercept = "each cutpoint" if schema.ordinal else "the intercept"
     clauses = []
     if isinstance(prior, Mapping) and prior:
         clauses.append(listing(prior, 6, lambda key: _describe_entry(key, prior[key], schema)))
@@ -98,21 +120,30 @@ def describe(prior: Prior, statement: Statement, schema: Schema) -> str:
     if isinstance(prior, Normal) and len(schema.terms) > first:
         clauses.append(f"{_normal(prior.mean, prior.sd)} on each slope, in the data's units")
     elif isinstance(prior, ScaledNormal) and len(schema.terms) > first:
-        clauses.append(f"{_normal(0, prior.sd)} on {_CONTRAST}")
+        clauses.append(f"{_normal(0, prior.sd)} on {contrast}")
     elif unnamed[:, first:].any():
-        clauses.append(f"{'otherwise ' * bool(clauses)}{_normal(0, DEFAULT_SD)} on {_CONTRAST}")
+        clauses.append(f"{'otherwise ' * bool(clauses)}{_normal(0, DEFAULT_SD)} on {contrast}")
     if unnamed[:, :first].any():
-        clauses.append(f"{_normal(0, INTERCEPT_SD)} on the intercept at the predictors' means")
+        clauses.append(f"{_normal(0, INTERCEPT_SD)} on {intercept} at the predictors' means")
     if has_implicit_intercept(schema.encoder) and not statement.as_printed.any():
         clauses.append(f"{_normal(0, INTERCEPT_SD)} on the log-odds at the predictors' means")
+    if schema.ordinal and len(schema.classes) > 2:
+        where = "cuts' curves in order at every row" if schema.each_cut else "cutpoints in order"
+        clauses.append(f"restricted to keep the {where}")
     return "; ".join(clauses) + "."
 
 
 def _describe_entry(key: Any, prior: Normal | ScaledNormal, schema: Schema) -> str:
     name, outcome = (key[1], f" for outcome {key[0]}") if isinstance(key, tuple) else (key, "")
+    is_intercept = name == INTERCEPT and schema.encoder.intercept
+    if is_intercept and schema.ordinal:
+        which = f"the cutpoint {key[0]}" if outcome and key[0] != HIGHER else "each cutpoint"
+        if isinstance(prior, Normal):
+            return f"{_normal(prior.mean, prior.sd)} on the intercept, which is minus {which}"
+        return f"{_normal(0, prior.sd)} on {which} at the predictors' means"
     if isinstance(prior, Normal):
         return f"{_normal(prior.mean, prior.sd)} on {name}{outcome}"
-    if name == INTERCEPT and schema.encoder.intercept:
+    if is_intercept:
         return f"{_normal(0, prior.sd)} on the intercept{outcome} at the predictors' means"
     return f"{_normal(0, prior.sd)} on each contrast of {name}{outcome}"
 

@@ -44,6 +44,7 @@ def _fit_from_version_1(fit: Json, arrays: dict[str, Array]) -> None:
         basis["rotation"] = basis.pop("mix")
     matrices = [estimates["theta"], (estimates["separation"] or {}).get("directions")]
     matrices += [run and run[key] for key in ("theta", "r_hat", "ess_bulk", "ess_tail")]
+    matrices.append((fit.get("prior") or {}).get("mean"))
     for name in filter(None, matrices):
         arrays[name] = arrays[name].reshape(*arrays[name].shape[:-2], -1)
     descent = {key: fit.get(key) for key in ("basis", "losses", "weights", "status", "steps")}

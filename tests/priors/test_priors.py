@@ -94,7 +94,7 @@ def test_main_effects_closed_form(frame, outcome, others, prior, sd):
     expected = np.kron(tie(others), with_intercept(*main_effects(frame, sd)))
     assert_same(covariance(design, prior), expected)
     resolved = resolve_prior(prior, design)
-    assert_allclose(resolved.mean, np.zeros((others, 5)))
+    assert_allclose(resolved.mean, np.zeros(others * 5))
     assert resolved.is_default == (prior is None)
     assert not resolved.depends_on_reference
 
@@ -292,7 +292,7 @@ def test_normal_is_independent_and_leaves_the_intercept_its_default(frame):
     expected = np.kron(tie(3), np.diag([25, 0, 0, 0, 0])) + np.diag([0, 4, 4, 4, 4] * 3)
     assert_same(centre @ covariance(design, prior) @ centre.T, expected)
     resolved = resolve_prior(prior, design)
-    assert_allclose(resolved.mean, [[-0.3 * means.sum(), 0.3, 0.3, 0.3, 0.3]] * 3)
+    assert_allclose(resolved.mean, [-0.3 * means.sum(), 0.3, 0.3, 0.3, 0.3] * 3)
     assert resolved.depends_on_reference
     assert not resolved.is_default
     assert not resolve_prior(prior, design_of("y ~ x", frame)).depends_on_reference
@@ -322,7 +322,7 @@ def test_the_more_specific_key_wins(frame):
         "Intercept": Normal(5, 5),
     }
     expected = np.array([[5, 1, 2], [5, 1, 2], [5, 4, 3]])
-    assert_allclose(resolve_prior(priors, design).mean, expected)
+    assert_allclose(resolve_prior(priors, design).mean, np.ravel(expected))
     assert_same(covariance(design, priors), np.diag(expected.ravel() ** 2))
 
 

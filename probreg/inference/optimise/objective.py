@@ -39,7 +39,7 @@ class WorkingPrior:
 
     @classmethod
     def of(cls, prior: GaussianPrior, parameters: Parameters) -> "WorkingPrior":
-        mean = parameters.to_working(prior.mean.ravel())
+        mean = parameters.to_working(prior.mean)
         if len(mean) > _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT:
             return cls(mean, prior.root @ parameters.sparse_contrasts())
         return cls(mean, prior.root.toarray() @ parameters.contrasts())
