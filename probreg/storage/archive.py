@@ -7,10 +7,9 @@ from typing import Any
 
 from probreg.errors import DataError
 from probreg.results.record import Saved
-from probreg.storage.codecs import Store
-from probreg.storage.container import damaged, read_container, write_container
+from probreg.storage.codecs import Store, reporting_damage
+from probreg.storage.container import read_container, write_container
 from probreg.storage.layout import CONTENT
-from probreg.storage.schema_json import DAMAGE
 
 
 def write(saved: Saved, path: str | os.PathLike[str]) -> None:
@@ -25,19 +24,11 @@ def write(saved: Saved, path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str]) -> Saved:
     source = _as_path(path)
     try:
-        return _content(*read_container(source))
+        with reporting_damage():
+            document, arrays = read_container(source)
+            return CONTENT.read(document["content"], Store(arrays))
     except DataError as error:
         raise DataError(f"{source}: {error}") from error
-
-
-def _content(document: dict[str, Any], arrays: Any) -> Saved:
-    try:
-        return CONTENT.read(document["content"], Store(arrays))
-    except DataError:
-        raise
-    except DAMAGE as error:
-        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
-        raise damaged(cause) from error
 
 
 def _as_path(path: Any) -> Path:

@@ -17,23 +17,14 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.errors import DataError
+from probreg.storage.codecs import reporting_damage, require
 from probreg.storage.migrations import MIGRATIONS
-from probreg.storage.schema_json import DAMAGE
 
 FORMAT, VERSION = "probreg", len(MIGRATIONS) + 1
 # A file may unpack to this many bytes, and this many times its own size besides.
 _FREE_BYTES, _MOST_EXPANSION = 8_000_000, 20
 _DOCUMENT = "probreg.json"
-_UNREADABLE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    TokenError,
-    SyntaxError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    *DAMAGE,
-)
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, TokenError, SyntaxError, EOFError, OSError)
 
 
 def write_container(path: Path, document: dict[str, Any], arrays: dict[str, Array]) -> None:
@@ -93,36 +84,28 @@ def read_container(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         raise DataError(f"It cannot be read: {error.strerror or error}.") from error
 
 
+@reporting_damage(*_UNREADABLE, RuntimeError)
 def _read_zip(file: IO[bytes], size: int) -> tuple[dict[str, Any], dict[str, Array]]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if _DOCUMENT not in archive.namelist():
-                raise _foreign()
-            _check_packing(archive.infolist(), size)
-            text = _unpack(archive, _DOCUMENT).decode()
-            document = _document(text)
-            names = {name for name in archive.namelist() if name.endswith(".npy")}
-            if unnamed := names - set(re.findall(r'"(arrays/\d+\.npy)"', text)):
-                raise damaged(f"it holds {min(unnamed)!r}, which the fit does not use")
-            arrays = {name: _array(name, _unpack(archive, name)) for name in names}
-        for migrate in MIGRATIONS[document["version"] - 1 :]:
-            migrate(document["content"], arrays)
-        return document, arrays
-    except DataError:
-        raise
-    except _UNREADABLE as error:
-        cause = "it is cut short" if "not a zip" in str(error) else str(error)
-        raise damaged(cause) from error
+    with zipfile.ZipFile(file) as archive:
+        if _DOCUMENT not in archive.namelist():
+            raise _foreign()
+        _check_packing(archive.infolist(), size)
+        text = _unpack(archive, _DOCUMENT).decode()
+        document = _document(text)
+        names = {name for name in archive.namelist() if name.endswith(".npy")}
+        if unnamed := names - set(re.findall(r'"(arrays/\d+\.npy)"', text)):
+            raise ValueError(f"it holds {min(unnamed)!r}, which the fit does not use")
+        arrays = {name: _array(name, _unpack(archive, name)) for name in names}
+    for migrate in MIGRATIONS[document["version"] - 1 :]:
+        migrate(document["content"], arrays)
+    return document, arrays
 
 
 def _check_packing(members: list[zipfile.ZipInfo], size: int) -> None:
-    if any(
-        each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members
-    ):
-        raise damaged("it is compressed by a method other than deflate")
-    unpacked, most = sum(each.file_size for each in members), _FREE_BYTES + _MOST_EXPANSION * size
-    if unpacked > most:
-        raise damaged(f"it unpacks to {unpacked:,} bytes, and the limit for its size is {most:,}")
+    others = {each.compress_type for each in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}
+    require(not others, "it is compressed by a method other than deflate")
+    total, most = sum(each.file_size for each in members), _FREE_BYTES + _MOST_EXPANSION * size
+    require(total <= most, f"it unpacks to {total:,} bytes, and the limit for its size is {most:,}")
 
 
 def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -136,10 +119,9 @@ def _array(name: str, content: bytes) -> Array:
     file = io.BytesIO(content)
     np.lib.format.read_magic(file)
     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-    if dtype.kind not in "fiub":
-        raise TypeError(f"{name} does not hold numbers")
-    if math.prod(shape) * dtype.itemsize != len(content) - file.tell():
-        raise ValueError(f"{name} does not hold the values for its shape, {shape}")
+    require(dtype.kind in "fiub", f"{name} does not hold numbers")
+    is_whole = math.prod(shape) * dtype.itemsize == len(content) - file.tell()
+    require(is_whole, f"{name} does not hold the values for its shape, {shape}")
     return np.load(io.BytesIO(content), allow_pickle=False)
 
 
@@ -147,19 +129,14 @@ def _document(text: str) -> dict[str, Any]:
     document = json.loads(text)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _foreign()
-    version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise damaged(f"its version is {version!r}")
+    version: Any = document.get("version")
+    require(type(version) is int and version >= 1, f"its version is {version!r}")
     if version > VERSION:
         raise DataError(
             f"A newer probreg wrote it, in format {version}, and this one reads up to format "
             f"{VERSION}. Upgrade probreg."
         )
     return document
-
-
-def damaged(cause: str) -> DataError:
-    return DataError(f"The file is damaged ({cause.rstrip('.')}). Copy it or save the fit again.")
 
 
 def _foreign() -> DataError:

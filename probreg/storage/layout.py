@@ -5,43 +5,56 @@ changes, keep the key and map it to the new attribute. A new key needs a new for
 and a function in migrations.py that gives it to earlier files.
 """
 
-from types import SimpleNamespace
+import json
 from typing import Any
 
+from scipy import sparse
+
+from probreg.data.schema import Schema
 from probreg.inference.sampling.record import Run
 from probreg.inference.separation.cone import Cone
 from probreg.inference.separation.directions import Separation
+from probreg.limits import MAX_COEFFICIENTS
 from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved
 from probreg.results.uncertainty import DeltaMethod, Draws
-from probreg.storage.codecs import (
-    ARRAY,
-    COUNT,
-    CSR,
-    FLAG,
-    NUMBER,
-    SCHEMA,
-    TEXT,
-    Codec,
-    Store,
-    named,
-    optional,
-    record,
-    tuple_of,
-)
+from probreg.storage import codecs
+from probreg.storage.codecs import ARRAY, COUNT, FLAG, NUMBER, TEXT, Codec, optional, record
+from probreg.storage.schema_json import schema_from_json, schema_to_json
 from probreg.storage.separating_rows import SignsOnly, fit_to_share
 from probreg.storage.shapes import checked
 
+
+def _read_schema(stored: Any, store: codecs.Store) -> Schema:
+    """The fits of one model share one schema again."""
+    key = json.dumps(stored)
+    if key not in store.schemas:
+        store.schemas[key] = schema_from_json(stored)
+    return store.schemas[key]
+
+
+def _csr(shape: tuple[int, int], data: Any, indices: Any, indptr: Any) -> Any:
+    codecs.require(max(shape) <= MAX_COEFFICIENTS * 10, f"a sparse matrix has the shape {shape}")
+    matrix = sparse.csr_array((data, indices, indptr), shape=shape)
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _of_a_point(name: str) -> Any:
+    return lambda of: None if isinstance(of.uncertainty, Draws) else getattr(of.uncertainty, name)
+
+
+_SCHEMA = Codec(lambda schema, _: schema_to_json(schema), _read_schema)
 _BASIS = record(
     Basis,
     intercept=FLAG,
     centre=ARRAY,
     scale=ARRAY,
     rotation=optional(ARRAY),
-    aliased=tuple_of(COUNT),
+    aliased=codecs.tuple_of(COUNT),
     null=optional(ARRAY),
 )
 _WITH_CONE = record(
@@ -56,18 +69,19 @@ _SEPARATION = Codec(
 )
 _ESTIMATES = record(
     dict,
-    model=SCHEMA,
-    basis=_BASIS,
-    theta=optional(ARRAY),
-    covariance=optional(ARRAY),
-    degrees_of_freedom=optional(NUMBER),
+    model=(lambda estimates: estimates.schema, _SCHEMA),
+    basis=(lambda estimates: estimates.parameters.basis, _BASIS),
+    # A posterior has none of these three: its draws are stored once, in its run.
+    theta=(_of_a_point("theta"), optional(ARRAY)),
+    covariance=(_of_a_point("covariance"), optional(ARRAY)),
+    degrees_of_freedom=(_of_a_point("df"), optional(NUMBER)),
     separation=optional(_SEPARATION),
-    single_cluster_terms=tuple_of(COUNT),
+    single_cluster_terms=codecs.tuple_of(COUNT),
 )
 _PRIOR = record(
     GaussianPrior,
     mean=ARRAY,
-    root=CSR,
+    root=record(_csr, shape=codecs.tuple_of(COUNT), data=ARRAY, indices=ARRAY, indptr=ARRAY),
     description=TEXT,
     depends_on_reference=FLAG,
     is_default=FLAG,
@@ -80,20 +94,20 @@ _RUN = record(
     r_hat=ARRAY,
     ess_bulk=ARRAY,
     ess_tail=ARRAY,
-    stats=named(ARRAY),
-    problems=tuple_of(TEXT),
+    stats=codecs.named(ARRAY),
+    problems=codecs.tuple_of(TEXT),
 )
 _FINDINGS = {
     "data_fingerprint": TEXT,
     "rows_fingerprint": TEXT,
     "laplace_problem": optional(TEXT),
-    "elpd": tuple_of(NUMBER),
+    "elpd": codecs.tuple_of(NUMBER),
     "loo_problem": optional(TEXT),
     "wald_by_default": FLAG,
 }
 _FIT = record(
     dict,
-    estimates=_ESTIMATES,
+    estimates=(lambda fit: fit_to_share(fit.estimates), _ESTIMATES),
     loglik=NUMBER,
     sandwich=optional(record(Sandwich, kind=TEXT, column=optional(TEXT), clusters=optional(COUNT))),
     prior=optional(_PRIOR),
@@ -101,7 +115,7 @@ _FIT = record(
     descent=optional(
         record(Descent, basis=_BASIS, losses=ARRAY, weights=ARRAY, status=TEXT, steps=TEXT)
     ),
-    refits=named(ARRAY),
+    refits=codecs.named(ARRAY),
     findings=Codec(
         lambda found, store: {
             key: _FINDINGS[key].write(found[key], store) for key in sorted(found)
@@ -114,57 +128,33 @@ _NEEDS = {"mle": "estimates", "firth": "estimates", "map": "prior", "posterior":
 _NEEDS |= {"gradient_descent": "descent"}
 
 
-def _write_fit(fit: FitRecord, store: Store) -> dict[str, Any]:
-    estimates = fit_to_share(fit.estimates)
-    # A posterior's draws are stored once, in its run.
-    point: Any = None if fit.run else estimates.uncertainty
-    fields = SimpleNamespace(
-        model=estimates.schema,
-        basis=estimates.parameters.basis,
-        theta=point and point.theta,
-        covariance=point and point.covariance,
-        degrees_of_freedom=point and point.df,
-        separation=estimates.separation,
-        single_cluster_terms=estimates.single_cluster_terms,
-    )
-    stored = _FIT.write(SimpleNamespace(**vars(fit) | {"estimates": fields}), store)
-    return {"kind": fit.method, **stored}
-
-
-def _read_fit(stored: dict[str, Any], store: Store) -> FitRecord:
+def _read_fit(stored: dict[str, Any], store: codecs.Store) -> FitRecord:
     fields = _FIT.read(stored, store)
     if fields[needed := _NEEDS[stored["kind"]]] is None:
         raise KeyError(needed)
-    saved, run = SimpleNamespace(**fields.pop("estimates")), fields["run"]
-    estimates = Estimates(
-        Parameters.of(saved.model, saved.basis),
-        Draws(run.theta.reshape(-1, run.theta.shape[2]))
-        if run
-        else DeltaMethod(saved.theta, saved.covariance, saved.degrees_of_freedom),
-        saved.separation,
-        saved.single_cluster_terms,
-    )
-    return checked(FitRecord(stored["kind"], estimates, **fields))
+    saved, run = fields.pop("estimates"), fields["run"]
+    parameters = Parameters.of(saved.pop("model"), saved.pop("basis"))
+    point = DeltaMethod(*map(saved.pop, ("theta", "covariance", "degrees_of_freedom")))
+    uncertainty = Draws(run.theta.reshape(-1, run.theta.shape[2])) if run else point
+    return checked(FitRecord(stored["kind"], Estimates(parameters, uncertainty, **saved), **fields))
 
 
-_ANY_FIT = Codec(_write_fit, _read_fit)
-_ONE_VS_REST = record(
-    OneVsRestRecord, model=("schema", SCHEMA), fits=tuple_of(_ANY_FIT), loglik=NUMBER
+def _kind(saved: Saved) -> str:
+    if isinstance(saved, FitRecord):
+        return saved.method
+    return "comparison" if isinstance(saved, dict) else "one_vs_rest"
+
+
+_FITS = dict.fromkeys(_NEEDS, _FIT._replace(read=_read_fit))
+_ANY_FIT = codecs.one_of(_kind, **_FITS)
+CONTENT = codecs.one_of(
+    _kind,
+    comparison=record(lambda fits: fits, fits=(dict, codecs.named(_ANY_FIT))),
+    one_vs_rest=record(
+        lambda model, **rest: OneVsRestRecord(model, **rest),
+        model=(lambda saved: saved.schema, _SCHEMA),
+        fits=codecs.tuple_of(_ANY_FIT),
+        loglik=NUMBER,
+    ),
+    **_FITS,
 )
-
-
-def _write(saved: Saved, store: Store) -> dict[str, Any]:
-    if isinstance(saved, dict):
-        return {"kind": "comparison", "fits": named(_ANY_FIT).write(saved, store)}
-    if isinstance(saved, OneVsRestRecord):
-        return {"kind": "one_vs_rest", **_ONE_VS_REST.write(saved, store)}
-    return _write_fit(saved, store)
-
-
-def _read(stored: dict[str, Any], store: Store) -> Saved:
-    if stored["kind"] == "comparison":
-        return named(_ANY_FIT).read(stored["fits"], store)
-    return (_ONE_VS_REST if stored["kind"] == "one_vs_rest" else _ANY_FIT).read(stored, store)
-
-
-CONTENT = Codec(_write, _read)

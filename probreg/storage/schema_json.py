@@ -7,27 +7,26 @@ one entry for each call that learns, innermost and then leftmost first.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from probreg.data.formula.encoder import ArrayEncoder, Encoder, FormulaEncoder, Product
+from probreg.data.formula.encoder import ArrayEncoder, FormulaEncoder, Product
 from probreg.data.formula.expression import Expression, learner_name
 from probreg.data.formula.factor import Coding, Factor
 from probreg.data.options import BY_ROW
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError
 from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_LEVELS
+from probreg.storage import codecs
 from probreg.storage.allow_list import forbidden_part
+from probreg.storage.codecs import COUNT, FLAG, NUMBER, TEXT, items, optional, record, require
 from probreg.storage.formula_cost import excess
 from probreg.storage.json_values import value_from_json, value_to_json
 
-Json = dict[str, Any]
-
 _MOST_LETTERS_IN_NAMES = 50_000_000
-_PLAIN_FIELDS = {"n_sets": int, "n_sets_dropped": int, "ordinal": bool, "is_ordered": bool}
 # Without one of these, a transform would quietly learn it again from the new rows.
 _STATE_KEYS = {
     **dict.fromkeys(("center", "scale", "standardize"), ("center", "scale", "ddof")),
@@ -35,255 +34,183 @@ _STATE_KEYS = {
     "bs": ("knots", "lower_bound", "upper_bound"),
     "poly": ("alpha", "norms2"),
 }
-DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
-def schema_to_json(schema: Schema) -> Json:
+def schema_to_json(schema: Schema) -> dict[str, Any]:
     """Raises DataError if the formula or a label is of a kind that cannot be saved."""
-    arguments = {name: getattr(schema, name) for name in BY_ROW}
-    return {
-        "formula": schema.formula,
-        "outcome_name": schema.outcome_name,
-        "outcome": schema.outcome and _write_expression(schema.outcome),
-        "encoder": _write_encoder(schema.encoder),
-        "classes": _write_labels(schema.outcome_name, schema.classes),
-        "rest": _write_labels(schema.outcome_name, schema.rest),
-        "empty_classes": _write_labels(schema.outcome_name, schema.empty_classes),
-        "each_cut": list(schema.each_cut),
-        **{name: getattr(schema, name) for name in _PLAIN_FIELDS},
-        "class_weights": [float(weight) for weight in schema.class_weights],
-        "n_rows": int(schema.n_rows),
-        "n_dropped": int(schema.n_dropped),
-        "dropped_by": [{"column": name, "rows": int(rows)} for name, rows in schema.dropped_by],
-        **{name: given and {"column": given.column} for name, given in arguments.items()},
-    }
+    for expression, text_variables in _expressions(schema):
+        if problem := _unsafe(expression, text_variables):
+            raise DataError(
+                f"{expression.source} cannot be saved, because it {problem}. Add it to the data "
+                "as a column, and refit."
+            )
+    labels = {source: factor.levels for source, factor in _factors(schema).items()}
+    labels[schema.outcome_name] = schema.classes + schema.rest + schema.empty_classes
+    for name, each in labels.items():
+        try:
+            value_to_json(each)
+        except TypeError as error:
+            raise DataError(
+                f"The labels of {name} cannot be saved: {error}. Make them text or numbers, and "
+                "refit."
+            ) from error
+    return _SCHEMA.write(schema, codecs.Store())
 
 
-def schema_from_json(stored: Json) -> Schema:
+@codecs.reporting_damage()
+def schema_from_json(stored: dict[str, Any]) -> Schema:
     """Raises DataError if it is damaged, or has code outside the allowed list and limits."""
-    try:
-        return _read_schema(stored)
-    except DataError:
-        raise
-    except DAMAGE as error:
-        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-        raise DataError(f"The saved model is damaged: {cause}. Save the fit again.") from error
-
-
-def _write_encoder(encoder: Encoder) -> Json:
-    if isinstance(encoder, ArrayEncoder):
-        fields: Json = {"kind": "array", "variables": [*encoder.variables], "named": encoder.named}
-    else:
-        fields = {
-            "kind": "formula",
-            "factors": [_write_factor(factor) for factor in encoder.factors.values()],
-            "products": [_write_product(product) for product in encoder.products],
-        }
-    return {"intercept": bool(encoder.intercept), **fields}
-
-
-def _write_product(product: Product) -> Json:
-    factors = [{"source": source, "reduced": bool(reduced)} for source, reduced in product.factors]
-    return {"term": product.term, "factors": factors, "scale": product.scale}
-
-
-def _write_factor(factor: Factor) -> Json:
-    source = factor.expression.source
-    return {
-        "expression": _write_expression(factor.expression, factor.text_variables),
-        "levels": None if factor.levels is None else _write_labels(source, factor.levels),
-        "full": _write_coding(factor.codings[False]),
-        "reduced": _write_coding(factor.codings[True]),
-        "text_variables": sorted(factor.text_variables),
-    }
-
-
-def _write_coding(coding: Coding) -> Json:
-    if coding.matrix is None:
-        return {"names": list(coding.names), "matrix": None}
-    entries = coding.matrix.tocoo()
-    matrix = {
-        "height": int(entries.shape[0]),
-        "rows": entries.row.tolist(),
-        "columns": entries.col.tolist(),
-        "values": entries.data.tolist(),
-    }
-    return {"names": list(coding.names), "matrix": matrix}
-
-
-def _write_labels(name: str, labels: tuple[Any, ...]) -> Any:
-    try:
-        return value_to_json(list(labels))
-    except TypeError as error:
-        raise DataError(
-            f"The labels of {name} cannot be saved: {error}. Make them text or numbers, and refit."
-        ) from error
-
-
-def _write_expression(expression: Expression, text_variables: Collection[str] = ()) -> Json:
-    way_out = "Add it to the data as a column, and refit."
-    if part := forbidden_part(expression):
-        raise DataError(
-            f"{expression.source} cannot be saved, because it uses {part}. A saved formula holds "
-            f"only columns, arithmetic, comparisons and known transforms. {way_out}"
-        )
-    try:
-        context = {name: value_to_json(value) for name, value in expression.context.items()}
-        state = value_to_json(expression.state)
-    except TypeError as error:
-        raise DataError(f"{expression.source} cannot be saved: {error}. {way_out}") from error
-    if cause := excess(expression, text_variables):
-        raise DataError(f"{expression.source} cannot be saved, because it {cause}. {way_out}")
-    return {
-        "source": expression.source,
-        "variables": list(expression.variables),
-        "is_column": expression.is_column,
-        "context": context,
-        "state": state,
-        "labels": {name: list(labels) for name, labels in expression.labels.items()},
-        "float32": sorted(expression.float32),
-    }
-
-
-def _require(condition: object, problem: str) -> None:
-    if not condition:
-        raise ValueError(problem)
-
-
-def _field(stored: Json, key: str, kind: Any) -> Any:
-    _require(isinstance(stored[key], kind), f"{key!r} has the wrong type")
-    return stored[key]
-
-
-def _items(stored: Json, key: str, kind: Any) -> tuple[Any, ...]:
-    items = tuple(_field(stored, key, list))
-    _require(all(isinstance(item, kind) for item in items), f"{key!r} has the wrong type")
-    return items
-
-
-def _read_labels(stored: Json, key: str) -> tuple[Any, ...]:
-    labels = tuple(value_from_json(_field(stored, key, list)))
-    _require(len(set(labels) - {None}) == len(labels) > 0, f"the {key} are not distinct labels")
-    return labels
-
-
-def _read_schema(stored: Json) -> Schema:
-    arguments = {
-        name: None if stored[name] is None else Argument(_field(stored[name], "column", str | None))
-        for name in BY_ROW
-    }
-    schema = Schema(
-        formula=_field(stored, "formula", str | None),
-        outcome_name=_field(stored, "outcome_name", str),
-        outcome=None if stored["outcome"] is None else _read_expression(stored["outcome"]),
-        encoder=_read_encoder(stored["encoder"]),
-        classes=_read_labels(stored, "classes"),
-        class_weights=_items(stored, "class_weights", int | float),
-        n_rows=_field(stored, "n_rows", int),
-        n_dropped=_field(stored, "n_dropped", int),
-        rest=tuple(value_from_json(stored["rest"])),
-        empty_classes=tuple(value_from_json(stored["empty_classes"])),
-        each_cut=_items(stored, "each_cut", str),
-        dropped_by=tuple(
-            (_field(each, "column", str), _field(each, "rows", int))
-            for each in _items(stored, "dropped_by", dict)
-        ),
-        **{name: _field(stored, name, kind) for name, kind in _PLAIN_FIELDS.items()},
-        **arguments,  # type: ignore[arg-type]
-    )
-    _require(len(schema.classes) == len(schema.class_weights) > 1, "the classes are incomplete")
-    _require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")
-    _require(all(0 < each < math.inf for each in schema.class_weights), "a class has no weight")
-    _require(len(set(schema.terms)) == len(schema.terms) > 0, "the terms are not distinct")
+    schema = _SCHEMA.read(stored, codecs.Store())
+    require(len(schema.classes) == len(schema.class_weights) > 1, "the classes are incomplete")
+    require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")
+    require(all(0 < each < math.inf for each in schema.class_weights), "a class has no weight")
+    require(len(set(schema.terms)) == len(schema.terms) > 0, "the terms are not distinct")
+    for expression, text_variables in _expressions(schema):
+        if problem := _unsafe(expression, text_variables):
+            raise DataError(
+                f"The saved model is not loaded: its term {expression.source} {problem}."
+            )
     return schema
 
 
-def _read_encoder(stored: Json) -> Encoder:
-    intercept = _field(stored, "intercept", bool)
-    _require(stored["kind"] in ("array", "formula"), "the encoder is of no known kind")
-    if stored["kind"] == "array":
-        variables = _items(stored, "variables", str)
-        return ArrayEncoder(intercept, variables, _field(stored, "named", bool))
-    factors = map(_read_factor, _items(stored, "factors", dict))
-    encoder = FormulaEncoder(
-        intercept,
-        {factor.expression.source: factor for factor in factors},
-        tuple(map(_read_product, _items(stored, "products", dict))),
-    )
-    width = sum(map(encoder.width, encoder.products))
-    _require(width <= MAX_FORMULA_COLUMNS, "it has too many columns")
+def _factors(schema: Schema) -> dict[str, Factor]:
+    return schema.encoder.factors if isinstance(schema.encoder, FormulaEncoder) else {}
+
+
+def _expressions(schema: Schema) -> Iterator[tuple[Expression, Collection[str]]]:
+    """All the code in a schema, each piece with the names of its text columns."""
+    if schema.outcome is not None:
+        yield schema.outcome, ()
+    for factor in _factors(schema).values():
+        yield factor.expression, factor.text_variables
+
+
+def _unsafe(expression: Expression, text_variables: Collection[str]) -> str | None:
+    """Why a file may not hold the expression, if there is a reason. One rule for both ways."""
+    if part := forbidden_part(expression):
+        return (
+            f"uses {part}, which is outside the columns, arithmetic, comparisons and known "
+            "transforms that a saved formula may hold"
+        )
+    try:
+        value_to_json([expression.context, expression.state])
+    except TypeError as error:
+        return f"depends on something that a file cannot hold: {error}"
+    source, variables = expression.source, expression.variables
+    named = variables == (source,) if expression.is_column else variables
+    require(named and {*expression.labels} <= {*variables}, f"{source} lacks its columns")
+    require(len(expression.state) == len(expression.learners), f"{source} lacks its state")
+    for call, state in zip(expression.learners, expression.state, strict=True):
+        keys = _STATE_KEYS.get(learner_name(call), ())
+        require(all(key in state for key in keys), f"{source} lacks its state")
+    cause = excess(expression, text_variables)
+    return cause and f"{cause}, which is past the limits on a saved formula"
+
+
+def _labels(stored: Any, _: codecs.Store) -> tuple[Any, ...]:
+    labels = tuple(value_from_json(codecs.expect(stored, list)))
+    require(len(set(labels) - {None}) == len(labels), "some labels are not distinct")
+    return labels
+
+
+def _coding(names: tuple[str, ...], matrix: dict[str, Any] | None) -> Coding:
+    if matrix is None:
+        return Coding(names)
+    require(matrix["height"] <= MAX_LEVELS, "a coding has too many levels")
+    places = [np.array(matrix[key], dtype=int) for key in ("rows", "columns")]
+    values = np.asarray_chkfinite(matrix["values"], float)
+    return Coding(names, sparse.csr_array((values, places), shape=(matrix["height"], len(names))))
+
+
+def _factor(full: Coding, reduced: Coding, **fields: Any) -> Factor:
+    factor = Factor(codings=(full, reduced), **fields)
+    for _, matrix in factor.codings:
+        require((matrix is None) == (factor.levels is None), "a factor lacks levels or a coding")
+        if factor.levels is not None:
+            require(0 < len(factor.levels) <= matrix.shape[0], "a coding does not fit its levels")
+    return factor
+
+
+def _formula(intercept: bool, factors: Any, products: tuple[Product, ...]) -> FormulaEncoder:
+    require(all(p.factors and math.isfinite(p.scale) for p in products), "a term is incomplete")
+    encoder = FormulaEncoder(intercept, {f.expression.source: f for f in factors}, products)
+    require(sum(map(encoder.width, products)) <= MAX_FORMULA_COLUMNS, "it has too many columns")
     longest = {
         source: max(map(len, factor.codings[0].names + factor.codings[1].names), default=0)
         for source, factor in encoder.factors.items()
     }
     letters = sum(
         encoder.width(product) * sum(1 + longest[source] for source, _ in product.factors)
-        for product in encoder.products
+        for product in products
     )
-    _require(letters <= _MOST_LETTERS_IN_NAMES, "its columns' names are too long")
+    require(letters <= _MOST_LETTERS_IN_NAMES, "its columns' names are too long")
     return encoder
 
 
-def _read_product(stored: Json) -> Product:
-    factors = tuple(
-        (_field(each, "source", str), _field(each, "reduced", bool))
-        for each in _items(stored, "factors", dict)
-    )
-    scale = _field(stored, "scale", int | float)
-    _require(factors and math.isfinite(scale), "a term is incomplete")
-    return Product(_field(stored, "term", str), factors, scale)
-
-
-def _read_factor(stored: Json) -> Factor:
-    levels = None if stored["levels"] is None else _read_labels(stored, "levels")
-    text_variables = frozenset(_items(stored, "text_variables", str))
-    return Factor(
-        _read_expression(stored["expression"], text_variables),
-        levels,
-        (_read_coding(stored["full"], levels), _read_coding(stored["reduced"], levels)),
-        text_variables,
-    )
-
-
-def _read_coding(stored: Json, levels: tuple[Any, ...] | None) -> Coding:
-    names, entries = _items(stored, "names", str), stored["matrix"]
-    _require((entries is None) == (levels is None), "a factor lacks its levels or its coding")
-    if levels is None:
-        return Coding(names)
-    height = _field(entries, "height", int)
-    _require(len(levels) <= height <= MAX_LEVELS, "a coding does not match its levels")
-    values = np.asarray_chkfinite(_items(entries, "values", int | float), float)
-    places = [np.array(_items(entries, key, int), dtype=int) for key in ("rows", "columns")]
-    return Coding(names, sparse.csr_array((values, places), shape=(height, len(names))))
-
-
-def _read_expression(stored: Json, text_variables: Collection[str] = ()) -> Expression:
-    stored = {"labels": {}, "float32": []} | stored
-    context, labels = _field(stored, "context", dict), _field(stored, "labels", dict)
-    expression = Expression(
-        source=_field(stored, "source", str),
-        variables=_items(stored, "variables", str),
-        is_column=_field(stored, "is_column", bool),
-        context={name: value_from_json(value) for name, value in context.items()},
-        state=value_from_json(_field(stored, "state", list)),
-        labels={name: _items(labels, name, str) for name in labels},
-        float32=set(_items(stored, "float32", str)),
-    )
-    source = expression.source
-    if part := forbidden_part(expression):
-        raise DataError(
-            f"The saved model is not loaded: its term {source} uses {part}, which is outside "
-            "the columns, arithmetic and known transforms that a saved formula may hold."
-        )
-    named = expression.variables == (source,) if expression.is_column else expression.variables
-    _require(named and {*labels} <= {*expression.variables}, f"{source} lacks its columns")
-    _require(len(expression.state) == len(expression.learners), f"{source} lacks its state")
-    for call, state in zip(expression.learners, expression.state, strict=True):
-        keys = _STATE_KEYS.get(learner_name(call), ())
-        _require(all(key in state for key in keys), f"{source} lacks its state")
-    if cause := excess(expression, text_variables):
-        raise DataError(
-            f"The saved model is not loaded: its term {source} {cause}, which is past the limits "
-            "on a saved formula."
-        )
-    return expression
+_LABELS = codecs.Codec(lambda labels, _: value_to_json(list(labels)), _labels)
+_WHOLE_EXPRESSION = record(
+    Expression,
+    source=TEXT,
+    variables=items(str),
+    is_column=FLAG,
+    context=codecs.mapping(codecs.VALUE),
+    state=codecs.plain(list),
+    labels=codecs.mapping(items(str)),
+    float32=items(str, into=set),
+)
+# Version 1 lacks the last two keys.
+_EXPRESSION = _WHOLE_EXPRESSION._replace(
+    read=lambda stored, store: _WHOLE_EXPRESSION.read({"labels": {}, "float32": []} | stored, store)
+)
+_ENTRIES = record(
+    dict,
+    height=(lambda matrix: matrix.shape[0], COUNT),
+    rows=(lambda matrix: matrix.tocoo().row.tolist(), items(int)),
+    columns=(lambda matrix: matrix.tocoo().col.tolist(), items(int)),
+    values=(lambda matrix: matrix.tocoo().data.tolist(), items(float, int)),
+)
+_CODING = record(_coding, names=items(str), matrix=optional(_ENTRIES))
+_FACTOR = record(
+    _factor,
+    expression=_EXPRESSION,
+    levels=optional(_LABELS),
+    full=(lambda factor: factor.codings[False], _CODING),
+    reduced=(lambda factor: factor.codings[True], _CODING),
+    text_variables=items(str, into=frozenset),
+)
+_PRODUCT = record(
+    Product,
+    term=TEXT,
+    factors=codecs.tuple_of(codecs.labelled_tuple(source=TEXT, reduced=FLAG)),
+    scale=NUMBER,
+)
+_ENCODER = codecs.one_of(
+    lambda encoder: "array" if isinstance(encoder, ArrayEncoder) else "formula",
+    array=record(ArrayEncoder, intercept=FLAG, variables=items(str), named=FLAG),
+    formula=record(
+        _formula,
+        intercept=FLAG,
+        factors=(lambda encoder: encoder.factors.values(), codecs.tuple_of(_FACTOR)),
+        products=codecs.tuple_of(_PRODUCT),
+    ),
+)
+_SCHEMA = record(
+    Schema,
+    formula=optional(TEXT),
+    outcome_name=TEXT,
+    outcome=optional(_EXPRESSION),
+    encoder=_ENCODER,
+    classes=_LABELS,
+    rest=_LABELS,
+    empty_classes=_LABELS,
+    each_cut=items(str),
+    n_sets=COUNT,
+    n_sets_dropped=COUNT,
+    ordinal=FLAG,
+    is_ordered=FLAG,
+    class_weights=codecs.tuple_of(NUMBER),
+    n_rows=COUNT,
+    n_dropped=COUNT,
+    dropped_by=codecs.tuple_of(codecs.labelled_tuple(column=TEXT, rows=COUNT)),
+    **dict.fromkeys(BY_ROW, optional(record(Argument, column=optional(TEXT)))),
+)
