@@ -9,6 +9,7 @@ nav:
   - data.md
   - files.md
   - choosing.md
+  - pymc.md
   - separation.md
   - effects.md
   - checks.md

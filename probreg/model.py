@@ -126,11 +126,13 @@ class Model(HasData):
         sampler: str = "auto",
         progress: bool | None = None,
     ) -> "PosteriorFit":
-        """The full posterior, by `pm.sample`, with R-hat and effective sample sizes checked.
+        """The full posterior, by MCMC, with R-hat and effective sample sizes checked.
 
-        `sampler="auto"` is exact MCMC preconditioned by the Laplace approximation, and
-        `"nuts"` is PyMC's own NUTS on `to_pymc()`. By default, progress shows for long runs
-        in a terminal or a notebook.
+        With `sampler="auto"`, probreg computes the density and makes every move. `pm.sample`
+        only calls probreg's step and stores the draws, in a model of placeholder variables.
+        With `"nuts"`, PyMC computes the density and runs its own NUTS; on a JAX device, NumPyro
+        runs NUTS on probreg's density. By default, progress shows for long runs in a terminal
+        or a notebook.
         """
         from probreg.fits.posterior import fit_posterior
 
@@ -194,8 +196,12 @@ class Model(HasData):
 
         return validate(self._training)
 
-    def to_pymc(self, prior: Prior = None) -> Any:
-        """A `pm.Model` to extend. It samples whitened coefficients; `beta` is in data units."""
+    def to_pymc(self, prior: Prior = None, *, observed: bool = True) -> Any:
+        """A `pm.Model` to extend. It samples whitened coefficients; `beta` is in data units.
+
+        With `observed=False` it has no outcome, so that you can write your own. It then holds
+        `logits`, as (row, outcome), and each row's `labels` and `counts` as data.
+        """
         from probreg.inference.sampling.pymc_model import to_pymc
 
-        return to_pymc(self._training.log_posterior(prior), self._training.design())
+        return to_pymc(self._training.log_posterior(prior), self._training.design(), observed)

@@ -11,7 +11,7 @@ from pymc.backends.ndarray import NDArray
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.inference.sampling.progress import ProgressBar
-from probreg.inference.sampling.pymc_model import FREE_VARIABLE, build_model
+from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
 from probreg.inference.sampling.step import AllChains
 from probreg.inference.sampling.warm_up import Tuned
 from probreg.inference.sampling.whitening import Whitened
@@ -65,7 +65,8 @@ def run_nuts(
     bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
     starts = 0.1 * rng.standard_normal((chains, posterior.size))
     if posterior.target.likelihood.rows.device is None:
-        model, points = build_model(posterior, design), [{FREE_VARIABLE: u} for u in starts]
+        model = build_model(posterior, GivenRows.of(design, "NUTS"))
+        points = [{FREE_VARIABLE: u} for u in starts]
         step = pm.NUTS(model=model, target_accept=acceptance, initial_point=points[0])
         # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
         runs = [_sample(model, step, point, draws, _NUTS_WARM_UP, rng, bar) for point in points]

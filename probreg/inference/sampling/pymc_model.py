@@ -7,13 +7,15 @@ import pymc as pm
 import pytensor.sparse
 from scipy import sparse
 
+from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.data.frames.source import in_memory
-from probreg.data.schema import Observations
+from probreg.data.input_rows import InputRows
+from probreg.errors import DataError
 from probreg.families import Family
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.whitening import Whitened
-from probreg.limits import check_dense
+from probreg.limits import check_dense, check_memory
 
 FREE_VARIABLE = "whitened"
 
@@ -25,46 +27,107 @@ class Origin(NamedTuple):
     contents: list[Any]
 
 
-def to_pymc(target: LogPosterior, design: Design) -> pm.Model:
-    """A model of whitened coefficients, with `beta` in the data's units.
+class GivenRows(NamedTuple):
+    """The fitted rows as the user gave them: with trials, `labels` counts the events.
 
-    `y` observes each row once. Where rows carry counts, the Potential `repeats` adds the rest.
+    `positions` says where they lie in the data, and `counts` has their weights.
     """
-    rows_in_memory(design, "to_pymc()")
-    check_dense(design.schema.size, "to_pymc()")
-    return build_model(Whitened.at_mode(target, target.mode()), design)
 
+    positions: Array
+    x: Matrix
+    labels: Array
+    counts: Array
+    offset: Array | None
+    trials: Array | None
+    sets: Array | None
 
-def rows_in_memory(design: Design, what: str) -> Observations:
-    way_out = "Use posterior() with its default sampler, or build the model on frame.compute()."
-    return in_memory(design.observations, what, way_out)
+    @classmethod
+    def of(cls, design: Design, what: str) -> "GivenRows":
+        inputs = rows_in_memory(design, what)
+        (rows,) = design.observations.collect(lambda rows: rows)
+        positions = np.arange(len(inputs)) if inputs.positions is None else inputs.positions
+        counts = inputs.row_weights if inputs.copies is None else inputs.copies
+        labels = rows.labels.astype(np.int64)
+        given = cls(positions, rows.x, labels, counts, rows.offset, inputs.trials, rows.sets)
+        if inputs.trials is None:
+            return given
+        _, first, units = np.unique(positions, return_index=True, return_inverse=True)
+        events = np.bincount(units, labels * inputs.row_weights / counts)
+        return given.take(first)._replace(labels=events.round().astype(np.int64))
 
+    def take(self, rows: Array) -> "GivenRows":
+        return GivenRows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
-def build_model(posterior: Whitened, design: Design) -> pm.Model:
-    schema, parameters = design.schema, posterior.target.likelihood.parameters
-    rows = rows_in_memory(design, "A PyMC model")
-    coords = {"outcome": list(schema.classes[1:]), "term": list(schema.terms)}
-    dims = ("outcome", "term")
-    # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
-    with pm.Model(coords=coords) as model:
-        model.add_coord("row", length=len(rows.labels))
-        prior_mean = pm.Data("prior_mean", posterior.prior_mean)
-        prior_sd = pm.Data("prior_sd", posterior.prior_precision**-0.5)
-        u = pm.Normal(FREE_VARIABLE, prior_mean, prior_sd, shape=prior_mean.shape)
-        centre = pm.Data(
-            "centre",
-            parameters.predictor.matrix(parameters.to_data_units(posterior.centre)),
-            dims=dims,
+    def repeated(self) -> "GivenRows":
+        """With each row, or each whole set, as often as its count says."""
+        if (self.counts == 1).all():
+            return self
+        total = int(self.counts.sum())
+        check_memory(
+            total * (3 * self.x.size / len(self.counts) + 10),
+            f"A PyMC model of {total:,} observations",
+            "Use to_pymc(observed=False), which holds each row once with its count.",
         )
-        axes = pm.Data("axes", parameters.to_data_units(posterior.axes))
-        beta = pm.Deterministic("beta", centre + (u @ axes).reshape(centre.shape), dims=dims)
-        _observe(_logits(beta, rows, schema.encoder.intercept), rows, parameters.family)
+        counts = self.counts.astype(np.int64)
+        rows = np.arange(len(counts)).repeat(counts)
+        if self.sets is None:
+            return self.take(rows)._replace(counts=np.ones(total))
+        copy = np.arange(total) - (counts.cumsum() - counts)[rows]
+        sets = np.unique(self.sets[rows] * counts.max() + copy, return_inverse=True)[1]
+        order = np.argsort(sets, kind="stable")
+        return self.take(rows[order])._replace(counts=np.ones(total), sets=sets[order])
+
+
+def rows_in_memory(design: Design, what: str) -> InputRows:
+    way_out = "Use posterior() with its default sampler, or build the model on frame.compute()."
+    return in_memory(design.fitted, what, way_out)
+
+
+def to_pymc(target: LogPosterior, design: Design, observed: bool = True) -> pm.Model:
+    """A model for users. Counted rows are repeated, so that each log-likelihood is of one."""
+    if not isinstance(observed, bool | np.bool_):
+        raise DataError(f"observed must be True or False, not {observed!r}.")
+    rows = GivenRows.of(design, "to_pymc()")
+    check_dense(design.schema.size, "to_pymc()")
+    posterior = Whitened.at_mode(target, target.mode())
+    if observed:
+        return build_model(posterior, rows.repeated())
+    with pm.Model(coords={"row": rows.positions}) as model:
+        pm.Deterministic("logits", _logits(posterior, rows), dims=("row", "outcome"))
+        for name in ("labels", "counts", "trials", "sets"):
+            if getattr(rows, name) is not None:
+                _whole_numbers(name, getattr(rows, name))
+    return model
+
+
+def build_model(posterior: Whitened, rows: GivenRows) -> pm.Model:
+    """`y` observes each row once. Where rows carry counts, a Potential adds the rest."""
+    # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
+    with pm.Model() as model:
+        model.add_coord("row", length=len(rows.labels))
+        _observe(_logits(posterior, rows), rows, posterior.target.likelihood.parameters.family)
     model.probreg_origin = Origin(posterior, contents(model))
     return model
 
 
-def _logits(beta: Any, rows: Observations, intercept: bool) -> Any:
-    """(rows, outcomes)."""
+def _coefficients(posterior: Whitened) -> Any:
+    """(logits, terms), in the data's units. It adds the prior and `beta` to the model."""
+    parameters = posterior.target.likelihood.parameters
+    schema, dims = parameters.schema, ("outcome", "term")
+    pm.modelcontext(None).add_coords({"outcome": schema.classes[1:], "term": schema.terms})
+    prior_mean = pm.Data("prior_mean", posterior.prior_mean)
+    prior_sd = pm.Data("prior_sd", posterior.prior_precision**-0.5)
+    u = pm.Normal(FREE_VARIABLE, prior_mean, prior_sd, shape=prior_mean.shape)
+    centre = pm.Data(
+        "centre", parameters.predictor.matrix(parameters.to_data_units(posterior.centre)), dims=dims
+    )
+    axes = pm.Data("axes", parameters.to_data_units(posterior.axes))
+    return pm.Deterministic("beta", centre + (u @ axes).reshape(centre.shape), dims=dims)
+
+
+def _logits(posterior: Whitened, rows: GivenRows) -> Any:
+    """(rows, logits)."""
+    beta, intercept = _coefficients(posterior), posterior.target.likelihood.schema.encoder.intercept
     if sparse.issparse(rows.x):
         x = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(rows.x, dtype=float))
         logits = pytensor.sparse.structured_dot(x, beta[:, int(intercept) :].T)
@@ -77,13 +140,23 @@ def _logits(beta: Any, rows: Observations, intercept: bool) -> Any:
     return logits + pm.Data("offset", rows.offset, dims="row")[:, None]
 
 
-def _observe(logits: Any, rows: Observations, family: type[Family]) -> None:
-    labels = pm.Data("labels", rows.labels.astype(np.int32), dims="row")
+def _observe(logits: Any, rows: GivenRows, family: type[Family]) -> None:
     family.require("pymc_outcome", "A PyMC model")
-    y = family.pymc_outcome("y", logits, observed=labels, dims="row")
-    if rows.weights is not None:
-        counts = pm.Data("counts", rows.weights.astype(float), dims="row")
+    labels = _whole_numbers("labels", rows.labels)
+    if rows.trials is None:
+        y = family.pymc_outcome("y", logits, observed=labels, dims="row")
+    else:
+        trials = _whole_numbers("trials", rows.trials)
+        y = pm.Binomial("y", trials, logit_p=logits[:, 0], observed=labels, dims="row")
+    if (rows.counts != 1).any():
+        counts = _whole_numbers("counts", rows.counts)
         pm.Potential("repeats", ((counts - 1) * pm.logp(y, labels)).sum())
+
+
+def _whole_numbers(name: str, values: Array) -> Any:
+    # pm.Data would turn int64 into int32, which a count can outgrow.
+    fits = values.max() <= np.iinfo(np.int32).max
+    return pm.Data(name, values.astype(np.int32 if fits else float), dims="row")
 
 
 def contents(model: pm.Model) -> list[Any]:

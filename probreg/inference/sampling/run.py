@@ -1,4 +1,4 @@
-"""InputRows a posterior, checks the draws, and turns to NUTS if they are poor."""
+"""Samples a posterior, checks the draws, and turns to NUTS if they are poor."""
 
 import contextlib
 from dataclasses import replace

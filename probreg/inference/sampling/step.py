@@ -60,8 +60,9 @@ def _posterior_of(model: pm.Model) -> Whitened:
     origin, now = getattr(model, "probreg_origin", None), contents(model)
     if origin is None or not _same(origin.contents, now):
         raise DataError(
-            "SplitHamiltonian samples only a model from to_pymc() with no variables added and "
-            "no data replaced. For this model, call pm.sample() without step=, which runs NUTS."
+            "SplitHamiltonian samples only a model from to_pymc(observed=True), with no variables "
+            "added and no data replaced. For this model, call pm.sample() without step=, which "
+            "runs NUTS."
         )
     return origin.posterior
 

@@ -6,15 +6,21 @@ import pytest
 from arviz_stats.base import array_stats
 from cases import simulated, two_by_two
 from posteriors import beta_of, of_design, posterior_of, sample
-from scipy import sparse
+from scipy import sparse, special, stats
 
 import probreg as pr
 from probreg.data.design import Design
 from probreg.data.options import Options
-from probreg.inference.sampling.pymc_model import to_pymc
+from probreg.inference.sampling.pymc_model import GivenRows, build_model, to_pymc
 from probreg.inference.sampling.step import SplitHamiltonian
 
 FORMULA = "y ~ age + dose + region"
+
+
+def with_trials():
+    rng = np.random.default_rng(0)
+    trials = rng.integers(0, 6, 40)
+    return simulated(40).assign(n=trials, y=rng.binomial(trials, 0.3))
 
 
 def from_sparse():
@@ -32,12 +38,16 @@ def from_sparse():
         ),
         lambda: posterior_of("y ~ 0 + age + I(2 * age)", simulated(60, 3)),
         lambda: posterior_of("y ~ 1", simulated(60)),
+        lambda: posterior_of(FORMULA, with_trials(), trials="n", weights="count", offset="shift"),
         from_sparse,
     ],
 )
-def test_log_density_equals_ours_up_to_a_constant(make):
+@pytest.mark.parametrize("for_nuts", [False, True])
+def test_log_density_equals_ours_up_to_a_constant(make, for_nuts):
     target, design = make()
     model = to_pymc(target, design)
+    if for_nuts:
+        model = build_model(model.probreg_origin.posterior, GivenRows.of(design, "NUTS"))
     outputs = [model.logp(), *model.replace_rvs_by_values([model["beta"]])]
     evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
     differences = []
@@ -56,6 +66,50 @@ def test_the_model_is_named_and_observed(classes, name):
     assert tuple(model.named_vars_to_dims["beta"]) == ("outcome", "term")
     assert model.coords["outcome"] == tuple(range(1, classes))
     assert model.coords["term"] == ("Intercept", "age")
+
+
+def log_likelihood_at_two_draws(model):
+    with model:
+        options = {"tune": 0, "chains": 1, "compute_convergence_checks": False, "quiet": True}
+        idata = pm.sample(2, step=SplitHamiltonian(), random_seed=1, **options)
+        pm.compute_log_likelihood(idata, progressbar=False)
+    return idata.posterior["beta"].to_numpy()[0, :, 0], idata.log_likelihood["y"].to_numpy()[0]
+
+
+@pytest.mark.parametrize("trials", [None, "n"])
+def test_the_log_likelihood_of_counted_rows_is_that_of_repeated_rows(trials):
+    frame = with_trials() if trials else simulated(40).assign(n=1)
+    model = pr.Model("y ~ age", frame, weights="count", trials=trials)
+    beta, found = log_likelihood_at_two_draws(model.to_pymc())
+    rows = frame.loc[frame.index.repeat(frame["count"])].query("n > 0")
+    p = special.expit(beta[:, :1] + beta[:, 1:] * rows.age.to_numpy())
+    np.testing.assert_allclose(found, stats.binom.logpmf(rows.y, rows.n, p))
+
+
+def test_counts_too_large_to_repeat_are_refused_with_a_way_out():
+    model = pr.Model("y ~ age", simulated(40).assign(count=10**12), weights="count")
+    with pytest.raises(pr.DataError, match="observed=False"):
+        model.to_pymc()
+    assert (model.to_pymc(observed=False)["counts"].get_value() == 10**12).all()
+
+
+def test_a_model_without_its_outcome_has_the_prior_and_the_logits():
+    frame = simulated(40, classes=3)
+    frame.loc[[3, 7], "age"] = np.nan
+    prior = {"Intercept": pr.Normal(1, 2), "age": pr.Normal(0, 0.1)}
+    model = pr.Model("y ~ age", frame, weights="count").to_pymc(prior, observed=False)
+    assert not model.observed_RVs + model.potentials
+    draws = pm.sample_prior_predictive(2000, model=model, random_seed=1).prior.isel(chain=0)
+    rows, beta = frame.iloc[draws["row"].to_numpy()], draws["beta"].to_numpy()
+    assert rows.equals(frame.dropna())
+    assert draws["logits"].dims == ("draw", "row", "outcome")
+    expected = beta[:, None, :, 0] + beta[:, None, :, 1] * rows.age.to_numpy()[:, None]
+    np.testing.assert_allclose(draws["logits"], expected)
+    np.testing.assert_array_equal(model["labels"].get_value(), rows.y)
+    np.testing.assert_array_equal(model["counts"].get_value(), rows["count"])
+    assert stats.kstest(((beta - [1, 0]) / [2, 0.1]).ravel(), "norm").pvalue > 0.001
+    with model, pytest.raises(pr.DataError, match="observed=True"):
+        SplitHamiltonian()
 
 
 def test_the_step_serves_a_users_own_call():
