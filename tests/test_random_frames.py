@@ -103,7 +103,7 @@ def check_mle(model, x, y, counts, frame, fitted, complete):
 
     tests, _ = with_warnings(fit.test_terms)
     assert_array_equal(tests.p_value.between(0, 1), tests.df > 0)
-    with_warnings(fit._view, 0.95)
+    with_warnings(fit._fit_summary, 0.95)
 
 
 def check_firth(model, x, y, counts):

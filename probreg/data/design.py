@@ -105,13 +105,17 @@ class Design:
 
     @cached_property
     def rows_fingerprint(self) -> str:
-        """Identifies which rows were fitted, and their outcomes, whatever the predictors."""
+        """Identifies the fitted rows, their outcomes and their sets, whatever the predictors."""
 
         def of_part(inputs: InputRows) -> int:
             positions = np.arange(len(inputs)) if inputs.positions is None else inputs.positions
             indexed = inputs.table is not None and inputs.table.has_index
             rows = inputs.index if indexed else pd.Index(positions)
             hashes = pd.util.hash_pandas_object(rows).to_numpy() + outcome_hashes(inputs)
+            if inputs.sets is not None:
+                # A set is known by its rows, whatever its label.
+                members = pd.Series(pd.util.hash_array(hashes)).groupby(inputs.sets.values)
+                hashes += members.transform("sum").to_numpy()
             counts = np.ceil(inputs.row_weights).astype(np.uint64)
             return int(pd.util.hash_array(hashes) @ counts)
 

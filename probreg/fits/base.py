@@ -66,7 +66,8 @@ class Fit(Printable, HasData):
 
         Columns: between, estimate, std_error, lower, upper.
         """
-        return tables.cutpoint_table(self._parameters, self._columns(level, None, None))
+        table = tables.cutpoint_table(self._parameters, self._columns(level, None, None))
+        return table.drop(columns="median", errors="ignore")
 
     def odds_ratios(
         self,
@@ -203,7 +204,7 @@ class Fit(Printable, HasData):
 
     def _work_out_findings(self) -> None:
         """While the rows are at hand, all that a saved fit may be asked to print."""
-        self._view(0.95)
+        self._fit_summary(0.95)
         self._fingerprints()
 
     # Shared steps.
@@ -242,10 +243,10 @@ class Fit(Printable, HasData):
             self._work_out_findings()
         return replace(self._record, estimates=self._with_intervals())
 
-    def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
-        """`classes` puts the outcomes in another order, with the reference to show first."""
+    def _fit_summary(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
+        """`classes` puts the outcomes in another order, with any reference first."""
         schema, shown = self._schema, None
-        if classes is None or list(classes) == self.classes:
+        if classes is None or schema.ordinal or list(classes) == self.classes:
             columns = self._printed_columns(level, None)
         else:
             outcomes, rebase = tables.rebased(schema, classes[0])
@@ -256,8 +257,7 @@ class Fit(Printable, HasData):
                 name: values.reshape(schema.shape)[order].ravel()
                 for name, values in columns.items()
             }
-            weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)
-            schema = replace(schema, classes=tuple(classes), class_weights=weights)
+            schema = self._schema_against(classes)
         slopes = schema.terms[schema.encoder.intercept :]
         spreads = dict(zip(slopes, self._parameters.basis.scale.tolist(), strict=True))
         return FitSummary(
@@ -267,13 +267,21 @@ class Fit(Printable, HasData):
             tables.long_table(self._parameters, columns, shown),
             level,
             spreads,
+            tables.cutpoint_table(self._parameters, columns) if schema.ordinal else None,
         )
+
+    def _schema_against(self, classes: Sequence[Any]) -> Schema:
+        """With the classes in another order, unless they have one of their own."""
+        schema = self._schema
+        weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)
+        reordered = replace(schema, classes=tuple(classes), class_weights=weights)
+        return schema if schema.ordinal else reordered
 
     def _fit_to_check(self) -> tuple[str, "Fit"]:
         return column_title(self.method, self.method), self
 
-    def _views(self, level: float) -> dict[str, FitSummary]:
-        return {self.method: self._view(level)}
+    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
+        return {self.method: self._fit_summary(level)}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
-        return summary_document(self._view(level), most_rows)
+        return summary_document(self._fit_summary(level), most_rows)

@@ -1,7 +1,7 @@
 """What the likelihood, the prior and the posterior each say about one coefficient."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,12 @@ from scipy import interpolate, sparse, special, stats
 from scipy.sparse.linalg import spsolve
 
 from probreg.array_types import Array
+from probreg.data.frames.levels import class_position
+from probreg.errors import DataError, listing
 from probreg.fits.base import Fit
 from probreg.fits.mle import MLEFit
 from probreg.priors.gaussian import GaussianPrior
+from probreg.report.models import model_words
 from probreg.report.plots.curves import Shape
 from probreg.results.quantities.coefficients import without_estimate
 
@@ -19,18 +22,51 @@ from probreg.results.quantities.coefficients import without_estimate
 _ROOTS = np.array([0.03, 0.15, 0.5, 1.0, 1.5, 2.0, 2.7, 3.5])
 
 
-def coefficient_shapes(
-    fits: Mapping[str, Fit], term: str, outcome: Any, reference: Any
-) -> list[Shape]:
-    """For the fits that have the term, labelled by these names. A shared prior is given once."""
+def contrasts(
+    fits: Mapping[str, Fit], term: str, outcome: Any, classes: Sequence[Any]
+) -> tuple[str, dict[str, Array]]:
+    """What the coefficient compares, and its weights on beta in each fit that has it."""
+    found: dict[str, dict[str, Array]] = {}
+    headings: dict[Any, str] = {}
+    for name, fit in fits.items():
+        for label, heading, weights in _coefficients_of(fit, term, classes):
+            found.setdefault(heading, {})[name] = weights
+            headings.setdefault(label, heading)
+    if not headings:
+        raise DataError(f"An ordered outcome has no {term}. Its cutpoints() take that place.")
+    if outcome is None and len(found) == 1:
+        outcome = next(iter(headings))
+    elif outcome is not None and not any(fit._schema.ordinal for fit in fits.values()):
+        outcome = classes[class_position(outcome, classes)]
+    if outcome not in list(headings):
+        choices = listing(headings, 30, lambda label: f"{label!r} ({headings[label]})")
+        raise DataError(f"Pass outcome=, one of {choices}.")
+    return headings[outcome], found[headings[outcome]]
+
+
+def _coefficients_of(fit: Fit, term: str, classes: Sequence[Any]) -> list[tuple[Any, str, Array]]:
+    """The outcome, heading and weights on beta of each of the term's coefficients."""
+    parameters = fit._parameters
+    if term not in fit.terms:
+        return []
+    entries = np.flatnonzero(
+        (parameters.columns == fit.terms.index(term)) & ~parameters.is_cutpoint
+    )
+    outcomes = parameters.outcomes
+    weights = {outcomes[entry]: np.eye(1, parameters.size, entry)[0] for entry in entries}
+    if not fit._schema.ordinal:
+        weights[fit.classes[0]] = np.zeros(parameters.size)
+        weights = {label: weights[label] - weights[classes[0]] for label in classes[1:]}
+    headings = model_words(fit._schema_against(classes)).headings
+    return [(label, headings[label], each) for label, each in weights.items()]
+
+
+def coefficient_shapes(fits: Mapping[str, Fit], contrasts: Mapping[str, Array]) -> list[Shape]:
+    """For the fits that have a contrast, labelled by these names. A shared prior is given once."""
     shapes: list[Shape | None] = []
     priors: dict[tuple[str, ...], Shape] = {}
-    for name, fit in fits.items():
-        if term not in fit.terms:
-            continue
-        weights = np.zeros((len(fit.classes), len(fit.terms)))
-        weights[[fit.classes.index(c) for c in (outcome, reference)], fit.terms.index(term)] = 1, -1
-        contrast = weights[1:].ravel()
+    for name, contrast in contrasts.items():
+        fit = fits[name]
         shapes.append(_shape(name, fit, contrast))
         if (prior := fit._record.prior) is not None:
             mean, sd = prior_marginal(prior, contrast)

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probreg.data.frames.levels import class_position
 from probreg.errors import DataError, check_choice, listing, names_its_keywords, unknown_name
 from probreg.fits.base import Fit
 from probreg.fits.printing import Printable
 from probreg.report.comparison_notes import differences
+from probreg.report.models import plot_title
 from probreg.report.tables.document import Document
 from probreg.report.tables.summary import column_title, comparison_document
-from probreg.report.wording import outcome_headings
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines
 from probreg.storage import archive
@@ -24,6 +23,14 @@ if TYPE_CHECKING:
 _LOO_ERRORS = (
     "Each SE is that of one LOO score. To judge whether one fit really predicts better, use the "
     "SE of the difference: the column dse of arviz_stats.compare, given each fit's loo()."
+)
+_OTHER_ROWS = (
+    "These fits used different rows or outcomes, so they are not ranked: AIC and LOO cannot be "
+    "compared. To rank them, fit each to the same complete rows."
+)
+_OTHER_SETS = (
+    "These fits are not ranked: the AIC or LOO of a conditional likelihood can be compared only "
+    "with that of another on the same rows, in the same sets."
 )
 
 
@@ -36,8 +43,8 @@ class UnknownFit(DataError, KeyError):
 def compare(*fits: Fit, **named_fits: Fit) -> "Comparison":
     """Odds ratios side by side. A fit passed without a name takes its method's, such as "mle".
 
-    All are shown against the first fit's reference outcome. Fits of different formulas show the
-    AIC or LOO, if they used the same rows.
+    All are shown against the first fit's reference outcome. Fits of different formulas or
+    models, such as an ordinal one and a softmax, show the AIC or LOO if they used the same rows.
     """
     named: dict[str, Fit] = {}
     for fit in fits:
@@ -61,15 +68,14 @@ class Comparison(Printable):
     @property
     def table(self) -> pd.DataFrame:
         """Columns: method (the fit's name), outcome, term, odds_ratio, lower, upper."""
-        classes = self._first.classes
-        parts = {
-            name: fit.odds_ratios(
-                reference=None if fit._schema.ordinal else classes[0]
-            ).sort_values(
-                "outcome", key=lambda outcomes: outcomes.map(classes.index), kind="stable"
-            )
-            for name, fit in self._fits.items()
-        }
+        classes, parts = self._classes, {}
+        for name, fit in self._fits.items():
+            if fit._schema.ordinal:
+                parts[name] = fit.odds_ratios()
+            else:
+                parts[name] = fit.odds_ratios(reference=classes[0]).sort_values(
+                    "outcome", key=lambda outcomes: outcomes.map(classes.index), kind="stable"
+                )
         return pd.concat(parts, names=["method"]).reset_index("method").reset_index(drop=True)
 
     def __getitem__(self, name: str) -> Fit:
@@ -90,25 +96,19 @@ class Comparison(Printable):
         """One coefficient's likelihood, prior and posterior together, from the fits at hand.
 
         With three or more classes, `outcome` says which class to set against the reference.
+        For a term in `each_cut()` it names the cut, as the tables do: "above Low", say.
         """
-        from probreg.fits.coefficient_shapes import coefficient_shapes
+        from probreg.fits.coefficient_shapes import coefficient_shapes, contrasts
         from probreg.report.plots.curves import coefficient_plot
 
         check_choice(
             "term", term, dict.fromkeys(t for fit in self._fits.values() for t in fit.terms)
         )
-        reference, *others = classes = self._first.classes
-        if outcome is None and len(others) == 1:
-            outcome = others[0]
-        elif outcome is None or (outcome := classes[class_position(outcome, classes)]) == reference:
-            raise DataError(
-                f"Pass outcome=, one of {listing(others, 30)}, to set against {reference!r}."
-            )
         fits = {column_title(name, fit.method): fit for name, fit in self._fits.items()}
-        if not (shapes := coefficient_shapes(fits, term, outcome, reference)):
+        heading, weights = contrasts(fits, term, outcome, self._classes)
+        if not (shapes := coefficient_shapes(fits, weights)):
             raise DataError(f"No fit has an interval for {term!r}. Add map() or posterior().")
-        schema = self._first._schema
-        title = f"{term} ({schema.outcome_name}: {outcome_headings(schema)[outcome]})"
+        title = f"{term} ({plot_title(self._first._schema, heading)})"
         return coefficient_plot(shapes, title, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -122,6 +122,11 @@ class Comparison(Printable):
     def _first(self) -> Fit:
         return next(iter(self._fits.values()))
 
+    @property
+    def _classes(self) -> list[Any]:
+        """Those of the first fit that has a reference, which comes first among them."""
+        return min(self._fits.values(), key=lambda fit: fit._schema.ordinal).classes
+
     def _fit_to_check(self) -> tuple[str, Fit]:
         name = list(self._fits)[-1]
         return column_title(name, self[name].method), self[name]
@@ -129,32 +134,32 @@ class Comparison(Printable):
     def _named_fits(self) -> Mapping[str, Fit]:
         return self._fits
 
-    def _views(self, level: float) -> dict[str, FitSummary]:
-        return {name: fit._view(level, self._first.classes) for name, fit in self._fits.items()}
+    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
+        return {name: fit._fit_summary(level, self._classes) for name, fit in self._fits.items()}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
-        views = self._views(level)
+        summaries = self._fit_summaries(level)
         scores, ranking = self._ranking()
-        findings = [*self._rebasing(), *self._differences(views), *ranking]
-        return comparison_document(views, findings, scores, most_rows)
+        findings = [*self._rebasing(), *self._differences(summaries), *ranking]
+        return comparison_document(summaries, findings, scores, most_rows)
 
     def _rebasing(self) -> list[str]:
-        reference = self._first.classes[0]
+        reference = self._classes[0]
         return [
             f"{column_title(name, fit.method)} was fitted with {fit.classes[0]} as the reference "
             f"outcome, and is shown against {reference} like the first fit. Any prior or note of "
             "its own is in terms of its own reference."
             for name, fit in self._fits.items()
-            if fit.classes[0] != reference
+            if fit.classes[0] != reference and not fit._schema.ordinal
         ]
 
-    def _differences(self, views: Mapping[str, FitSummary]) -> list[str]:
+    def _differences(self, summaries: Mapping[str, FitSummary]) -> list[str]:
         if len(self) > 1 and self._same_rows() and self._same_model():
-            return differences(list(views.values()), _aliased(self._fits.values()))
+            return differences(list(summaries.values()), _aliased(self._fits.values()))
         return []
 
     def _same_rows(self) -> bool:
-        return len(self) == 1 or len({fit._fingerprints()[0] for fit in self._fits.values()}) == 1
+        return len(self) == 1 or len(set(map(_rows, self._fits.values()))) == 1
 
     def _same_model(self) -> bool:
         return len(self) == 1 or len(set(map(_model, self._fits.values()))) == 1
@@ -162,10 +167,8 @@ class Comparison(Printable):
     def _ranking(self) -> tuple[dict[str, dict[str, str]], list[str]]:
         """Each criterion's value for each fit that has it, and what they say."""
         if not self._same_rows():
-            return {}, [
-                "These fits used different rows or outcomes, so they are not ranked: AIC and LOO "
-                "cannot be compared. To rank them, fit each to the same complete rows."
-            ]
+            has_sets = any(fit._schema.sets for fit in self._fits.values())
+            return {}, [_OTHER_SETS if has_sets else _OTHER_ROWS]
         if self._same_model():
             return {}, []
         fits: Mapping[str, Any] = self._fits
@@ -193,10 +196,16 @@ class Comparison(Printable):
         return f"On the same rows, {first} has {best}, by {lead:,.1f} from {second}{doubt}."
 
 
+def _rows(fit: Fit) -> tuple[str, bool]:
+    """What its likelihood is of. The fingerprint covers the rows, their outcomes and their sets."""
+    return fit._fingerprints()[0], fit._schema.trials is None
+
+
 def _model(fit: Fit) -> tuple[Any, ...]:
     """Names are not enough: every array's first column is x0."""
     schema = fit._schema
-    return schema.terms, schema.offset, schema.sampling_weights, fit._fingerprints()[1]
+    terms = schema.family, schema.terms, tuple(schema.own_columns)
+    return *terms, schema.offset, schema.sampling_weights, fit._fingerprints()[1]
 
 
 def _aliased(fits: Iterable[Fit]) -> list[str]:
@@ -225,6 +234,13 @@ def _check_comparable(fits: Mapping[str, Fit]) -> None:
                 f"a {type(fit).__name__}."
             )
     (first_name, first), *_ = fits.items()
+    orders = {tuple(fit.classes): name for name, fit in fits.items() if fit._schema.ordinal}
+    if len(orders) > 1:
+        (one, name), (two, other), *_ = orders.items()
+        raise DataError(
+            f"The fit {name!r} has the order {listing(one)} and {other!r} has {listing(two)}, so "
+            "their odds ratios do not line up. Give both the same order, or print each by itself."
+        )
     seen: dict[str, tuple[str, Any]] = {}
     for name, fit in fits.items():
         if set(fit.classes) != set(first.classes):

@@ -193,18 +193,18 @@ class MLEFit(Fit):
         affordable = max(_FEW_INFINITE_TERMS, _MOST_WORK_TO_PRINT / (size**2 * (size + rows)))
         return self._sandwich is None and 0 < count <= affordable
 
-    def _view(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
-        view = super()._view(level, classes)
-        infinite = view.coefficients[np.isinf(view.coefficients["estimate"])]
+    def _fit_summary(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
+        summary = super()._fit_summary(level, classes)
+        infinite = summary.coefficients[np.isinf(summary.coefficients["estimate"])]
         if infinite.empty or self._sandwich is not None:
-            return view
+            return summary
         note = (
             "Where an estimate is infinite, its limit and p-value are from the profile likelihood."
         )
         if infinite["lower"].isna().any():
             note = 'coefficients(interval="profile") gives limits for the infinite terms.'
-        notes = (*view.description.notes, note)
-        return view._replace(description=replace(view.description, notes=notes))
+        notes = (*summary.description.notes, note)
+        return summary._replace(description=replace(summary.description, notes=notes))
 
     def _null_loglik(self) -> float:
         """Of the model with intercepts alone. With an offset it needs the rows, or is NaN."""

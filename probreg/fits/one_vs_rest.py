@@ -88,7 +88,7 @@ class OneVsRest(HasData):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Text for 80 columns, which a notebook shows as HTML."""
-        document = summary_document(self._view(level), MOST_ROWS_PRINTED)
+        document = summary_document(self._fit_summary(level), MOST_ROWS_PRINTED)
         outcome = f"{self._schema.outcome_name}: {listing(self, show=str)}, each against the rest"
         about = (dict(document.about) | {"Outcome": outcome}).items()
         title = "Logistic regressions: one against the rest"
@@ -98,7 +98,7 @@ class OneVsRest(HasData):
         """A forest plot of the odds ratios, with a panel for each class."""
         from probreg.report.plots.forest import forest
 
-        return forest({self.method: self._view(level)}, terms, ax)
+        return forest({self.method: self._fit_summary(level)}, terms, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle, that `probreg.load` reads."""
@@ -114,23 +114,25 @@ class OneVsRest(HasData):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _view(self, level: float) -> FitSummary:
-        views = [fit._view(level) for fit in self._fits]
+    def _fit_summary(self, level: float) -> FitSummary:
+        summaries = [fit._fit_summary(level) for fit in self._fits]
         schema = replace(
             self._schema,
             classes=(_TheRest(), *self._schema.classes),
             class_weights=(0, *self._schema.class_weights),
         )
-        notes = dict.fromkeys(note for view in views for note in view.description.notes)
+        notes = dict.fromkeys(note for summary in summaries for note in summary.description.notes)
         description = Description(
             title="One against the rest",
             interval="Wald",
-            how=f"Each class has its own logistic regression. {views[0].description.how}",
+            how=f"Each class has its own logistic regression. {summaries[0].description.how}",
             facts=(("Log-likelihood of the normalised probabilities", f"{self.loglik:z,.2f}"),),
             notes=tuple(notes),
         )
-        coefficients = _stacked([view.coefficients for view in views])
-        return FitSummary(self.method, schema, description, coefficients, level, views[0].spreads)
+        coefficients = _stacked([summary.coefficients for summary in summaries])
+        return FitSummary(
+            self.method, schema, description, coefficients, level, summaries[0].spreads
+        )
 
     @property
     def _schema(self) -> Schema:

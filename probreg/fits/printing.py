@@ -35,7 +35,7 @@ class Printable:
         """
         from probreg.report.plots.forest import forest
 
-        return forest(self._views(level), terms, ax)
+        return forest(self._fit_summaries(level), terms, ax)
 
     def to_markdown(self, level: float = 0.95) -> str:
         """The summary, as a pipe table with its notes."""
@@ -60,9 +60,9 @@ class Printable:
                 f"{path.stem + '.html'!r}, which a browser prints to PDF and Word can open. "
                 "to_markdown() and to_latex() give the table in other formats."
             )
-        document, views = self._document(level), self._views(level)
+        document, summaries = self._document(level), self._fit_summaries(level)
         checks = {
-            name: diagnose(fit, views[name].description.notes)
+            name: diagnose(fit, summaries[name].description.notes)
             for name, fit in self._named_fits().items()
         }
         name, fit = self._fit_to_check()
@@ -70,7 +70,7 @@ class Printable:
         if fit._training is not None:
             scores = fit.evaluate()
             plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
-        path.write_text(page(document, views, checks, name, plots), encoding="utf-8")
+        path.write_text(page(document, summaries, checks, name, plots), encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())
@@ -86,7 +86,7 @@ class Printable:
         fit: Any = self
         return {fit.method: fit}
 
-    def _views(self, level: float) -> dict[str, FitSummary]:
+    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
         """By the fits' names, all against one reference."""
         raise NotImplementedError
 

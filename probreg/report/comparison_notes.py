@@ -8,6 +8,7 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.errors import listing
+from probreg.report.models import model_words
 from probreg.results.description import FitSummary
 
 # In standard errors: a smaller gap changes no conclusion.
@@ -40,14 +41,15 @@ def differences(summaries: Sequence[FitSummary], aliased: Sequence[str]) -> list
 def _ratios(summary: FitSummary) -> Mapping[str, Array]:
     """On the log scale, for the slopes."""
     table = summary.coefficients.assign(point=summary.log_odds_ratios())
-    slopes = np.arange(len(table)) % len(summary.schema.terms) >= summary.schema.encoder.intercept
+    slopes = table["term"].isin(summary.spreads).to_numpy()
     return {str(name): table[name].to_numpy()[slopes] for name in table}
 
 
 def _name(summary: FitSummary, row: Any) -> str:
     slopes = _ratios(summary)
     outcome, term = slopes["outcome"][row], slopes["term"][row]
-    return term if len(summary.schema.classes) == 2 else f"{term} (outcome {outcome})"
+    heading = model_words(summary.schema).headings[outcome]
+    return term if (slopes["term"] == term).sum() == 1 else f"{term} ({heading})"
 
 
 def _largest(summary: FitSummary, sizes: Array, notable: Array) -> tuple[int, str]:

@@ -1,13 +1,14 @@
 """Odds ratios as tables and plots show them: each per a readable amount, named in its label."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from probreg.data.formula.encoder import FormulaEncoder
 from probreg.data.schema import Schema
+from probreg.report.models import model_words
 from probreg.results.description import FitSummary
 from probreg.results.terms import WITHOUT_RATIO, Kind, kinds
 
@@ -18,6 +19,8 @@ _LARGEST_LOG_RATIO = 7
 _MARKS = {"interaction": " †", "odds": " ‡"}
 
 Interval = tuple[float, float, float]
+# A row's place: the heading that says what its odds ratio compares, and its term.
+Key = tuple[str, str]
 
 
 class ShownTerm(NamedTuple):
@@ -51,17 +54,30 @@ def with_ratios(terms: dict[str, ShownTerm]) -> dict[str, ShownTerm]:
     return {name: term for name, term in terms.items() if term.kind not in WITHOUT_RATIO}
 
 
-def ratio_lookup(
-    summary: FitSummary, terms: dict[str, ShownTerm]
-) -> dict[tuple[Any, str], Interval]:
-    """(ratio, lower, upper) by outcome and term, where the term has an odds ratio."""
-    table, kind = summary.coefficients, kinds(summary.schema)
-    names = table["term"].tolist()
+def row_keys(summary: FitSummary) -> list[Key]:
+    """For each row of its coefficients."""
+    table, headings = summary.coefficients, model_words(summary.schema).headings
+    outcomes = map(headings.__getitem__, table["outcome"].tolist())
+    return list(zip(outcomes, table["term"].tolist(), strict=True))
+
+
+def by_heading(
+    summaries: Sequence[FitSummary], terms: Mapping[str, ShownTerm]
+) -> dict[str, list[str]]:
+    """Those of these terms, in their order, that any fit has under each heading."""
+    keys = dict.fromkeys(key for summary in summaries for key in row_keys(summary))
+    headings = dict.fromkeys(heading for heading, term in keys if term in terms)
+    return {heading: [term for term in terms if (heading, term) in keys] for heading in headings}
+
+
+def ratio_lookup(summary: FitSummary, terms: Mapping[str, ShownTerm]) -> dict[Key, Interval]:
+    """(ratio, lower, upper) for each row whose term has an odds ratio."""
+    table, kind, keys = summary.coefficients, kinds(summary.schema), row_keys(summary)
     logs = np.array([summary.log_odds_ratios(), table["lower"], table["upper"]])
     with np.errstate(over="ignore"):
-        ratios = np.exp(logs * [terms[name].step for name in names]).T.tolist()
-    rows = zip(table["outcome"].tolist(), names, ratios, strict=True)
-    return {(o, name): tuple(ratio) for o, name, ratio in rows if kind[name] not in WITHOUT_RATIO}
+        ratios = np.exp(logs * [terms[term].step for _, term in keys]).T.tolist()
+    rows = zip(keys, ratios, strict=True)
+    return {key: tuple(ratio) for key, ratio in rows if kind[key[1]] not in WITHOUT_RATIO}
 
 
 def _numbers_by_term(schema: Schema) -> dict[str, tuple[str, ...]]:
@@ -78,11 +94,13 @@ def _numbers_by_term(schema: Schema) -> dict[str, tuple[str, ...]]:
 
 def _round_units(summary: FitSummary) -> dict[str, float]:
     """1 for an ordinary column, or else the power of ten nearest its interquartile range."""
-    schema, encoder = summary.schema, summary.schema.encoder
+    table, encoder = summary.coefficients, summary.schema.encoder
     quartile_ranges = 2 * np.array(list(summary.spreads.values()))
     powers = np.round(np.log10(quartile_ranges))
-    slopes = summary.coefficients["estimate"].to_numpy().reshape(schema.shape)
-    sizes = np.abs(np.nan_to_num(slopes, posinf=0, neginf=0)).max(axis=0)[encoder.intercept :]
+    slopes = np.abs(np.nan_to_num(table["estimate"], posinf=0, neginf=0))
+    # Each term's largest slope: in ascending order, the last one stays.
+    largest = {term: size for size, term in sorted(zip(slopes, table["term"], strict=True))}
+    sizes = np.array([largest[term] for term in summary.spreads])
     with np.errstate(divide="ignore"):
         capped = np.minimum(powers, np.floor(np.log10(_LARGEST_LOG_RATIO / sizes)))
     # These spreads are measured from 0 or from the smallest value, so they run too large.

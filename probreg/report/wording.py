@@ -1,16 +1,17 @@
 """How a model and its fits are described, in headings and in a methods paragraph."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from probreg.data.schema import Argument, Schema
+from probreg.data.schema import Schema
 from probreg.errors import listing
+from probreg.report.models import count, model_words, source
 from probreg.report.text import percent
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines, curved_factors, kinds
 
+MEANING = "Meaning"
 _FOOTNOTES = {
     "interaction": "† An interaction: a ratio of odds ratios, not an odds ratio. Each variable's "
     "own row is its effect where those it interacts with are 0 or at their baseline.",
@@ -18,50 +19,32 @@ _FOOTNOTES = {
 }
 
 
-def model_name(schema: Schema) -> str:
-    return "Logistic regression" if len(schema.classes) == 2 else "Softmax regression"
-
-
-def outcome_headings(schema: Schema) -> dict[Any, str]:
-    """For each outcome that has coefficients of its own, what its odds ratios compare."""
-    reference, *outcomes = schema.classes
-    return {outcome: f"{outcome} vs {reference}" for outcome in outcomes}
+def model_name(schemas: Sequence[Schema]) -> str:
+    names = dict.fromkeys(model_words(schema).name for schema in schemas)
+    return f"{' and '.join(names)} regression".capitalize()
 
 
 def about_model(schema: Schema) -> dict[str, str]:
     """Labelled lines on the formula, the outcome and the rows."""
-    levels = baselines(schema).items()
+    words, levels = model_words(schema), baselines(schema).items()
     lines = {
         "Formula": schema.formula,
-        "Outcome": outcome_line(schema),
+        **words.about,
         "Rows": _rows(schema),
         "Weights": _weights(schema),
-        "Offset": schema.offset and _source(schema.offset),
+        "Offset": schema.offset and source(schema.offset),
         "Baselines": "; ".join(f"{factor} = {level}" for factor, level in levels),
+        MEANING: words.meaning,
     }
     return {label: text for label, text in lines.items() if text}
 
 
-def outcome_line(schema: Schema) -> str:
-    counts = dict(zip(schema.classes, schema.class_weights, strict=True))
-
-    def counted(label: Any, role: str = "") -> str:
-        size = f"n={counts[label]:,.0f}" if schema.sampling_weights is None else None
-        share = f"{counts[label] / sum(counts.values()):.1%}"
-        return f"{label} ({role}{size or share})"
-
-    reference, *others = schema.classes
-    if len(others) == 1:
-        compared = counted(others[0], "the event, ")
-    else:
-        compared = listing(others, show=counted) + ", each"
-    return f"{schema.outcome_name}: {compared} against {counted(reference, 'the reference, ')}"
-
-
 def _rows(schema: Schema) -> str:
-    counted = f" ({schema.nobs:,} observations)" if schema.weights else ""
-    dropped = f"{schema.n_dropped:,} dropped {_why_dropped(schema)}"
-    return f"{schema.n_rows:,} used{counted}, {dropped if schema.n_dropped else 'none dropped'}"
+    counted = f" ({schema.nobs:,} observations)" if schema.weights and not schema.trials else ""
+    dropped = "none with a missing value" if schema.n_sets_dropped else "none dropped"
+    if schema.n_dropped:
+        dropped = f"{schema.n_dropped:,} dropped {_why_dropped(schema)}"
+    return f"{schema.n_rows:,} used{counted}, {dropped}"
 
 
 def _why_dropped(schema: Schema) -> str:
@@ -71,12 +54,8 @@ def _why_dropped(schema: Schema) -> str:
 
 def _weights(schema: Schema) -> str | None:
     if schema.sampling_weights:
-        return f"sampling weights, from {_source(schema.sampling_weights)}"
-    return schema.weights and f"counts of rows, from {_source(schema.weights)}"
-
-
-def _source(argument: Argument) -> str:
-    return "an array" if argument.column is None else f"the column {argument.column}"
+        return f"sampling weights, from {source(schema.sampling_weights)}"
+    return schema.weights and f"counts of rows, from {source(schema.weights)}"
 
 
 def term_notes(schemas: Sequence[Schema]) -> list[str]:
@@ -89,6 +68,11 @@ def term_notes(schemas: Sequence[Schema]) -> list[str]:
             f"No odds ratio is shown for a spline or polynomial ({listing(curved, show=str)}): its "
             f"columns cannot change one at a time. See effects({curved[0]!r}) or "
             f"plot_probabilities({curved[0]!r})."
+        )
+    if all(schema.is_ordered and schema.family == "categorical" for schema in schemas):
+        notes.append(
+            "The outcome's categories have an order, which this model ignores. "
+            "Model(..., ordinal=True) uses it, and gives one odds ratio for each term."
         )
     return notes
 
@@ -135,28 +119,21 @@ def _particulars(summary: FitSummary) -> str | None:
 
 
 def _model_sentences(schema: Schema) -> str:
-    reference, *others = schema.classes
-    if len(others) == 1:
-        model = f"logistic regression of {schema.outcome_name} ({others[0]} against {reference})"
-    else:
-        model = (
-            f"multinomial logistic (softmax) regression of {schema.outcome_name} "
-            f"({len(schema.classes)} classes, with {reference} as the reference)"
-        )
+    words = model_words(schema)
     names = [term.name for term in schema.encoder.terms]
     terms = listing(names, 30, str) or "a constant"
     if 1 < len(names) <= 30:
         terms = f"{listing(names[:-1], 30, str)} and {names[-1]}"
-    size = schema.n_rows if schema.sampling_weights else schema.nobs
-    text = f"We fitted a {model} on {terms}, using {size:,} observations."
+    size = count(schema.n_rows if schema.sampling_weights else schema.nobs, "observation")
+    text = f"We fitted {words.methods} on {terms}, using {words.sample or size}."
     if schema.n_dropped:
         rows = "1 row was" if schema.n_dropped == 1 else f"{schema.n_dropped:,} rows were"
         text += f" {rows} excluded {_why_dropped(schema)}."
     if schema.sampling_weights:
         text += " Observations were weighted by their sampling weights."
     if schema.offset:
-        text += f" The log-odds included an offset, from {_source(schema.offset)}."
-    return text
+        text += f" The log-odds included an offset, from {source(schema.offset)}."
+    return f"{text}{words.remarks} {words.meaning}".rstrip()
 
 
 def _version() -> str:

@@ -37,6 +37,7 @@ class FitSummary(NamedTuple):
     """A fit as the reports see it. The table is that to print, at this level.
 
     `spreads` has each term's typical distance from its centre, by name, in the data's units.
+    Only an ordered outcome has `cutpoints`.
     """
 
     method: str
@@ -45,6 +46,7 @@ class FitSummary(NamedTuple):
     coefficients: pd.DataFrame
     level: float
     spreads: Mapping[str, float]
+    cutpoints: pd.DataFrame | None = None
 
     def log_odds_ratios(self) -> Array:
         """For each row of `coefficients`: the estimate, or a posterior's median."""

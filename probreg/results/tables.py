@@ -46,6 +46,7 @@ def cutpoint_table(parameters: Parameters, columns: Mapping[str, Array]) -> pd.D
             "lower": -own["upper"],
             "upper": -own["lower"],
         }
+        | {name: -own[name] for name in own.keys() & {"median"}}
     )
 
 

@@ -12,9 +12,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from probreg.errors import DataError, check_choice
-from probreg.report import text, wording
+from probreg.report import text
+from probreg.report.models import plot_title
 from probreg.report.plots import style
-from probreg.report.ratios import Interval, ShownTerm, ratio_lookup, shown_terms, with_ratios
+from probreg.report.ratios import (
+    Interval,
+    Key,
+    ShownTerm,
+    by_heading,
+    ratio_lookup,
+    shown_terms,
+    with_ratios,
+)
 from probreg.report.tables.summary import column_titles
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines, curved_factors
@@ -25,40 +34,40 @@ _MOST_TERMS, _MOST_ROWS = 40, 400
 _REACH, _OUTLIER, _FARTHEST = 2.5, 4, 30
 _TICK_STEPS = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3))
 
-Lookup = Mapping[tuple[Any, str], Interval]
-# A row is its label and its (outcome, term). A heading has no key.
-Row = tuple[str, tuple[Any, str] | None]
+Lookup = Mapping[Key, Interval]
+# A row is its label and its key. A heading has no key.
+Row = tuple[str, Key | None]
 
 
 def forest(summaries: Mapping[str, FitSummary], terms: Any = None, ax: Any = None) -> Figure:
-    """The fits share a reference outcome. One Axes takes the outcomes one below another."""
-    first = next(iter(summaries.values()))
-    outcomes = wording.outcome_headings(first.schema)
-    shown = shown_terms(list(summaries.values()))
+    """Headings go one below another on one Axes, or if their terms differ."""
+    fits = list(summaries.values())
+    shown = shown_terms(fits)
     available = with_ratios(shown)
-    chosen = _chosen(available, terms, len(outcomes))
+    chosen = _chosen(available, terms, len(by_heading(fits, available)))
+    blocks = by_heading(fits, chosen)
     labels = {name: style.plain_label(term.label, lines=3) for name, term in chosen.items()}
-    panels: list[list[Row]] = [[(labels[t], (o, t)) for t in chosen] for o in outcomes]
-    halves = (re.split(" (?=vs )", heading, maxsplit=1) for heading in outcomes.values())
+    panels: list[list[Row]] = [[(labels[t], (h, t)) for t in names] for h, names in blocks.items()]
+    halves = (re.split(" (?=vs )", heading, maxsplit=1) for heading in blocks)
     titles = ["\n".join(_title(half, 26) for half in each) for each in halves]
-    if len(outcomes) == 1:
-        titles = [_title(f"{first.schema.outcome_name}: {each}", 50) for each in outcomes.values()]
-    elif isinstance(ax, Axes):
-        headings = [(_title(heading, 40), None) for heading in outcomes.values()]
+    if len(blocks) == 1:
+        titles = [_title(plot_title(fits[0].schema, heading), 50) for heading in blocks]
+    elif isinstance(ax, Axes) or (ax is None and any(n != list(chosen) for n in blocks.values())):
+        headings = [(_title(heading, 40), None) for heading in blocks]
         panels = [[r for h, rows in zip(headings, panels, strict=True) for r in (h, *rows)]]
-        titles = [_title(first.schema.outcome_name, 50)]
+        titles = [_title(fits[0].schema.outcome_name, 50)]
 
     columns = style.panel_columns(len(panels))
-    size = _size(list(labels.values()), len(summaries), len(panels), columns)
+    size = _size([label for label, _ in panels[0]], len(summaries), len(panels), columns)
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
-    lookups = [ratio_lookup(summary, shown) for summary in summaries.values()]
+    lookups = [ratio_lookup(summary, shown) for summary in fits]
     span = _span([v for lookup in lookups for (_, t), v in lookup.items() if t in chosen])
     for position, (each, rows, title) in enumerate(zip(axes, panels, titles, strict=True)):
         _log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
         _draw_rows(each, rows, lookups, span)
         each.set_title(title, fontsize=10)
         if ax is not None or position >= len(axes) - columns:
-            each.set_xlabel(_axis_label(list(summaries.values()), short=columns > 1), fontsize=9)
+            each.set_xlabel(_axis_label(fits, short=columns > 1), fontsize=9)
         if ax is None and position % columns:
             each.tick_params(labelleft=False)
     if len(summaries) > 1:

@@ -40,3 +40,11 @@ class Document(NamedTuple):
     parts: Sequence[str | Table]
     title: str = ""
     about: Sequence[tuple[str, str]] = ()
+
+    @property
+    def tables(self) -> list[Table]:
+        return [part for part in self.parts if isinstance(part, Table)]
+
+    @property
+    def notes(self) -> list[str]:
+        return [part for part in self.parts if isinstance(part, str)]

@@ -38,18 +38,18 @@ def escape(label: str) -> str:
 
 
 def as_latex(document: Document) -> str:
-    """One table, or several where it would run off the page. The document must start with it."""
-    table, *paragraphs = document.parts
-    assert isinstance(table, Table)
+    """Each table, in several where it would run off the page. The notes follow the first."""
     about = (f"{label}: {says.removesuffix('.')}." for label, says in document.about)
-    notes, widths = " ".join(map(str, [*about, *paragraphs])), _widths(table)
-    blocks = table.split(widths, _LINE - min(widths[0], _NARROWEST_LABEL))
-    pages = [page for block in blocks for page in _pages(block, len(notes) // _LINE)]
-    floats = []
-    for count, page in enumerate(pages, start=1):
-        caption = f"{document.title}. {table.caption}{' (continued)' * (count > 1)}."
-        floats.append(_float(page, caption, notes if count == len(pages) else ""))
-        floats += [r"\clearpage"] * (count % _FLOATS_IN_A_ROW == 0)
+    notes, floats = " ".join([*about, *document.notes]), list[str]()
+    for table in document.tables:
+        widths = _widths(table)
+        blocks = table.split(widths, _LINE - min(widths[0], _NARROWEST_LABEL))
+        pages = [page for block in blocks for page in _pages(block, len(notes) // _LINE)]
+        for count, page in enumerate(pages, start=1):
+            caption = f"{document.title}. {table.caption}{' (continued)' * (count > 1)}."
+            floats.append(_float(page, caption, notes if count == len(pages) else ""))
+            floats += [r"\clearpage"] * (count % _FLOATS_IN_A_ROW == 0)
+        notes = ""
     body = "\n\n".join(floats)
     fonts = " Some labels need XeLaTeX or LuaLaTeX, and a font that has their letters."
     return f"% Needs \\usepackage{{booktabs}}.{fonts * ('[U+' in body)}\n{body}\n"

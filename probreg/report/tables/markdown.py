@@ -12,14 +12,13 @@ _SIGNS = re.compile(r"[\\`*\[\]|$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def as_markdown(document: Document) -> str:
-    """The document must start with its table."""
-    table, *notes = document.parts
-    assert isinstance(table, Table)
+    table, *others = document.tables
     parts = [
         f"**{_escape(document.title)}.** {_escape(table.caption)}.",
         _table(table),
+        *(f"{_escape(other.caption)}.\n\n{_table(other)}" for other in others),
         "\n".join(f"- **{_escape(label)}:** {_escape(says)}" for label, says in document.about),
-        *map(_escape, notes),
+        *map(_escape, document.notes),
     ]
     return "\n\n".join(parts) + "\n"
 

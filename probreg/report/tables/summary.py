@@ -1,16 +1,24 @@
 """The document of one fit, and that of several fits side by side."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-from probreg.data.schema import Schema
 from probreg.report import text, wording
-from probreg.report.ratios import ShownTerm, ratio_lookup, shown_terms, with_ratios
+from probreg.report.ratios import (
+    Key,
+    ShownTerm,
+    by_heading,
+    ratio_lookup,
+    row_keys,
+    shown_terms,
+    with_ratios,
+)
 from probreg.report.tables.document import Document, Row, Table
 from probreg.results.description import FitSummary
 
 # A screen gets this many rows. Markdown, LaTeX and HTML files get them all.
 MOST_ROWS_PRINTED = 150
+_CUTPOINTS = "Cutpoints: the log-odds of being below each cut, where every term is 0"
 _WRITTEN = {
     "mle": "MLE",
     "map": "MAP",
@@ -37,23 +45,21 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
     )
     columns: dict[str, tuple[str, Callable[[float], str]]] = {"estimate": ("Log-odds", text.number)}
     if description.interval:
-        columns["std_error"] = (
-            "SD" if summary.method == "posterior" else "Std. error",
-            text.number,
-        )
+        label = "SD" if summary.method == "posterior" else "Std. error"
+        columns["std_error"] = label, text.number
     tests = {"p_value": ("p", text.p_value), "prob_positive": ("P(>0)", _probability)}
-    records = {(row["outcome"], row["term"]): row for row in table.to_dict("records")}
+    records = dict(zip(row_keys(summary), table.to_dict("records"), strict=True))
     tests = {name: column for name, column in tests.items() if name in table}
 
-    def cells(outcome: Any, term: str) -> list[str]:
-        record, ratio = records[outcome, term], ratios.get((outcome, term))
+    def cells(key: Key) -> list[str]:
+        record, ratio, step = records[key], ratios.get(key), terms[key[1]].step
         return [
-            *(show(record[name] * terms[term].step) for name, (_, show) in columns.items()),
+            *(show(record[name] * step) for name, (_, show) in columns.items()),
             text.ratios([ratio])[0] if ratio else "",
             *(show(record[name]) for name, (_, show) in tests.items()),
         ]
 
-    rows, left_out = _rows(schema, terms, cells, most_rows)
+    rows, left_out = _rows([summary], terms, cells, most_rows)
     limits = f" ({text.percent(summary.level)})" if description.interval else ""
     caption = f"Coefficients, and odds ratios with {wording.intervals(summary)}"
     if summary.method == "posterior":
@@ -64,10 +70,18 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
         f"Odds ratio{limits}",
         *(label for label, _ in tests.values()),
     ]
+    tables = [Table(header, rows, caption=caption)] * bool(rows)
+    if summary.cutpoints is not None:
+        header = ["Between", *(label for label, _ in columns.values())]
+        if description.interval:
+            header += [f"Lower{limits}", f"Upper{limits}"]
+        numbers = summary.cutpoints.set_index("between").iloc[:, : len(header) - 1]
+        rows = list(numbers.map(text.number).itertuples(name=None))
+        tables.append(Table(header, rows, caption=_CUTPOINTS))
     notes = [*_left_out(left_out, "coefficients()"), *wording.term_notes([schema])]
     return Document(
-        parts=[Table(header, rows, caption=caption), *notes, *description.notes],
-        title=f"{wording.model_name(schema)}: {description.title}",
+        parts=[*tables, *notes, *description.notes],
+        title=f"{wording.model_name([schema])}: {description.title}",
         about=list(about.items()),
     )
 
@@ -82,28 +96,29 @@ def comparison_document(
     scores: Mapping[str, Mapping[str, str]],
     most_rows: int | None = None,
 ) -> Document:
-    """The fits share a reference outcome. `scores` is by criterion and then fit."""
+    """`scores` is by criterion and then fit."""
     first = next(iter(summaries.values()))
     schemas = [summary.schema for summary in summaries.values()]
     terms = shown_terms(list(summaries.values()))
     lookups = [ratio_lookup(summary, terms) for summary in summaries.values()]
 
-    def cells(outcome: Any, term: str) -> list[str]:
-        found = [lookup.get((outcome, term)) for lookup in lookups]
+    def cells(key: Key) -> list[str]:
+        found = [lookup.get(key) for lookup in lookups]
         shown = iter(text.ratios([each for each in found if each]))
         return [next(shown) if each else "" for each in found]
 
-    rows, left_out = _rows(first.schema, with_ratios(terms), cells, most_rows)
+    rows, left_out = _rows(list(summaries.values()), with_ratios(terms), cells, most_rows)
     if scores:
         rows.append("Model fit")
         rows += [[label, *(by.get(name, "") for name in summaries)] for label, by in scores.items()]
     has_intervals = any(summary.description.interval for summary in summaries.values())
     caption = "Odds ratios" + f" with {text.percent(first.level)} intervals" * has_intervals
     return Document(
-        title=f"{wording.model_name(first.schema)} of {_outcome_names(summaries)}",
+        title=f"{wording.model_name(schemas)} of {_outcome_names(summaries)}",
         about=_about_fits(summaries),
         parts=[
             Table(["Term", *column_titles(summaries).values()], rows, caption=caption),
+            *_cutpoints_side_by_side(summaries),
             *_left_out(left_out, ".table"),
             *["No term has an odds ratio. Print a fit for its coefficients."] * (not any(lookups)),
             *wording.term_notes(schemas),
@@ -111,6 +126,24 @@ def comparison_document(
             *_notes_by_fit(summaries),
         ],
     )
+
+
+def _cutpoints_side_by_side(summaries: Mapping[str, FitSummary]) -> list[Table]:
+    columns = {}
+    for name, title in column_titles(summaries).items():
+        if (table := summaries[name].cutpoints) is not None:
+            between, point = table["between"], table.get("median", table["estimate"])
+            columns[title] = list(map(_with_limits, point, table["lower"], table["upper"]))
+    if not columns:
+        return []
+    rows = list(zip(between, *columns.values(), strict=True))
+    return [Table(["Between", *columns], rows, caption=_CUTPOINTS)]
+
+
+def _with_limits(point: float, lower: float, upper: float) -> str:
+    places = max(2, math.ceil(math.log10(5 / (upper - lower)))) if 0 < upper - lower < 1 else 2
+    a, b, c = (f"{each:z.{places}f}".replace("nan", "NaN") for each in (point, lower, upper))
+    return a if b == c == "NaN" else f"{a} ({b}, {c})"
 
 
 def column_title(name: str, method: str) -> str:
@@ -144,7 +177,11 @@ def _about_fits(summaries: Mapping[str, FitSummary]) -> list[tuple[str, str]]:
         description = summary.description
         method = {"map": "Posterior mode", "posterior": "Posterior median"}.get(summary.method)
         parts = [f"{method or description.title}, with {wording.intervals(summary)}"]
-        parts += [f"{label}: {line}" for label, line in own[name].items() if label not in shared]
+        for label, line in own[name].items():
+            if label not in shared:
+                parts.append(
+                    line.removesuffix(".") if label == wording.MEANING else f"{label}: {line}"
+                )
         if description.prior and len(priors) > 1:
             parts.append(f"Prior: {description.prior.removesuffix('.')}")
         if summary.method == "posterior":
@@ -164,20 +201,22 @@ def _notes_by_fit(summaries: Mapping[str, FitSummary]) -> list[str]:
 
 
 def _rows(
-    schema: Schema,
+    summaries: Sequence[FitSummary],
     terms: Mapping[str, ShownTerm],
-    cells: Callable[[Any, str], list[str]],
+    cells: Callable[[Key], list[str]],
     most_rows: int | None,
 ) -> tuple[list[Row], int]:
-    """A heading and the terms for each outcome, and how many terms there was no room for."""
-    outcomes = wording.outcome_headings(schema)
-    shown = list(terms.items())[: most_rows and max(2, most_rows // len(outcomes))]
+    """The terms under each heading, and how many terms there was no room for."""
+    blocks = by_heading(summaries, terms)
+    needs_headings = len(blocks) > 1 or any(summary.schema.each_cut for summary in summaries)
     rows: list[Row] = []
-    for outcome, heading in outcomes.items():
-        if len(outcomes) > 1:
-            rows.append(heading)
-        rows += [[term.label, *cells(outcome, name)] for name, term in shown]
-    return rows, len(terms) - len(shown)
+    left_out: set[str] = set()
+    for heading, names in blocks.items():
+        room = max(2, most_rows // len(blocks)) if most_rows else len(names)
+        rows += [heading] * needs_headings
+        rows += [[terms[name].label, *cells((heading, name))] for name in names[:room]]
+        left_out.update(names[room:])
+    return rows, len(left_out)
 
 
 def _left_out(count: int, source: str) -> list[str]:

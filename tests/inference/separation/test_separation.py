@@ -40,7 +40,7 @@ def test_a_group_with_only_events_has_an_infinite_slope():
 
 def test_the_printed_row_of_an_infinite_term_comes_from_the_likelihood():
     fit = separated_fit(pr.Model("y ~ x", ALL_EXPOSED_HAVE_EVENTS))
-    row = fit._view(0.95).coefficients.iloc[1]
+    row = fit._fit_summary(0.95).coefficients.iloc[1]
     x, y = np.column_stack([np.ones(28), ALL_EXPOSED_HAVE_EVENTS.x]), ALL_EXPOSED_HAVE_EVENTS.y
     at_the_limit = brute_force.supremum(x, y.to_numpy(), 2, held={1: row.lower})[0]
     assert 2 * (fit.loglik - at_the_limit) == pytest.approx(3.841459, abs=1e-5)

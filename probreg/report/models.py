@@ -1,0 +1,142 @@
+"""All the words that depend on the kind of model. A new kind is one more function here."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from probreg.data.schema import Argument, Schema
+from probreg.errors import listing
+from probreg.predictors.parameters import HIGHER, cut_names
+
+
+class ModelWords(NamedTuple):
+    """`name` goes before "regression" in a title, and `methods` after "We fitted".
+
+    `headings` says, for each outcome in the tables, what its odds ratios compare. Ratios of two
+    fits share a row only under the same heading. `about` is labelled lines for a summary, and
+    `meaning` says what an odds ratio is. In the methods, `sample` replaces the number of
+    observations, and `remarks` come last. In a plot's title, `odds_of` replaces the heading.
+    """
+
+    name: str
+    headings: Mapping[Any, str]
+    about: Mapping[str, str]
+    methods: str
+    meaning: str = ""
+    sample: str = ""
+    remarks: str = ""
+    odds_of: str = ""
+
+
+def model_words(schema: Schema) -> ModelWords:
+    return _trials(schema) if schema.trials else _BY_FAMILY[schema.family](schema)
+
+
+def plot_title(schema: Schema, heading: str) -> str:
+    return f"{schema.outcome_name}: {model_words(schema).odds_of or heading}"
+
+
+def _logistic(schema: Schema) -> ModelWords:
+    (reference, event), name = schema.classes, schema.outcome_name
+    outcome = f"{name}: {_counted(schema, event, 'the event, ')} {_against_the_reference(schema)}"
+    methods = f"a logistic regression of {name} ({event} against {reference})"
+    return ModelWords("logistic", {event: f"{event} vs {reference}"}, {"Outcome": outcome}, methods)
+
+
+def _softmax(schema: Schema) -> ModelWords:
+    (reference, *others), name = schema.classes, schema.outcome_name
+    counts = listing(others, show=lambda label: _counted(schema, label))
+    return ModelWords(
+        "softmax",
+        {label: f"{label} vs {reference}" for label in others},
+        {"Outcome": f"{name}: {counts}, each {_against_the_reference(schema)}"},
+        f"a multinomial logistic (softmax) regression of {name} ({len(schema.classes)} classes, "
+        f"with {reference} as the reference)",
+    )
+
+
+def _trials(schema: Schema) -> ModelWords:
+    assert schema.trials is not None
+    plain, column = _logistic(schema), schema.trials.column
+    name = schema.outcome_name + f" out of {column}" * (column is not None)
+    events = schema.class_weights[schema.classes.index(1)]
+    counts = f"{count(round(events), 'event')} of {count(schema.nobs, 'trial')}"
+    if schema.sampling_weights:
+        counts = f"events in {events / sum(schema.class_weights):.1%} of trials"
+    modelled = "an event" if schema.classes[1] == 1 else "no event"
+    return ModelWords(
+        "binomial logistic",
+        plain.headings,
+        {"Outcome": f"{name}: {counts}, in {count(schema.n_rows, 'row')}"},
+        f"a binomial logistic regression of {name} ({counts})",
+        meaning=f"An odds ratio multiplies the odds of {modelled} in any one trial.",
+        sample=count(schema.n_rows, "row"),
+        odds_of=f"{modelled} in a trial",
+    )
+
+
+def _ordinal(schema: Schema) -> ModelWords:
+    classes, name = schema.classes, schema.outcome_name
+    shared = "higher vs lower, at every cut" if classes[2:] else f"{classes[1]} vs {classes[0]}"
+    headings = {HIGHER: shared}
+    for cut, (low, high) in zip(cut_names(schema), itertools.pairwise(classes), strict=True):
+        above, below = " or higher" * (high != classes[-1]), " or lower" * (low != classes[0])
+        headings[cut] = f"{high}{above} vs {low}{below}"
+    counts = [_counted(schema, label) for label in classes]
+    order = " < ".join(counts if len(counts) <= 12 else [*counts[:6], "...", *counts[-3:]])
+    empty, free = listing(schema.empty_classes, show=str), listing(schema.each_cut, 30, str)
+    return ModelWords(
+        "ordinal logistic",
+        headings,
+        {"Outcome": f"{name}: {order}" + f". Left out, with no rows: {empty}" * bool(empty)},
+        f"a {'partial ' * bool(free)}proportional-odds (cumulative logit) regression of {name} "
+        f"({len(classes)} ordered categories, from {classes[0]} to {classes[-1]})",
+        meaning=f"An odds ratio above 1 means higher {name}: it multiplies the odds of being above "
+        "a cut between categories.",
+        remarks=f" The effects of {free} were free to differ at each cut." * bool(free)
+        + f" Categories with no observations ({empty}) were left out." * bool(empty),
+    )
+
+
+def _conditional(schema: Schema) -> ModelWords:
+    assert schema.sets is not None
+    plain, (reference, event), name = _logistic(schema), schema.classes, schema.outcome_name
+    dropped, why = schema.n_sets_dropped, f"for having no row with {name} = {event}, or no other"
+    sets = f"{schema.n_sets:,} used, from {source(schema.sets)}; "
+    sets += f"{dropped:,} dropped {why}" if dropped else "none dropped"
+    return ModelWords(
+        "conditional logistic",
+        plain.headings,
+        {**plain.about, "Sets": sets},
+        f"an exact conditional logistic regression of {name} ({event} against {reference})",
+        meaning="An odds ratio compares rows of the same set, so it is adjusted for all that they "
+        "share.",
+        sample=f"{count(schema.n_rows, 'row')} in {count(schema.n_sets, 'set')}",
+        remarks=f" We left out {count(dropped, 'set')} {why}." * bool(dropped),
+    )
+
+
+def _counted(schema: Schema, label: Any, role: str = "") -> str:
+    weight = schema.class_weights[schema.classes.index(label)]
+    share = f"{weight / sum(schema.class_weights):.1%}"
+    return f"{label} ({role}{share if schema.sampling_weights else f'n={weight:,.0f}'})"
+
+
+def _against_the_reference(schema: Schema) -> str:
+    return f"against {_counted(schema, schema.classes[0], 'the reference, ')}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def source(argument: Argument) -> str:
+    return "an array" if argument.column is None else f"the column {argument.column}"
+
+
+_BY_FAMILY = {
+    "bernoulli": _logistic,
+    "categorical": _softmax,
+    "cumulative": _ordinal,
+    "conditional": _conditional,
+}
