@@ -14,6 +14,8 @@ MAX_FORMULA_COLUMNS = 20_000
 MAX_DENSE_COEFFICIENTS = 5_000
 MAX_COEFFICIENTS = 10_000_000
 MAX_MAGNITUDE = 1e100
+# A set with one case can have any size.
+MAX_ROWS_IN_A_SET_OF_SEVERAL_CASES = 10_000
 # A transform with no weighted form learns from the rows, repeated by their counts.
 MAX_REPEATED_ROWS = 50_000_000
 # statsmodels' softmax takes no weights, so validate() repeats the rows by their counts.
@@ -46,6 +48,15 @@ def check_memory(numbers: float, what: str, way_out: str) -> None:
         raise DataError(
             f"{what} would take {8 * numbers / 1e9:,.1f} GB, and the limit is half of this "
             f"machine's or container's memory ({memory_budget() / 1e9:,.1f} GB). {way_out}"
+        )
+
+
+def check_set_size(rows: int) -> None:
+    if rows > MAX_ROWS_IN_A_SET_OF_SEVERAL_CASES:
+        raise DataError(
+            f"A set with several cases has {rows:,} rows, and the limit is "
+            f"{MAX_ROWS_IN_A_SET_OF_SEVERAL_CASES:,}. Sets so large need no conditioning: leave "
+            "sets= out, and add their column to the formula as a factor, with C()."
         )
 
 

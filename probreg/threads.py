@@ -102,7 +102,14 @@ def thread_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> 
     return [result for share in shares for result in share]
 
 
-def spans(length: int, most: int) -> list[slice]:
-    """Nearly equal slices that cover `range(length)`, none longer than `most`."""
+def spans(length: int, most: int, units: Any = None) -> list[slice]:
+    """Nearly equal slices that cover `range(length)`, none longer than `most`.
+
+    `units` has a rising number for each row, such as its set's. Then no slice splits a unit, so
+    one can be longer.
+    """
     count = max(1, -(-length // max(1, most)))
-    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+    edges = [length * i // count for i in range(count)]
+    if units is not None and length:
+        edges = np.unique(np.searchsorted(units, units[edges])).tolist()
+    return list(map(slice, edges, [*edges[1:], length]))

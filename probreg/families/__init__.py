@@ -2,6 +2,7 @@
 
 from probreg.families.bernoulli import Bernoulli
 from probreg.families.categorical import Categorical
+from probreg.families.conditional import Conditional
 from probreg.families.cumulative import Cumulative
 from probreg.families.family import Family
 
@@ -9,5 +10,6 @@ from probreg.families.family import Family
 FAMILIES: dict[str, type[Family]] = {
     "bernoulli": Bernoulli,
     "categorical": Categorical,
+    "conditional": Conditional,
     "cumulative": Cumulative,
 }

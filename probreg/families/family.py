@@ -10,6 +10,7 @@ from scipy import special
 
 from probreg.array_types import Array, Tensor
 from probreg.errors import DataError
+from probreg.families.sets import Sets
 
 # The probability beyond a logit of this size is exactly 0 in float64.
 INFINITE_LOGIT = 750.0
@@ -38,10 +39,14 @@ class Curvature(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Differences of two logits of a row. Each indexes `with_zero`, as (pairs, rows)."""
+    """Differences of two logits of a row. Each indexes `with_zero`, as (pairs, rows).
+
+    With `second_rows`, the second logit is that row's.
+    """
 
     first: Array
     second: Array
+    second_rows: Array | None = None
 
 
 def with_zero(logits: Tensor, xp: Any = np) -> Tensor:
@@ -57,6 +62,9 @@ class Family:
     overrides them where it has a quicker formula, or another geometry.
     """
 
+    # Where rows are not independent, the sets that they form.
+    sets: Sets | None = None
+
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         self.logits, self.y, self.xp = logits, y, xp
 
@@ -64,6 +72,11 @@ class Family:
     def encode(labels: Array, classes: int) -> Tensor:
         """y, (K - 1, rows): an indicator of each class but the first."""
         return (labels == np.arange(1, classes, dtype=labels.dtype)[:, None]).astype(np.float32)
+
+    @classmethod
+    def within(cls, sets: Sets | None) -> type["Family"]:
+        """The family of some rows, which knows their sets if it needs them."""
+        return cls
 
     @classmethod
     def precise(cls) -> type["Family"]:
@@ -83,6 +96,11 @@ class Family:
         raise NotImplementedError
 
     # Predictions.
+
+    @classmethod
+    def row_by_row(cls, logits: Array) -> tuple[type["Family"], Array]:
+        """A family and its logits for each row on its own, with the other rows held as they are."""
+        return cls, logits
 
     @classmethod
     def log_probabilities(cls, logits: Array) -> Array:
@@ -118,14 +136,14 @@ class Family:
         zero = np.zeros_like(labels)
         return Pairs(np.stack([labels, zero]), np.stack([zero, (labels + 1) % classes]))
 
-    @staticmethod
-    def deciding_pairs(rates: Array) -> Pairs:
+    @classmethod
+    def deciding_pairs(cls, rates: Array) -> Pairs:
         """The differences whose signs set the limit, as `with_zero(logits)` grows at `rates`."""
         each = np.arange(1, len(rates))[:, None]
         return Pairs(each, np.zeros_like(each))
 
-    @staticmethod
-    def at_limit(logits: Tensor, signs: Tensor, xp: Any = np) -> Tensor:
+    @classmethod
+    def at_limit(cls, logits: Tensor, signs: Tensor, xp: Any = np) -> Tensor:
         """Finite logits that act as the limit in which `deciding_pairs` have these signs."""
         ranks = np.arange(len(signs))[:, None]
         return xp.where(signs == 0, logits, INFINITE_LOGIT * (signs * (len(signs) + 1) - ranks))

@@ -10,6 +10,7 @@ from probreg.array_types import Tensor
 from probreg.backends.matrices import Columns, Dense, Uncopied
 from probreg.data.schema import Observations
 from probreg.families import Family
+from probreg.families.sets import Sets
 from probreg.predictors.parameters import Parameters, Predictor
 from probreg.threads import spans, thread_map, worker_count
 
@@ -22,7 +23,8 @@ _LARGE_WEIGHT = 1e5
 class Block(NamedTuple):
     """Rows are the last axis of every array. Rows to predict have no `labels` and no `y`.
 
-    Under separation, `limit` has the signs that the family's `at_limit` takes.
+    Under separation, `limit` has the signs that the family's `at_limit` takes. Matched rows
+    come set by set, and a block or a part of one holds whole sets, which its `family` knows.
     """
 
     family: type[Family]
@@ -40,6 +42,10 @@ class Block(NamedTuple):
         family, y = parameters.family, None
         if rows.weights is not None and rows.weights.max(initial=0) > _LARGE_WEIGHT:
             family = family.precise()
+        if rows.sets is not None:
+            family = family.within(
+                Sets(rows.sets, None if rows.labels is None else rows.labels > 0)
+            )
         if rows.labels is not None:
             y = family.encode(rows.labels, len(parameters.schema.classes))
             y = y.astype(float) if copy else y
@@ -74,12 +80,19 @@ class Block(NamedTuple):
         """Of a weighted sum over rows, from each row's derivatives by its logits."""
         return self.predictor.transpose_times(self.z, self.weighted(by_logit))
 
-    def information(self, distribution: Family) -> Tensor:
+    def information(self, distribution: Any) -> Tensor:
+        if self.family.sets is not None:
+            return distribution.covariance(self.z.dense(), self.weights)
         return self.predictor.information(self.z, distribution.curvature().weighted(self.weights))
+
+    def spans(self, most: int) -> list[slice]:
+        """Runs of about this many rows, for `take`."""
+        return spans(self.size, most, self.family.sets and self.family.sets.numbers)
 
     def take(self, rows: Any) -> "Block":
         arrays = (None if each is None else each[..., rows] for each in self[3:])
-        return Block(self.family, self.predictor, self.z.take(rows), *arrays)
+        family = self.family.within(self.family.sets and self.family.sets.take(rows))
+        return Block(family, self.predictor, self.z.take(rows), *arrays)
 
     def in_float64(self) -> "Block":
         """Uncopied rows of another dtype are converted once here, and not in each product."""
@@ -106,14 +119,17 @@ def make_blocks(parameters: Parameters, rows: Observations) -> list[Block]:
     x, count, classes = rows.x, len(rows.labels), len(parameters.schema.classes)
     entries = x.nnz / count if sparse.issparse(x) else x.shape[1]
     length = _block_length(count, entries * (1 + classes // 4) + 4 * classes)
-    if sparse.issparse(x):
+    if sparse.issparse(x) and rows.sets is not None:
+        # Their information makes a block dense.
+        length = min(length, max(512, 5 * _MOST_NUMBERS_COPIED // x.shape[1]))
+    elif sparse.issparse(x):
         # Each block's gradient is dense, so blocks must be long beside the number of columns.
         length = max(length, min(20 * parameters.basis.width, -(-count // 2)))
     copy = count * entries <= _MOST_NUMBERS_COPIED
     if length >= count:
         return [Block.of(parameters, rows, copy)]
     return thread_map(
-        lambda span: Block.of(parameters, rows.take(span), copy), spans(count, length)
+        lambda span: Block.of(parameters, rows.take(span), copy), spans(count, length, rows.sets)
     )
 
 

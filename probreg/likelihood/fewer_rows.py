@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Matrix
 from probreg.data.schema import Observations
 from probreg.threads import spans, thread_map
 
@@ -14,14 +14,25 @@ _ROWS_TO_SPOT_REPEATS = 2_000
 
 
 def subsample(rows: Observations, rates: Sequence[float]) -> Observations:
-    """Keep a row with chance weight * rates[class], reweighted so that sums stay unbiased."""
-    chance = np.asarray(rates)[rows.labels]
+    """Keep a row with chance weight * rates[class], reweighted so that sums stay unbiased.
+
+    A set is kept or left whole, at the first class's rate.
+    """
+    chance = np.asarray(rates)[rows.labels if rows.sets is None else 0 * rows.labels]
     if rows.weights is not None:
         chance *= rows.weights
-    kept = np.flatnonzero(np.random.default_rng(len(chance)).random(len(chance)) < chance)
+    draws = np.random.default_rng(len(chance)).random(len(chance))
+    kept = np.flatnonzero((draws if rows.sets is None else draws[rows.sets]) < chance)
     sample = rows.take(kept)
     weights = 1.0 if sample.weights is None else sample.weights
     return sample._replace(weights=weights / np.minimum(chance[kept], 1))
+
+
+def for_scales(rows: Observations) -> Matrix:
+    """Rows of x that can be read at even steps. In sets of one size, steps meet one place."""
+    if rows.sets is None or len(rows.sets) <= 1_000 or sparse.issparse(rows.x):
+        return rows.x
+    return rows.x[np.random.default_rng(0).integers(len(rows.sets), size=1_000)]
 
 
 def concatenate(parts: Sequence[Observations]) -> Observations:
@@ -58,7 +69,7 @@ def repeats(rows: Observations) -> tuple[Array, Array]:
 def collapse_repeats(rows: Observations) -> Observations:
     """One row for each distinct one, with the weights summed, if that leaves far fewer."""
     count = len(rows.labels)
-    if count < _ROWS_TO_SPOT_REPEATS // 4:
+    if count < _ROWS_TO_SPOT_REPEATS // 4 or rows.sets is not None:
         return rows
     few = rows.take(slice(None, None, -(-count // _ROWS_TO_SPOT_REPEATS)))
     if len(pd.unique(_keys(few))) > 0.5 * len(few.labels):

@@ -8,9 +8,10 @@ from probreg.backends.device import Device
 from probreg.backends.rows import MemoryRows, Rows, rows_of
 from probreg.data.design import Design
 from probreg.data.schema import Observations, Schema
+from probreg.errors import DataError
 from probreg.likelihood import kernels, rank
 from probreg.likelihood.block import make_blocks
-from probreg.likelihood.fewer_rows import collapse_repeats, concatenate, subsample
+from probreg.likelihood.fewer_rows import collapse_repeats, concatenate, for_scales, subsample
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
@@ -56,13 +57,15 @@ class Likelihood:
         pilot_size = min(max(2_000, 30 * schema.size, n_rows // 40), 20_000_000 // schema.shape[1])
         is_wide = schema.size > MAX_DENSE_COEFFICIENTS
         has_pilot = not source.is_local or (n_rows >= 4 * pilot_size and not is_wide)
+        # A subsample of a few large sets would not be like the whole.
+        has_pilot &= not schema.sets or schema.n_sets * pilot_size >= 100 * n_rows
         # Each class gets an equal share, so that rare events are all kept.
         rates = [pilot_size / classes / weight for weight in schema.class_weights]
         parts = source.collect(
             lambda r: (subsample(r, rates), rank.has_far_rows(r.x)) if has_pilot else (r, False)
         )
         sample, has_far_rows = concatenate([rows for rows, _ in parts]), any(f for _, f in parts)
-        basis = Basis.of(sample.x, schema.encoder.intercept)
+        basis = Basis.of(for_scales(sample), schema.encoder.intercept)
         pilot = in_memory(sample, basis) if has_pilot else None
         if is_wide or (pilot and not has_far_rows and rank.is_sound(basis, pilot)):
             return cls(Parameters.of(schema, basis), rows_in(basis), n_rows, pilot)
@@ -72,6 +75,8 @@ class Likelihood:
         return cls(Parameters.of(schema, basis), rows, n_rows, pilot)
 
     def on(self, device: Device | None) -> "Likelihood":
+        if device is not None and self.schema.sets:
+            raise DataError("A model with sets= runs on the CPU alone. Leave device= out.")
         return self if device is None else replace(self, rows=device.holding(self.rows))
 
     @property

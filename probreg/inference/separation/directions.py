@@ -14,7 +14,6 @@ from probreg.families.family import Pairs, with_zero
 from probreg.inference.separation.cone import Cone
 from probreg.likelihood.block import Block
 from probreg.likelihood.fewer_rows import distinct_keys
-from probreg.threads import spans
 
 # A sum that keeps less than this share of the sizes of its terms is zero.
 _CANCELLED = 1e-9
@@ -38,6 +37,8 @@ class Separation:
 
     def limit(self, block: Block) -> Array:
         """For new rows, the signs that `Block.limit` takes: NaN if a row has no one limit."""
+        if block.family.sets is not None:
+            return np.concatenate(list(map(self._signs_on_the_cone, self._deciding(block))), axis=1)
         # Rows that move alike along two arbitrary mixtures of the directions do so along all.
         mixtures = np.sin(np.arange(1.0, 2 * len(self.directions) + 1) ** 2).reshape(2, -1)
         rates = block.predictor.logits(block.z, mixtures @ self.directions)
@@ -52,8 +53,8 @@ class Separation:
         return block._replace(limit=np.concatenate(runs, axis=1))
 
     def _deciding(self, block: Block) -> Iterator[Array]:
-        for _, rates, sizes in along(self.directions, block):
-            yield differences(block.family.deciding_pairs(rates @ self.cone.interior), rates, sizes)
+        for part, rates, sizes in along(self.directions, block):
+            yield differences(part.family.deciding_pairs(rates @ self.cone.interior), rates, sizes)
 
     def _signs_on_the_cone(self, functions: Array) -> Array:
         ranking = np.argsort(np.abs(functions @ self.cone.interior), axis=0)
@@ -72,18 +73,21 @@ def project(contrasts: Array, directions: Array) -> Array:
     return without_rounding(contrasts @ directions.T, sizes @ np.abs(directions).T)
 
 
-def along(directions: Array, block: Block) -> Iterator[tuple[slice, Array, Array]]:
+def along(directions: Array, block: Block) -> Iterator[tuple[Block, Array, Array]]:
     """Runs of rows, with the rates of `with_zero(logits)`, (L + 1, rows, q), and their sizes."""
     by_logit = with_zero(block.predictor.matrix(directions)).transpose(1, 2, 0)
     logits, terms, count = by_logit.shape
-    for span in spans(block.size, _NUMBERS_AT_A_TIME // max(terms, count * logits)):
-        values = block.z.take(span).dense().T
-        yield span, values @ by_logit, (np.abs(values) + 1e-2) @ np.abs(by_logit)
+    for span in block.spans(_NUMBERS_AT_A_TIME // max(terms, count * logits)):
+        part = block.take(span)
+        values = part.z.dense().T
+        yield part, values @ by_logit, (np.abs(values) + 1e-2) @ np.abs(by_logit)
 
 
 def differences(pairs: Pairs, rates: Array, sizes: Array) -> Array:
     """The rates of these differences of logits, (pairs, rows, q)."""
-    first, second = ((each, np.arange(rates.shape[1])) for each in pairs)
+    rows = np.arange(rates.shape[1])
+    first = pairs.first, rows
+    second = pairs.second, rows if pairs.second_rows is None else pairs.second_rows
     return without_rounding(rates[first] - rates[second], sizes[first] + sizes[second])
 
 

@@ -4,6 +4,7 @@ Each of a row's margins is a constraint on the directions. A margin that is not 
 optimiser stalled is one that no direction separates.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import linalg, optimize, sparse
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
 from probreg.families.family import Curvature, Pairs, with_zero
+from probreg.families.sets import Sets
 from probreg.inference.separation.cone import FAILED, Cone, distinct, unit_rows
 from probreg.inference.separation.directions import (
     Separation,
@@ -25,6 +27,7 @@ from probreg.likelihood.likelihood import Likelihood
 
 _WIDE_MARGIN = 6.0
 _MOST_ROUNDS = 100
+_NUMBERS_IN_PAIRS = 1_000_000
 _MOST_WORK_TO_PRUNE = 3e6
 _MOST_DIMENSIONS_TO_TEST_EACH_ROW = 12
 
@@ -102,18 +105,30 @@ def _margins(block: Block) -> Pairs:
 
 def _products_of_narrow_margins(block: Block, theta: Array) -> Array:
     """The sum of the outer products of those margins' gradients."""
+    if block.family.sets is not None:
+        return _products_of_narrow_pairs(block, block.family.sets, theta)
     logits, rows = with_zero(block.logits(theta)), np.arange(block.size)
     j, k = np.triu_indices(len(logits) - 1)
     # The zero logit has no gradient, so its entries go to a spare last row.
     position = np.full((len(logits),) * 2, -1)
     position[j + 1, k + 1] = position[k + 1, j + 1] = np.arange(len(j))
     values = np.zeros((len(j) + 1, block.size))
-    for first, second in zip(*np.broadcast_arrays(*_margins(block)), strict=True):
+    for first, second in zip(*np.broadcast_arrays(*_margins(block)[:2]), strict=True):
         narrow = (first != second) & (logits[first, rows] - logits[second, rows] < _WIDE_MARGIN)
         values[position[first, first], rows] += narrow
         values[position[second, second], rows] += narrow
         values[position[first, second], rows] -= narrow
     return block.predictor.information(block.z, Curvature(j, k, values[:-1]))
+
+
+def _products_of_narrow_pairs(block: Block, sets: Sets, theta: Array) -> Array:
+    """In a set, each case has a margin over each control."""
+    z, logits, products = block.z.dense(), block.logits(theta)[0], np.zeros((len(theta),) * 2)
+    for cases, controls in sets.pairs(_NUMBERS_IN_PAIRS // len(z)):
+        narrow = logits[cases] - logits[controls] < _WIDE_MARGIN
+        gaps = z[:, cases[narrow]] - z[:, controls[narrow]]
+        products += gaps @ gaps.T
+    return products
 
 
 def _null_space(products: Array) -> Array:
@@ -135,11 +150,20 @@ def _null_space(products: Array) -> Array:
 
 def _constraints(block: Block, directions: Array) -> Array:
     """The block's distinct constraints, in the units of `directions`."""
-    found = []
-    for span, rates, sizes in along(directions, block):
-        margins = differences(_margins(block.take(span)), rates, sizes)
-        found.append(distinct(unit_rows(margins[margins.any(axis=2)])))
+    found = [
+        distinct(unit_rows(margins[margins.any(axis=-1)]))
+        for run in along(directions, block)
+        for margins in _rates_of_margins(*run)
+    ]
     return distinct(np.concatenate(found))
+
+
+def _rates_of_margins(block: Block, rates: Array, sizes: Array) -> Iterator[Array]:
+    if block.family.sets is None:
+        yield differences(_margins(block), rates, sizes)
+        return
+    for i, j in block.family.sets.pairs(_NUMBERS_IN_PAIRS // rates.shape[2]):
+        yield without_rounding(rates[1, i] - rates[1, j], sizes[1, i] + sizes[1, j])
 
 
 def _tightest(block: Block, directions: Array, interior: Array) -> Array:
