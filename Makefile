@@ -20,7 +20,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports --no-logo
 
 docs: $(VENV)/.has-docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 analyses: $(VENV)/.has-analyses
 	for script in analyses/*.py; do $(BIN)/python $$script || exit 1; done

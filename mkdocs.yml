@@ -1,6 +1,5 @@
 site_name: probreg
 theme:
-  name: material
   font: false
 not_in_nav: tables/
 nav:
