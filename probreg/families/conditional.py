@@ -5,7 +5,7 @@ one case, that is a softmax over the set's rows.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -158,3 +158,18 @@ class Conditional(Family):
         signs = signs.astype(logits.dtype)
         extent = cls.sets.across(np.maximum, np.where(signs == 0, np.abs(logits), 0))
         return np.where(signs == 0, logits, signs * (extent + INFINITE_LOGIT))
+
+    @classmethod
+    def pymc_outcome(cls, name: str, logits: Any, **keywords: Any) -> Any:
+        import pymc as pm
+
+        from probreg.families.conditional_pymc import log_prob
+
+        def random(logits: Array, rng: Any = None, size: Any = None) -> Array:
+            logits = np.broadcast_to(logits, size or logits.shape)[..., None, :]
+            return cls(logits, cls.sets.is_case).simulate(rng)
+
+        logp = partial(log_prob, cls.sets)
+        return pm.CustomDist(
+            name, logits[:, 0], logp=logp, random=random, dtype="int64", **keywords
+        )

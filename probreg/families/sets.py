@@ -68,18 +68,21 @@ class Sets:
     def several(self) -> list[tuple[Array, Array, Array]]:
         """The sets without exactly one case, in groups of about one size.
 
-        A group has its sets' positions, their rows as (sets, longest), and which of those are real.
+        A group has its sets' positions, and then their `padded` rows.
         """
         chosen = np.flatnonzero(self.cases != 1)
         bands, groups = np.ceil(2 * np.log2(self.sizes[chosen])), []
         for band in np.unique(bands):
             alike = chosen[bands == band]
-            within = np.arange(self.sizes[alike].max())
-            for span in spans(len(alike), int(60_000 / len(within) ** 1.5)):
-                if len(some := alike[span]):
-                    is_real = within < self.sizes[some, None]
-                    groups.append((some, self.starts[some, None] + within * is_real, is_real))
+            for span in spans(len(alike), int(60_000 / self.sizes[alike].max() ** 1.5)):
+                groups.append((alike[span], *self.padded(alike[span])))
         return groups
+
+    def padded(self, chosen: Array) -> tuple[Array, Array]:
+        """These sets' rows as (sets, longest), filled up with the first, and which are real."""
+        within = np.arange(self.sizes[chosen].max())
+        is_real = within < self.sizes[chosen, None]
+        return self.starts[chosen, None] + within * is_real, is_real
 
     def pairs(self, most: int) -> Iterator[tuple[Array, Array]]:
         """Each case with each other row of its set, about `most` pairs at a time."""

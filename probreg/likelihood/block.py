@@ -85,6 +85,19 @@ class Block(NamedTuple):
             return distribution.covariance(self.z.dense(), self.weights)
         return self.predictor.information(self.z, distribution.curvature().weighted(self.weights))
 
+    def row_by_row(self, theta: Tensor) -> "Block":
+        """Independent rows with the same probabilities at theta, and the same first derivatives."""
+        family: Any = self.family
+        if family.sets is None:
+            return self
+        logits = self.logits(theta)
+        z, (alone, own) = (
+            Dense(family.less_the_rest(logits, self.z.dense())),
+            family.row_by_row(logits),
+        )
+        offset = (own - self.predictor.logits(z, theta))[0]
+        return self._replace(family=alone, z=z, offset=offset, limit=None)
+
     def spans(self, most: int) -> list[slice]:
         """Runs of about this many rows, for `take`."""
         return spans(self.size, most, self.family.sets and self.family.sets.numbers)

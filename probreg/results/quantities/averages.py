@@ -1,7 +1,10 @@
-"""Risks and their slopes, averaged over the training rows under each scenario."""
+"""Risks and their slopes, averaged over the training rows under each scenario.
+
+In a set, a scenario changes one row at a time and holds the others.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,14 +50,20 @@ class AverageRisks:
 
     def with_jacobian(self, theta: Array) -> tuple[Array, Array]:
         """The Jacobian has the parameters as a last axis."""
-        estimates, scenarios = self.estimates, self.scenarios
+        estimates, schema, scenarios = self.estimates, self.estimates.schema, self.scenarios
 
         def sums(block: Block, changes: Changes) -> Array:
+            known = estimates
+            if schema.sets:
+                # A change to a finite term leaves a set's limit as it is.
+                block = estimates.at_limit(block).row_by_row(theta)
+                known = replace(estimates, separation=None)
             return np.stack(
-                [_sum_and_jacobian(estimates, block, changes.of(s), theta) for s in scenarios]
+                [_sum_and_jacobian(known, block, changes.of(s), theta) for s in scenarios]
             )
 
-        both = self._means(sums, max(32, 200_000 // len(estimates.schema.classes) ** 2))
+        numbers = len(schema.classes) ** 2 + bool(schema.sets) * schema.size // 10
+        both = self._means(sums, max(32, 200_000 // numbers))
         return both[..., 0], both[..., 1:]
 
     def _means(self, sums: Callable[[Block, Changes], Array], block_length: int) -> Array:
@@ -69,7 +78,7 @@ class AverageRisks:
                 return 0, 0
             parts = in_shares(
                 lambda share: add_up(of_block(rows.take(span)) for span in share),
-                spans(len(rows), block_length),
+                spans(len(rows), block_length, rows.sets and rows.units()),
             )
             return add_up(parts), rows.row_weights.sum()
 
@@ -77,10 +86,18 @@ class AverageRisks:
             if by is None:
                 return (of_group(rows),)
             member = rows.column(by, parameters.schema.encoder).positions_in(groups)
-            return tuple(of_group(rows.where(member == i)) for i in range(len(groups)))
+            return tuple(of_group(_members(rows, member == i)) for i in range(len(groups)))
 
         totals = add_up(self.design.fitted.collect(of_part))
         return np.stack([total / weight for total, weight in totals])
+
+
+def _members(rows: InputRows, is_member: Array) -> InputRows:
+    """The rest of a member's set stays beside it, with no weight."""
+    if rows.sets is None:
+        return rows.where(is_member)
+    weighted = replace(rows, weights=rows.row_weights * is_member)
+    return weighted.where(np.isin(rows.sets.values, rows.sets.values[is_member]))
 
 
 def _derivative(family: type[Family], logits: Array, rates: Array) -> Array:
@@ -91,12 +108,12 @@ def _derivative(family: type[Family], logits: Array, rates: Array) -> Array:
 def _sums_for_each_draw(
     block: Block, changes: Sequence[Change | None], theta: Array, dtype: Any
 ) -> Array:
-    family, classes = block.family, block.predictor.shape[0] + 1
+    classes = block.predictor.shape[0] + 1
     sums = np.empty((len(changes), classes, len(theta)))
     changes = [change and change.astype(dtype) for change in changes]
     weights = block.weighted(np.ones(block.size, dtype))
     for span, some in batches(theta, block.size * classes, dtype):
-        logits = block.logits(some)
+        family, logits = block.family.row_by_row(block.logits(some))
         observed = family.probabilities(logits)
         for total, change in zip(sums, changes, strict=True):
             if change is None:

@@ -45,6 +45,11 @@ def probability_curves(
     estimates: Estimates, design: Design, variable: str, by: str | None, level: float
 ) -> Curves:
     schema, encoder = estimates.schema, estimates.schema.encoder
+    if schema.sets:
+        raise DataError(
+            "plot_probabilities() is not available with sets=, because a row's probability depends "
+            "on the rest of its set. Use effects(), or predict_interval() on sets of your choice."
+        )
     for name in (variable,) if by is None else (variable, by):
         check_choice("variable", name, encoder.variables)
     if by == variable:

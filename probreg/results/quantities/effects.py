@@ -8,7 +8,7 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.frames.levels import Tally
+from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
 from probreg.results.estimates import Estimates
@@ -81,7 +81,9 @@ def groups_of(design: Design, by: str) -> Sequence[Any]:
         column = rows.column(by, design.schema.encoder)
         return Tally.of(column.take(~column.missing()), None)
 
-    groups = Tally.merge(design.fitted.collect(tally)).ordered()
+    merged = Tally.merge(design.fitted.collect(tally))
+    check_groups(merged)
+    groups = merged.ordered()
     if not 0 < len(groups) <= _MOST_GROUPS:
         raise DataError(
             f"Column {by!r} has {len(groups):,} different values, and by= takes 1 to "
@@ -165,7 +167,8 @@ def _mark_unknowns(estimates: Estimates, contrasts: Sequence[Contrast], values: 
         moving = {v for t in terms if set(t.columns) & set(infinite) for v in t.variables}
         for i, contrast in enumerate(contrasts):
             if contrast.variable in moving:
-                values[:, i, int(contrast.baseline is not None) :] = np.nan
+                has_limit = contrast.baseline is not None and not estimates.schema.sets
+                values[:, i, int(has_limit) :] = np.nan
                 open_ended.append(contrast.variable)
             elif (certain := values[:, i, 1] == 0).any():
                 # Every row of this group has this outcome's risk at a limit of 0 or 1.

@@ -11,6 +11,7 @@ from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
+from probreg.families.sets import Sets
 from probreg.likelihood.block import Block
 from probreg.limits import check_dense
 from probreg.results.estimates import Estimates
@@ -37,7 +38,13 @@ def probability_frame(estimates: Estimates, temperature: float, rows: InputRows)
 
 
 def label_series(estimates: Estimates, threshold: float | None, rows: InputRows) -> pd.Series:
-    return most_likely(estimates.schema, probabilities(estimates, rows), threshold, rows.index)
+    """With sets and no threshold, the event is each set's likeliest row, or the first of equals."""
+    p = probabilities(estimates, rows)
+    positions, sets = _predictable(rows)
+    if sets is not None and threshold is None:
+        is_chosen = Sets(sets).is_first_largest(p[1, positions])
+        p[:, positions] = 0 * p[:, positions] + [~is_chosen, is_chosen]
+    return most_likely(estimates.schema, p, threshold, rows.index)
 
 
 def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Index) -> pd.Series:
@@ -90,7 +97,8 @@ def _by_block(
     length: int,
 ) -> Array:
     result = np.full((*shape, len(inputs)), np.nan)
-    positions, complete = np.flatnonzero(inputs.complete), inputs.where(inputs.complete)
+    positions, sets = _predictable(inputs)
+    complete = inputs.where(inputs.complete) if sets is None else inputs.take(positions)
     dtype = estimates.uncertainty.precision(len(inputs) * estimates.schema.shape[0])
     # A copy pays only if many vectors read it.
     copy = len(estimates.uncertainty.vectors) > 1
@@ -103,16 +111,27 @@ def _by_block(
             block = block if dtype is np.float64 else block.astype(dtype)
             result[..., where[rows]] = compute(estimates, block, dtype, setting)
 
-        thread_map(of_span, spans(len(part), length))
+        thread_map(of_span, spans(len(part), length, encoded.sets))
 
-    for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE) if len(complete) else []:
+    for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE, sets) if len(complete) else []:
         fill(complete.take(span), positions[span])
-    undetermined = inputs.complete & np.isnan(result[(0,) * len(shape)])
+    undetermined = np.zeros(len(inputs), dtype=bool)
+    undetermined[positions] = np.isnan(result[(0,) * len(shape)])[positions]
     if undetermined.any():
         warn_undetermined(
             estimates, f"{_which(estimates, inputs, undetermined)} a prediction that is"
         )
     return result
+
+
+def _predictable(rows: InputRows) -> tuple[Array, Array | None]:
+    """The positions of the complete rows. With sets, those of complete sets in turn, numbered."""
+    if rows.sets is None:
+        return np.flatnonzero(rows.complete), None
+    sets = rows.sets.labelled()[0]
+    kept = np.flatnonzero(~np.isin(sets, sets[~rows.complete]))
+    positions = kept[np.argsort(sets[kept], kind="stable")]
+    return positions, sets[positions]
 
 
 def warn_undetermined(estimates: Estimates, subject: str) -> None:

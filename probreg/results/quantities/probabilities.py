@@ -36,7 +36,8 @@ class Probabilities(NamedTuple):
 
     def linearised(self, theta: Array) -> Linearised:
         """As the log-odds of each class against the rest, so that limits stay inside [0, 1]."""
-        block, logits = self.block, self.block.logits(theta)
+        block = self.block.row_by_row(theta)
+        logits = block.logits(theta)
         log_p = block.family.log_probabilities(logits)
         jacobian = block.family.log_probability_derivative(logits, unit_changes(logits))
         # Only the likeliest class can be so near 1 that 1 - p must be summed from the others.
@@ -76,7 +77,8 @@ def probability_intervals(estimates: Estimates, block: Block, dtype: Any, level:
         result[1:] = np.nan
     if block.limit is not None:
         # A probability that is 0 or 1 only as a limit has no Wald limit on its other side.
-        vanished = (p == 0) & block.limit.any(axis=0)
+        moves, sets = block.limit.any(axis=0), block.family.sets
+        vanished = (p == 0) & (moves if sets is None else sets.across(np.maximum, moves))
         certain = ~vanished & (vanished.sum(axis=0) == len(p) - 1)
         lower[vanished], upper[vanished], lower[certain], upper[certain] = 0, np.nan, np.nan, 1
     return result
