@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+# A keyword of Model in a message. What is in quotation marks is the user's own text.
+_KEYWORD = re.compile(
+    r"""(?<!\w)('[^']*'|"[^"]*")|\b(trials|ordinal|sets|weights|reference)=(\[\.\.\.\])?"""
+)
 _SPREADSHEET_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
 
 
@@ -43,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except (ProbregError, OSError) as error:
-        print(f"probreg: error: {error}", file=sys.stderr)
+        print(f"probreg: error: {_with_options(error)}", file=sys.stderr)
         return 1
     return 0
 
@@ -66,6 +70,10 @@ def _parser() -> argparse.ArgumentParser:
     add("formula", metavar="FORMULA", help="outcome ~ predictors, in quotation marks")
     add("--reference", metavar="LABEL", help="the baseline outcome (default: the first, sorted)")
     add("--weights", metavar="COLUMN", help="a column that counts how often each row occurs")
+    add("--trials", metavar="COLUMN", help="the outcome counts events out of this many")
+    order = "the outcome is ordered: list its labels from lowest to highest, unless it is numbers"
+    add("--ordinal", metavar="LABEL", nargs="*", help=order)
+    add("--sets", metavar="COLUMN", help="of matched sets or choices, for a conditional logit")
     add("--seed", metavar="N", type=int, help="makes the posterior repeatable")
     add("--prior-sd", metavar="SD", type=float, help="the prior's sd on contrasts (default: 2.5)")
     formats = ("table", "csv", "markdown", "latex")
@@ -111,16 +119,23 @@ def _model(arguments: argparse.Namespace) -> "probreg.Model":
 
     def against(reference: Any) -> "probreg.Model":
         # The formula sees this function's local names, so it has no others.
-        return probreg.Model(
-            arguments.formula, _table, reference=reference, weights=arguments.weights
-        )
+        return probreg.Model(arguments.formula, _table, reference=reference, **_options)
 
+    _options = {name: getattr(arguments, name) for name in ("weights", "trials", "sets")}
+    _options["ordinal"] = _order(arguments.ordinal)
     _table = read_by_line(arguments.file, arguments.encoding)
     if arguments.reference is None:
         return against(None)
     with warnings.catch_warnings(action="ignore"):
         classes = against(None).classes
     return against(_label_written_as(arguments.reference.strip(), classes))
+
+
+def _order(labels: list[str] | None) -> list[str] | bool:
+    """An order has two labels or more, so a single argument is a list with commas."""
+    if not labels:
+        return labels is not None
+    return [label.strip() for label in (labels if labels[1:] else labels[0].split(","))]
 
 
 def _label_written_as(text: str, labels: Sequence[Any]) -> Any:
@@ -168,8 +183,13 @@ def _as_spreadsheet_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _SPREADSHEET_FORMULA.match(cell) else cell
 
 
+def _with_options(message: object) -> str:
+    """The library's advice names keywords, which are options here."""
+    return _KEYWORD.sub(lambda m: m[1] or f"--{m[2]}{' LOW ... HIGH' * bool(m[3])}", str(message))
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"probreg: warning: {message}", file=sys.stderr)
+    print(f"probreg: warning: {_with_options(message)}", file=sys.stderr)
 
 
 def _reconfigure(stream: Any, **settings: Any) -> None:

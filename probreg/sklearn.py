@@ -27,7 +27,7 @@ _METHODS = (*_WITH_PRIOR, "mle", "firth")
 
 
 class ProbregClassifier(ClassifierMixin, BaseEstimator):
-    """Logistic or softmax regression on numeric columns, dense or sparse.
+    """Logistic, softmax or ordinal regression on numeric columns, dense or sparse.
 
     `method` is "map", "posterior", "mle" or "firth", and `prior` is for the first two. The
     default prior scales each column itself, so no scaler is needed. `draws`, `chains` and
@@ -37,6 +37,10 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     `coef_` and `intercept_` are laid out as in LogisticRegression: one row for two classes, and
     otherwise a row for each class, summing to zero. They are a posterior's means. An aliased
     column has 0, as in the model without it.
+
+    `ordinal` is True, or the labels from lowest to highest, as in Model. `classes_` stays sorted,
+    as scikit-learn's scorers assume, and `fit_.classes` has the order. With three or more classes,
+    `coef_` is then one row, and `X @ coef_.T + intercept_` is the log-odds of being above each cut.
     """
 
     @checks_keywords
@@ -45,6 +49,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
         method: str = "map",
         prior: Prior = None,
         *,
+        ordinal: Any = False,
         fit_intercept: bool = True,
         draws: int = 1000,
         chains: int = 4,
@@ -53,6 +58,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.method = method
         self.prior = prior
+        self.ordinal = ordinal
         self.fit_intercept = fit_intercept
         self.draws = draws
         self.chains = chains
@@ -67,7 +73,11 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ProbregClassifier":
         """Whole weights count rows. Any others are sampling weights, which need method="mle"."""
         self._check_settings()
-        outcome = getattr(y, "name", None)
+        outcome, ordinal = getattr(y, "name", None), self.ordinal
+        declares_an_order = getattr(getattr(y, "dtype", None), "ordered", False)
+        if declares_an_order and isinstance(ordinal, bool | np.bool_) and ordinal:
+            # scikit-learn's checks turn y into an array, which has no order.
+            ordinal = list(y.dtype.categories)
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
         labels = pd.Series(pd.Categorical(y), name=outcome)
@@ -79,12 +89,17 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
             X,
             labels,
             intercept=self.fit_intercept,
+            ordinal=ordinal,
             device=self.device,
             **self._weights(sample_weight),
         )
-        self.classes_ = np.array(model.classes, dtype=y.dtype)
+        classes = np.array(model.classes, dtype=y.dtype)
+        self._sorting = np.argsort(classes)
+        self.classes_ = classes[self._sorting]
         self.fit_ = self._fitted(model)
         self.intercept_, self.coef_ = _intercepts_and_slopes(self.fit_, bool(self.fit_intercept))
+        if self._is_binary and self._sorting[0]:
+            self.intercept_, self.coef_ = -self.intercept_, -self.coef_
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -101,8 +116,9 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Array:
         """The log-odds for two classes, and otherwise a score for each class.
 
-        They are `X @ coef_.T + intercept_`. For a posterior, or an MLE with infinite or aliased
-        terms, they come from `predict_proba` instead, so that the two always agree.
+        They are `X @ coef_.T + intercept_`. For a posterior, an MLE with infinite or aliased
+        terms, or three or more ordered classes, they come from `predict_proba` instead, so that
+        the two always agree.
         """
         X = self._checked(X)
         if self._is_linear:
@@ -164,13 +180,14 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     def _is_linear(self) -> bool:
         estimates = self.fit_._estimates
         is_whole = estimates.separation is None and not estimates.parameters.basis.aliased
-        return is_whole and len(estimates.uncertainty.vectors) == 1
+        is_softmax = self._is_binary or not estimates.schema.ordinal
+        return is_whole and is_softmax and len(estimates.uncertainty.vectors) == 1
 
     def _linear_scores(self, X: Any) -> Array:
         return X @ self.coef_.T + self.intercept_
 
     def _probabilities(self, X: Any) -> Array:
-        probabilities = self.fit_.predict_proba(X).to_numpy(copy=True)
+        probabilities = self.fit_.predict_proba(X).to_numpy()[:, self._sorting]
         if undetermined := np.isnan(probabilities[:, 0]).sum():
             raise DataError(
                 f"The training data do not determine the prediction for {undetermined:,} of these "
@@ -189,14 +206,17 @@ def _named(X: Any, names: Array) -> pd.DataFrame:
 
 def _intercepts_and_slopes(fit: Fit, has_intercept: bool) -> tuple[Array, Array]:
     estimates, count = fit._estimates, len(fit.classes)
+    parameters, is_ordinal = estimates.parameters, estimates.schema.ordinal
     # Each class against the average of them all.
-    rebase = np.eye(1) if count == 2 else np.eye(count)[:, 1:] - 1 / count
-    coefficients = Coefficients(estimates.parameters, rebase)
+    rebase = None if count == 2 or is_ordinal else np.eye(count)[:, 1:] - 1 / count
+    coefficients = Coefficients(parameters, rebase)
     beta = coefficients.of(estimates.uncertainty.theta)
     if estimates.separation is not None:
         beta += estimates.limits(coefficients.contrasts())
-    beta = np.where(estimates.parameters.basis.identified, beta.reshape(len(rebase), -1), 0)
-    return (beta[:, 0], beta[:, 1:]) if has_intercept else (np.zeros(len(beta)), beta)
+    beta = parameters.predictor.matrix(beta) if rebase is None else beta.reshape(count, -1)
+    beta = np.where(parameters.basis.identified, beta, 0)
+    slopes = beta[: 1 if is_ordinal else None, int(has_intercept) :]
+    return beta[:, 0] if has_intercept else np.zeros(len(beta)), slopes
 
 
 def _log(probabilities: Array) -> Array:

@@ -55,6 +55,55 @@ def test_every_option_reaches_the_model_and_the_files(run):
     assert "region[T.north]" in Path("out.html").read_text("utf-8")
 
 
+OUTCOMES = DATA.assign(
+    grade=DATA.y.map({0: "mild", 1: "not so bad", 2: "grave"}),
+    signed=DATA.y - 1.0,
+    total=DATA.y + DATA["count"],
+    stratum=np.arange(120) // 4,
+)
+GRADES = ["mild", "not so bad", "grave"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "arguments", "options"),
+    [
+        ("y", ["--trials", "total"], {"trials": "total"}),
+        ("y", ["--ordinal"], {"ordinal": True}),
+        ("signed", ["--ordinal", "1", "0", "-1"], {"ordinal": [1, 0, -1]}),
+        ("grade", ["--ordinal", *GRADES], {"ordinal": GRADES}),
+        ("grade", ["--ordinal", ", ".join(GRADES)], {"ordinal": GRADES}),
+        ("smoker", ["--sets", "stratum"], {"sets": "stratum"}),
+    ],
+)
+def test_kinds_of_outcome(run, no_sampling, outcome, arguments, options):
+    OUTCOMES.to_csv("data.csv", index=False)
+    expected = pr.compare(pr.Model(f"{outcome} ~ age", OUTCOMES, **options).mle())
+    assert run(*arguments, formula=f"{outcome} ~ age") == (0, f"{expected}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "advice"),
+    [
+        ("grade ~ age", "--ordinal", "as --ordinal LOW ... HIGH,"),
+        (
+            "grade ~ age",
+            "--ordinal mild grave sets=",
+            "--ordinal does not list: it has 'mild', 'grave', 'sets='",
+        ),
+        ("y ~ each_cut(age)", "", "Pass --ordinal too"),
+        ("y ~ age", "--ordinal --sets stratum", "--ordinal and --sets are different"),
+        ("y ~ age", "--ordinal --reference 1", "in reverse in --ordinal."),
+        ("total ~ age", "--trials count", "--trials is the total"),
+        ("dose ~ age", "", "the totals as --trials."),
+    ],
+)
+def test_advice_names_options(run, formula, arguments, advice):
+    OUTCOMES.to_csv("data.csv", index=False)
+    status, out, err = run(*arguments.split(), formula=formula)
+    assert (status, out) == (1, "")
+    assert advice in err
+
+
 def test_other_libraries_notices_are_not_shown(run, monkeypatch):
     def compare(self, *_, **__):
         warnings.warn("a refactor is coming", FutureWarning, stacklevel=1)

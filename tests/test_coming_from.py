@@ -8,11 +8,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from cases import beside, reference_model, simulated, two_by_two
+from cases import beside, design_case, reference_model, simulated, two_by_two
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+from statsmodels.discrete.conditional_models import ConditionalLogit
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import probreg as pr
 
@@ -65,6 +67,48 @@ def test_statsmodels_sandwiches():
     errors, table = theirs.bse * np.sqrt(30 / 29), model.mle(cluster="g").coefficients()
     assert_allclose(table.std_error, errors, rtol=1e-5)
     assert_allclose(table.upper, theirs.params + stats.t.ppf(0.975, 29) * errors, atol=1e-5)
+
+
+def test_statsmodels_binomial_counts():
+    frame = simulated().assign(events=lambda rows: rows.y * rows["count"], others=2, total=0)
+    frame["total"] = frame.events + frame.others
+    theirs = smf.glm("events + others ~ age", frame, family=sm.families.Binomial()).fit(tol=1e-12)
+    fit = pr.Model("events ~ age", frame, trials="total").mle()
+    assert_same_table(fit, theirs)
+    constant = np.log(special.comb(frame.total, frame.events)).sum()
+    assert fit.loglik == pytest.approx(theirs.llf - constant)
+
+
+def test_statsmodels_ordered_model():
+    frame = simulated(classes=4)
+    peer = OrderedModel(frame.y, frame[COLUMNS], distr="logit")
+    theirs = peer.fit(method="newton", disp=False).params.to_numpy()
+    fit = pr.Model.from_arrays(frame[COLUMNS], frame.y, ordinal=True).mle()
+    assert_allclose(fit.coefficients().estimate, theirs[:3], atol=1e-5)
+    assert_allclose(
+        fit.cutpoints().estimate, np.cumsum([theirs[3], *np.exp(theirs[4:])]), atol=1e-4
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+def test_statsmodels_conditional_logit():
+    frame, groups = simulated(120), np.arange(120) // 4
+    theirs = ConditionalLogit(frame.y, frame[COLUMNS], groups=groups).fit(method="newton")
+    table = pr.Model.from_arrays(frame[COLUMNS], frame.y, sets=groups).mle().coefficients()
+    assert_allclose(table.estimate, theirs.params, rtol=1e-5)
+    assert_allclose(table.std_error, theirs.bse, rtol=1e-4)
+
+
+@pytest.mark.parametrize("constants", [False, True])
+def test_xlogit(constants):
+    peer = pytest.importorskip("xlogit").MultinomialLogit()
+    frame, names = design_case("travel")[0].sort_values(["individual", "mode"]), ["wait", "gcost"]
+    frame["choice"] = frame.choice.isin(["yes", 1]).astype(int)
+    rows = {"alts": frame["mode"].to_numpy(str), "ids": frame.individual.to_numpy()}
+    peer.fit(frame[names], frame.choice, names, **rows, fit_intercept=constants, verbose=0)
+    fit = pr.Model(f"choice ~ {'mode + ' * constants}wait + gcost", frame, sets="individual").mle()
+    assert fit.loglik == pytest.approx(peer.loglikelihood, abs=1e-4)
+    assert_allclose(fit.coefficients().estimate, peer.coeff_, rtol=1e-3)
 
 
 def logistic_regression(alpha):
@@ -140,6 +184,25 @@ def test_r_glm_multinom_and_anova(name):
     assert_allclose(both.odds_ratio, np.exp(both.estimate_r), rtol=1e-5)
     both = beside(fit.test_terms(), answers["term_tests"])
     assert_allclose(both.statistic, both.statistic_r, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["menarche", "housing_ordered", "infert"])
+def test_r_cbind_polr_and_clogit(name):
+    frame, answers = design_case(name)
+    fit = pr.Model(answers["formula"], frame, **answers["options"]).mle()
+    both = beside(fit.coefficients(), answers["coefficients"])
+    assert_allclose(both.estimate, both.estimate_r, rtol=1e-5)
+    if "cutpoints" in answers:
+        expected = [row["estimate"] for row in answers["cutpoints"]]
+        assert_allclose(fit.cutpoints().estimate, expected, rtol=1e-5)
+
+
+def test_r_nominal_effects_of_a_saturated_model_are_each_cuts_odds_ratio():
+    cells = pd.DataFrame(
+        {"z": [0, 0, 0, 1, 1, 1], "y": [1, 2, 3] * 2, "n": [20, 10, 10, 10, 5, 25]}
+    )
+    fit = pr.Model("y ~ each_cut(z)", cells, weights="n", ordinal=True).mle()
+    assert_allclose(fit.odds_ratios().odds_ratio, [(30 / 10) / (20 / 20), (25 / 15) / (10 / 30)])
 
 
 def test_r_rows_against_the_closed_forms_of_a_two_by_two_table():

@@ -9,12 +9,15 @@ import pytest
 from cases import simulated
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import probreg as pr
 from probreg.sklearn import ProbregClassifier
@@ -50,6 +53,45 @@ def test_the_mle_is_unpenalised_logistic_regression(classes, weights, kind):
     assert_array_equal(ours.predict(x), theirs.predict(x))
     for method in ("decision_function", "predict_proba", "predict_log_proba"):
         assert_allclose(getattr(ours, method)(x), getattr(theirs, method)(x), atol=1e-7)
+
+
+@parametrize_with_checks(
+    [ProbregClassifier(ordinal=True)],
+    expected_failed_checks=lambda _: {"check_classifiers_classes": "text has no order"},
+)
+def test_scikit_learns_own_checks_of_an_ordered_outcome(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_ordered_labels_keep_scikit_learns_sorted_columns(declared):
+    (x, y), order = data(3), ["low", "mid", "high"]
+    grades = y.astype(pd.CategoricalDtype(order, ordered=True))
+    peer = OrderedModel(grades, x, distr="logit").fit(method="newton", disp=False)
+    ours = clone(ProbregClassifier("mle", ordinal=declared or order))
+    p = ours.fit(x, grades if declared else y).predict_proba(x)
+    assert ours.classes_.tolist() == ["high", "low", "mid"]
+    assert_allclose(p, np.asarray(peer.predict(x))[:, [2, 0, 1]], atol=1e-5)
+    assert log_loss(y, p, normalize=False) == pytest.approx(-peer.llf)
+    assert_allclose(ours.coef_, [peer.params[:3]], atol=1e-5)
+    above = special.expit(x.to_numpy() @ ours.coef_.T + ours.intercept_)
+    assert_allclose(above, np.column_stack([1 - p[:, 1], p[:, 0]]))
+    assert_allclose(special.softmax(ours.decision_function(x), axis=1), p)
+    assert_array_equal(ours.predict(x), ours.classes_[p.argmax(axis=1)])
+
+
+@pytest.mark.parametrize("order", [["low", "high"], ["high", "low"]])
+def test_two_ordered_classes_are_logistic_regression_in_either_order(order):
+    x, y = data()
+    ours, theirs = ProbregClassifier("mle", ordinal=order).fit(x, y), unpenalised().fit(x, y)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    for method in ("decision_function", "predict_proba", "predict_log_proba"):
+        assert_allclose(getattr(ours, method)(x), getattr(theirs, method)(x), atol=1e-7)
+
+
+def test_text_is_not_sorted_into_an_order():
+    with pytest.raises(pr.DataError, match="no order of its own"):
+        ProbregClassifier(ordinal=True).fit(*data(3))
 
 
 def test_without_an_intercept():

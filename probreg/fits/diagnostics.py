@@ -94,9 +94,9 @@ def _prior_sensitivity(fit: Any) -> Check:
     except DataError as error:
         return _skipped(check, str(error).removesuffix("."))
     moved = table[table["diagnosis"] != "prior matters little"]
-    names = moved["term"]
-    if len(schema.classes) > 2:
-        names = names + " (" + moved["outcome"].map(str).astype(str) + ")"
+    is_repeated = table["term"].duplicated(keep=False)[moved.index]
+    outcomes = " (" + moved["outcome"].map(str).astype(str) + ")"
+    names = moved["term"] + outcomes.where(is_repeated, "")
     problem = (
         f"A slightly stronger or weaker prior would move {len(moved):,} of {len(table):,} "
         f"coefficients: {listing(names, 6, str)}. prior_sensitivity() has the figures."

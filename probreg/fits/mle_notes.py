@@ -5,6 +5,7 @@ import numpy as np
 from probreg.data.formula.encoder import FormulaEncoder
 from probreg.errors import listing
 from probreg.families.family import with_zero
+from probreg.report.models import model_words
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
 from probreg.results.record import FitRecord
@@ -24,10 +25,30 @@ def aliasing_note(estimates: Estimates) -> str | None:
         rest = f". That leaves {listing(arbitrary)} arbitrary, and so NaN too."
     return (
         f"The data cannot tell {listing(names)} from the other terms, so "
-        f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN{rest} The cause is "
-        "a constant or duplicated column, one that never varies within a factor's levels, or a "
-        "combination of levels with no rows. Change the formula, or use map() or posterior()."
+        f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN{rest} "
+        f"{_cause_of_aliasing(estimates)}"
     )
+
+
+def _cause_of_aliasing(estimates: Estimates) -> str:
+    schema, basis = estimates.schema, estimates.parameters.basis
+    usual = (
+        "The cause is a constant or duplicated column, one that never varies within a factor's "
+        "levels, or a combination of levels with no rows. Change the formula, or use map() or "
+        "posterior()."
+    )
+    if not schema.sets or basis.null is None:
+        return usual
+    # Columns are measured within sets, so a constant one is 0, and is aliased by itself.
+    sizes = np.abs(basis.to_data_units(basis.null) * basis.scale)
+    is_alone = (sizes > 1e-7 * sizes.max(axis=1, keepdims=True)).sum(axis=1) == 1
+    if not (constant := [schema.terms[term] for term in sizes[is_alone].argmax(axis=1)]):
+        return usual
+    return (
+        f"{listing(constant)} {'is' if len(constant) == 1 else 'are'} constant within every set, "
+        "and a conditional fit only compares rows of one set. It is already adjusted for: leave it "
+        "out, or keep it only in an interaction with something that varies within sets."
+    ) + " The others are determined by the remaining columns." * (not is_alone.all())
 
 
 def small_levels_note(fit: FitRecord) -> str | None:
@@ -87,6 +108,7 @@ def separation_note(estimates: Estimates) -> str | None:
         return None
     limits = coefficient_limits(estimates)
     limits[without_estimate(estimates.parameters)] = 0
+    limits[estimates.parameters.is_cutpoint] *= -1
     kinds = {"inf": limits > 0, "-inf": limits < 0, "NaN (either sign fits)": np.isnan(limits)}
     parts = [
         f"{kind} for {listing(np.flatnonzero(which), show=estimates.parameters.name)}"
@@ -94,9 +116,11 @@ def separation_note(estimates: Estimates) -> str | None:
         if which.any()
     ]
     values = f"The estimate is {'; '.join(parts)}. " if parts else ""
+    words = model_words(estimates.schema)
     return (
-        f"Separation: in some rows or all, the predictors tell {_separated_classes(estimates)} "
-        f"perfectly, so the likelihood has no maximum. {values}"
+        f"Separation: in some {words.unit}s or all, the predictors tell "
+        f"{words.separated or _separated_classes(estimates)} perfectly, so the likelihood has no "
+        f"maximum. {values}"
         "Use firth() or map() for finite estimates."
     )
 

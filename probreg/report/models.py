@@ -16,6 +16,7 @@ class ModelWords(NamedTuple):
     fits share a row only under the same heading. `about` is labelled lines for a summary, and
     `meaning` says what an odds ratio is. In the methods, `sample` replaces the number of
     observations, and `remarks` come last. In a plot's title, `odds_of` replaces the heading.
+    `separated` is what separation tells apart in each `unit`, if that is not named classes.
     """
 
     name: str
@@ -26,6 +27,8 @@ class ModelWords(NamedTuple):
     sample: str = ""
     remarks: str = ""
     odds_of: str = ""
+    separated: str = ""
+    unit: str = "row"
 
 
 def model_words(schema: Schema) -> ModelWords:
@@ -72,6 +75,7 @@ def _trials(schema: Schema) -> ModelWords:
         meaning=f"An odds ratio multiplies the odds of {modelled} in any one trial.",
         sample=count(schema.n_rows, "row"),
         odds_of=f"{modelled} in a trial",
+        separated="events from non-events",
     )
 
 
@@ -95,6 +99,7 @@ def _ordinal(schema: Schema) -> ModelWords:
         "a cut between categories.",
         remarks=f" The effects of {free} were free to differ at each cut." * bool(free)
         + f" Categories with no observations ({empty}) were left out." * bool(empty),
+        separated="higher outcomes from lower ones",
     )
 
 
@@ -113,6 +118,8 @@ def _conditional(schema: Schema) -> ModelWords:
         "share.",
         sample=f"{count(schema.n_rows, 'row')} in {count(schema.n_sets, 'set')}",
         remarks=f" We left out {count(dropped, 'set')} {why}." * bool(dropped),
+        separated=f"the rows with {name} = {event} from the others",
+        unit="set",
     )
 
 

@@ -71,8 +71,8 @@ def term_notes(schemas: Sequence[Schema]) -> list[str]:
         )
     if all(schema.is_ordered and schema.family == "categorical" for schema in schemas):
         notes.append(
-            "The outcome's categories have an order, which this model ignores. "
-            "Model(..., ordinal=True) uses it, and gives one odds ratio for each term."
+            "The outcome's categories have an order, which this model ignores. ordinal=True "
+            "(--ordinal on the command line) uses it, and gives one odds ratio for each term."
         )
     return notes
 

@@ -113,12 +113,14 @@ def comparison_document(
         rows += [[label, *(by.get(name, "") for name in summaries)] for label, by in scores.items()]
     has_intervals = any(summary.description.interval for summary in summaries.values())
     caption = "Odds ratios" + f" with {text.percent(first.level)} intervals" * has_intervals
+    table = Table(["Term", *column_titles(summaries).values()], rows, caption=caption)
+    cutpoints = _cutpoints_side_by_side(summaries)
     return Document(
         title=f"{wording.model_name(schemas)} of {_outcome_names(summaries)}",
         about=_about_fits(summaries),
         parts=[
-            Table(["Term", *column_titles(summaries).values()], rows, caption=caption),
-            *_cutpoints_side_by_side(summaries),
+            *[table] * bool(rows or not cutpoints),
+            *cutpoints,
             *_left_out(left_out, ".table"),
             *["No term has an odds ratio. Print a fit for its coefficients."] * (not any(lookups)),
             *wording.term_notes(schemas),
