@@ -68,6 +68,8 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        # scikit-learn's checks expect accuracy on classes that have no order.
+        tags.classifier_tags.poor_score = self.ordinal is not False
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ProbregClassifier":

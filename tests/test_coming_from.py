@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
+from xlogit import MultinomialLogit
 
 import probreg as pr
 
@@ -70,7 +71,7 @@ def test_statsmodels_sandwiches():
 
 
 def test_statsmodels_binomial_counts():
-    frame = simulated().assign(events=lambda rows: rows.y * rows["count"], others=2, total=0)
+    frame = simulated().assign(events=lambda rows: rows.y * rows["count"], others=2)
     frame["total"] = frame.events + frame.others
     theirs = smf.glm("events + others ~ age", frame, family=sm.families.Binomial()).fit(tol=1e-12)
     fit = pr.Model("events ~ age", frame, trials="total").mle()
@@ -101,7 +102,7 @@ def test_statsmodels_conditional_logit():
 
 @pytest.mark.parametrize("constants", [False, True])
 def test_xlogit(constants):
-    peer = pytest.importorskip("xlogit").MultinomialLogit()
+    peer = MultinomialLogit()
     frame, names = design_case("travel")[0].sort_values(["individual", "mode"]), ["wait", "gcost"]
     frame["choice"] = frame.choice.isin(["yes", 1]).astype(int)
     rows = {"alts": frame["mode"].to_numpy(str), "ids": frame.individual.to_numpy()}

@@ -207,8 +207,8 @@ class MLEFit(Fit):
         return summary._replace(description=replace(summary.description, notes=notes))
 
     def _null_loglik(self) -> float:
-        """Of the model with intercepts alone. With an offset it needs the rows, or is NaN."""
-        if self._schema.offset is None:
+        """Of the model with intercepts alone. An offset or sets need the rows, or give NaN."""
+        if self._schema.offset is None and self._schema.sets is None:
             counts = np.array(self._schema.class_weights)
             return float(special.xlogy(counts, counts / counts.sum()).sum())
         if "null_loglik" not in self._refits and self._training is not None:

@@ -116,12 +116,13 @@ def separation_note(estimates: Estimates) -> str | None:
         if which.any()
     ]
     values = f"The estimate is {'; '.join(parts)}. " if parts else ""
-    words = model_words(estimates.schema)
+    schema = estimates.schema
+    words, has_firth = model_words(schema), not (schema.ordinal or schema.sets)
     return (
         f"Separation: in some {words.unit}s or all, the predictors tell "
         f"{words.separated or _separated_classes(estimates)} perfectly, so the likelihood has no "
         f"maximum. {values}"
-        "Use firth() or map() for finite estimates."
+        f"Use {'firth() or ' * has_firth}map() for finite estimates."
     )
 
 

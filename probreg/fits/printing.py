@@ -31,7 +31,7 @@ class Printable:
         """A forest plot of the odds ratios, with an arrow for a limit that is off the axis.
 
         `terms` chooses rows by name; by default, up to 40 are drawn. `ax` is one matplotlib
-        Axes, or one for each outcome other than the reference.
+        Axes, or one for each heading in the table, such as each outcome against the reference.
         """
         from probreg.report.plots.forest import forest
 

@@ -105,7 +105,7 @@ def test_unlike_models_are_ranked_but_their_ratios_never_share_a_row(names):
     rows = [line for line in str(comparison).splitlines() if line.startswith("Cont[T.Low]")]
     assert [row.count("(") for row in rows] == [1] * (5 if "partial" in fits else 3)
     for name, fit in fits.items():
-        own = comparison.table.query("method == @name").drop(columns="method")
+        own = comparison.table[comparison.table.method == name].drop(columns="method")
         assert own.to_numpy().tolist() == fit.odds_ratios().to_numpy().tolist()
 
 
