@@ -5,7 +5,7 @@ import importlib
 
 from analyses.bench.timing import report
 
-SECTIONS = ["mle", "posterior", "wide", "features"]
+SECTIONS = ["mle", "posterior", "wide", "choices", "features"]
 PACKAGES = [
     "numpy",
     "scipy",
@@ -13,6 +13,7 @@ PACKAGES = [
     "statsmodels",
     "scikit-learn",
     "glum",
+    "xlogit",
     "bambi",
     "nutpie",
     "numpyro",

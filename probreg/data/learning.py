@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from probreg.data.fingerprint import checksum, guard
 from probreg.data.formula.comparisons import learn_labels, tally_tested
@@ -19,7 +18,13 @@ from probreg.data.frames.levels import Tally, outcome_classes, refuse_counts_of_
 from probreg.data.frames.source import Source
 from probreg.data.input_rows import InputRows
 from probreg.data.options import Options
-from probreg.data.outcomes import as_events_and_others, informative_sets, ordered_classes
+from probreg.data.outcomes import (
+    as_events_and_others,
+    informative_sets,
+    is_constant_within,
+    ordered_classes,
+    set_numbers,
+)
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_COEFFICIENTS
@@ -44,6 +49,7 @@ class _Part(NamedTuple):
     checksum: int | None = None
     events: Tally | None = None
     sets: tuple[int, int] = (0, 0)
+    absorbed: frozenset[str] = frozenset()
 
 
 def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tuple[Schema, Source]:
@@ -138,6 +144,7 @@ def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) 
     return part._replace(
         fitted=_given_rows(usable),
         sets=_count_sets(rows, usable),
+        absorbed=_absorbed(plan, usable),
         outcome=Tally.of(usable.outcome, usable.weights),
         findings=findings,
         checksum=checksum(usable) if with_checksum else None,
@@ -148,8 +155,25 @@ def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) 
 def _count_sets(rows: InputRows, fitted: InputRows) -> tuple[int, int]:
     if rows.sets is None or fitted.sets is None:
         return 0, 0
-    used = len(pd.unique(fitted.sets.values))
-    return used, len(pd.unique(rows.sets.values[~rows.sets.missing()])) - used
+    used, given = (
+        int(set_numbers(each.take(~each.missing())).max()) + 1 for each in (fitted.sets, rows.sets)
+    )
+    return used, given - used
+
+
+def _absorbed(plan: Plan, fitted: InputRows) -> frozenset[str]:
+    """The factors of interactions that are constant within sets."""
+    if fitted.sets is None or not isinstance(plan, ParsedFormula):
+        return frozenset()
+    sources = {f.expr for term in plan.terms if len(term.factors) > 1 for f in term.factors}
+    return frozenset(
+        source
+        for source in sources & set(plan.expressions)
+        if all(
+            is_constant_within(fitted.predictors[name], fitted.sets)
+            for name in plan.expressions[source].variables
+        )
+    )
 
 
 def _dropped_by(plan: Plan, options: Options, dropped: InputRows) -> dict[str, int]:
@@ -193,7 +217,8 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
     else:
         classes, empty_classes = outcome_classes(tally, options.reference, on_purpose), ()
     findings = [part.findings for part in parts if part.fitted]
-    encoder = plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings)
+    absorbed = parts[0].absorbed
+    encoder = plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings, absorbed)
     schema = Schema(
         formula=text,
         outcome_name=tally.name,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.frames.column import UNSEEN, Column, find_labels, plain
@@ -67,20 +68,43 @@ def as_events_and_others(rows: InputRows) -> InputRows:
     return replace(split, outcome=outcome, weights=copies * counts[kept], copies=copies)
 
 
+def set_numbers(sets: Column) -> Array:
+    """A number for each row's set, counting from 0 as they first appear. -1 where it is missing."""
+    values = sets.values
+    if sets.is_numeric and (np.abs(values) >= 2**53).any():
+        values = sets.labelled()[0]
+    if len(values) and (values[1:] >= values[:-1]).all():
+        numbers = np.append(0, np.cumsum(values[1:] != values[:-1]))
+    else:
+        numbers = pd.factorize(values)[0]
+    return np.where(sets.missing(), -1, numbers)
+
+
+def varies_within(values: Array, sets: Array) -> Array:
+    """For rows that come set by set: which differ from the row before, in the same set."""
+    same = (values[1:] == values[:-1]) | (pd.isna(values[1:]) & pd.isna(values[:-1]))
+    return np.append(False, ~same & (sets[1:] == sets[:-1]))
+
+
+def is_constant_within(column: Column, sets: Column) -> bool:
+    """For fitted rows."""
+    return not varies_within(column.values, sets.values).any()
+
+
 def informative_sets(rows: InputRows) -> InputRows:
     """The rows of the sets that hold both outcomes, set by set. The others say nothing."""
     assert rows.outcome is not None and rows.sets is not None
-    sets, outcomes = rows.sets.labelled()[0], rows.outcome.labelled()[0]
-    table = pd.DataFrame({"outcome": outcomes, "weight": rows.row_weights}).groupby(sets)
-    varies = table.transform("min") < table.transform("max")
-    if varies["weight"].any():
+    sets = set_numbers(rows.sets)
+    order = slice(None) if (sets[1:] >= sets[:-1]).all() else np.argsort(sets, kind="stable")
+    by_set, sets = rows.take(order), sets[order]
+    if rows.weights is not None and (odd := varies_within(rows.weights[order], sets)).any():
         raise DataError(
             "With sets=, a weight belongs to a whole set, but the rows of the set "
-            f"{rows.sets.label_at(varies['weight'].argmax())!r} have different ones. Give them "
-            "the same, or repeat the rows."
+            f"{rows.sets.take(order).label_at(int(odd.argmax()))!r} have different ones. Give "
+            "them the same, or repeat the rows."
         )
-    kept = np.flatnonzero(varies["outcome"])
-    by_set = rows.take(kept[np.argsort(sets[kept], kind="stable")])
+    has_both = np.bincount(sets, varies_within(rows.outcome.values[order], sets)) > 0
+    by_set = by_set if has_both.all() else by_set.where(has_both[sets])
     return replace(by_set, copies=by_set.row_weights)
 
 
@@ -89,4 +113,7 @@ def within_sets(x: Matrix, sets: Array) -> Matrix:
     first = np.empty(sets.max(initial=0) + 1, dtype=np.intp)
     first[sets[::-1]] = np.arange(len(sets))[::-1]
     x = x.astype(float, copy=False)
-    return x - x[first[sets]]
+    if sparse.issparse(x):
+        return x - x[first[sets]]
+    base = x.T.take(first[sets], axis=1).T if x.flags.f_contiguous else x.take(first[sets], axis=0)
+    return np.subtract(x, base, out=base)

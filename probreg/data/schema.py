@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from probreg.array_types import Array, Matrix
 from probreg.data.formula.comparisons import check_new_labels
@@ -14,7 +13,7 @@ from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.frames.column import UNSEEN
 from probreg.data.input_rows import InputRows, read_predictors
-from probreg.data.outcomes import within_sets
+from probreg.data.outcomes import set_numbers, within_sets
 from probreg.errors import DataError, listing
 
 
@@ -181,7 +180,7 @@ class Schema:
         x = self.encoder.matrix(rows.predictors, rows.index)
         if rows.sets is None:
             return Observations(x, None, rows.weights, rows.offset)
-        sets = pd.factorize(rows.sets.values)[0]
+        sets = set_numbers(rows.sets)
         return Observations(within_sets(x, sets), None, rows.weights, rows.offset, sets)
 
     def observations(self, rows: InputRows) -> Observations:

@@ -203,12 +203,28 @@ def survey(expression: Expression, rows: Any) -> Finding:
     return Finding(tally, evaluated.declared, names, evaluated.spans_intercept, text, tested)
 
 
-def learn_encoder(formula: ParsedFormula, parts: Sequence[Mapping[str, Finding]]) -> FormulaEncoder:
+def learn_encoder(
+    formula: ParsedFormula, parts: Sequence[Mapping[str, Finding]], absorbed: frozenset[str]
+) -> FormulaEncoder:
+    """Sets stand in for any term of `absorbed` factors, as they do for the intercept.
+
+    So with one income for each set, mode:income is coded as it is beside income: by contrasts.
+    """
     factors = {
         source: _learn_factor(expression, [part[source] for part in parts])
         for source, expression in formula.expressions.items()
     }
-    products = _FullRank(factors, formula.terms).products
+    margins = (ParsedTerm(f for f in term.factors if f.expr in absorbed) for term in formula.terms)
+    implied = [
+        term for term in dict.fromkeys(margins) if term.factors and term not in formula.terms
+    ]
+    terms = (
+        sorted([*formula.terms, *implied], key=lambda term: term.degree)
+        if implied
+        else formula.terms
+    )
+    unstated = {":".join(factor.expr for factor in term.factors) for term in implied}
+    products = [each for each in _FullRank(factors, terms).products if each.term not in unstated]
     encoder = FormulaEncoder(
         intercept=any(not product.factors for product in products),
         factors=factors,

@@ -10,6 +10,7 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.input_rows import InputRows
+from probreg.data.outcomes import is_constant_within
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.averages import AverageRisks
@@ -30,6 +31,13 @@ def effects(
     tails(level)
     schema, as_ratio = estimates.schema, scale == "ratio"
     names = _variables(variables, schema.encoder.variables)
+    if fixed := [name for name in names if schema.sets and _belongs_to_sets(design, name)]:
+        names = [name for name in names if name not in fixed]
+        if variables is not None:
+            raise DataError(
+                f"An effect changes one row of a set, and {listing(fixed)} is the same throughout "
+                "each set. Use predict_interval() on whole sets, at values of your choice."
+            )
     contrasts = [
         contrast
         for name, found in zip(names, survey(design, names), strict=True)
@@ -71,6 +79,11 @@ def _variables(given: Any, valid: Sequence[str]) -> list[str]:
     for name in names:
         check_choice("variable", name, valid)
     return list(dict.fromkeys(names))
+
+
+def _belongs_to_sets(design: Design, name: str) -> bool:
+    encoder = design.schema.encoder
+    return all(design.fitted.collect(lambda r: is_constant_within(r.column(name, encoder), r.sets)))
 
 
 def groups_of(design: Design, by: str) -> Sequence[Any]:

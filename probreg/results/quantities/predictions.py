@@ -9,6 +9,7 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
+from probreg.data.outcomes import set_numbers
 from probreg.data.schema import Schema
 from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
 from probreg.families.sets import Sets
@@ -128,7 +129,7 @@ def _predictable(rows: InputRows) -> tuple[Array, Array | None]:
     """The positions of the complete rows. With sets, those of complete sets in turn, numbered."""
     if rows.sets is None:
         return np.flatnonzero(rows.complete), None
-    sets = rows.sets.labelled()[0]
+    sets = set_numbers(rows.sets)
     kept = np.flatnonzero(~np.isin(sets, sets[~rows.complete]))
     positions = kept[np.argsort(sets[kept], kind="stable")]
     return positions, sets[positions]
