@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from probreg.array_types import Array, Tensor
 from probreg.families.bernoulli import Bernoulli
@@ -13,18 +14,26 @@ _BEYOND = 1e30
 _SMALLEST_GAP = 1e-15
 
 
+def crosses(logits: Array) -> Array:
+    """(..., rows): whether a logit is above the one before it, by more than rounding."""
+    return (np.diff(logits, axis=-2) > 100 * np.finfo(logits.dtype).eps).any(axis=-2)
+
+
 class Cumulative(Family):
     """P(y = k) = σ(a) - σ(b), where a and b are the logits of y >= k and of y > k.
 
     That is σ(a) σ(-b) (1 - exp(b - a)): two Bernoulli outcomes, and a factor for the gap. A row
-    whose gap is not positive has a probability of 0.
+    whose gap is not positive has a probability of 0. A row whose logits cross anywhere has no
+    distribution over the classes, and is predicted as NaN.
     """
+
+    _each_end: type[Family] = Bernoulli
 
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
         outcomes = np.array([1, 0], dtype=logits.dtype)[:, None]
         ends = xp.einsum("...jn,ejn->...en", logits, y[:, :-1]) + y[:, -1]
-        self._ends = Bernoulli(ends[..., None, :], outcomes[:, None], xp)
+        self._ends = self._each_end(ends[..., None, :], outcomes[:, None], xp)
         self._gap = ends[..., 0, :] - ends[..., 1, :]
         self._gap_factor = -xp.expm1(-xp.maximum(self._gap, _SMALLEST_GAP))
 
@@ -35,6 +44,10 @@ class Cumulative(Family):
         a = np.vstack([labels == cuts + 1, _BEYOND * (labels == 0)], dtype=np.float32)
         b = np.vstack([labels == cuts, -_BEYOND * (labels == classes - 1)], dtype=np.float32)
         return np.stack([a, b])
+
+    @classmethod
+    def precise(cls) -> type[Family]:
+        return _PreciseCumulative
 
     def log_prob(self) -> Tensor:
         log_p = self._ends.log_prob().sum(axis=-2) + self.xp.log(self._gap_factor)
@@ -58,6 +71,28 @@ class Cumulative(Family):
         of_gap = -self._gap_curvature * (1 + 2 * self._gap_score) * (aa + bb - 2 * ab)
         return self._by_logit(of_ends[:, 0], of_gap)
 
+    @classmethod
+    def probabilities(cls, logits: Array) -> Array:
+        p, sides = _gap_factors(logits), Bernoulli.probabilities(logits[..., None, :])
+        p[..., :-1, :] *= sides[..., 0, :]
+        p[..., 1:, :] *= sides[..., 1, :]
+        return p
+
+    @classmethod
+    def log_probabilities(cls, logits: Array) -> Array:
+        log_p = np.log(_gap_factors(logits))
+        with np.errstate(invalid="ignore"):
+            log_p[..., 1:, :] -= np.logaddexp(0, -logits)
+            log_p[..., :-1, :] -= np.logaddexp(0, logits)
+        return log_p
+
+    @classmethod
+    def log_probability_derivative(cls, logits: Array, change: Array) -> Array:
+        by_a, by_b = special.expit(-logits) * change, -special.expit(logits) * change
+        by_gap = (1 / _gap_factors(logits)[..., 1:-1, :] - 1) * -np.diff(change, axis=-2)
+        middle = by_a[..., :-1, :] + by_b[..., 1:, :] + by_gap
+        return np.concatenate([by_b[..., :1, :], middle, by_a[..., -1:, :]], axis=-2)
+
     @property
     def _gap_score(self) -> Tensor:
         """The derivative of log(1 - exp(-gap))."""
@@ -71,3 +106,24 @@ class Cumulative(Family):
         """From derivatives by a and b, (..., 2, rows), and by the gap a - b."""
         a, b = by_end[..., 0, :] + by_gap, by_end[..., 1, :] - by_gap
         return a[..., None, :] * self.y[0, :-1] + b[..., None, :] * self.y[1, :-1]
+
+
+class _PreciseCumulative(Cumulative):
+    _each_end = Bernoulli.precise()
+
+
+class InOrder(Cumulative):
+    """A row is impossible if any of its logits are out of order, and not only its own two."""
+
+    def log_prob(self) -> Tensor:
+        in_order = (self.logits[..., 1:, :] <= self.logits[..., :-1, :]).all(axis=-2)
+        return self.xp.where(in_order, super().log_prob(), -np.inf)
+
+
+def _gap_factors(logits: Array) -> Array:
+    """(..., K, rows): 1 - exp(b - a) for each class, or NaN for all of a row's if it crosses."""
+    middle = -np.expm1(np.minimum(np.diff(logits, axis=-2), -_SMALLEST_GAP))
+    end = np.ones_like(logits[..., :1, :])
+    factors = np.concatenate([end, middle, end], axis=-2)
+    crossed = crosses(logits)
+    return np.where(crossed[..., None, :], np.nan, factors) if crossed.any() else factors

@@ -109,6 +109,11 @@ def fit_firth(training: Training) -> FirthFit:
             "Firth's penalty needs a true likelihood, and one with sampling_weights= is not. Use "
             "mle(), which gives sandwich errors, or weights= if these are counts of rows."
         )
+    if training.schema.ordinal:
+        raise DataError(
+            "firth() is not available with ordinal=. For finite estimates under separation, use "
+            "map() or posterior()."
+        )
     likelihood = training.likelihood()
     likelihood.parameters.family.require("leverage_gradient", "firth()")
     firth = firth_estimates(likelihood)

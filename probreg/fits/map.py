@@ -7,6 +7,7 @@ from typing import Any
 from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference.mode import LogPosterior
+from probreg.inference.ordered import curves_touch
 from probreg.inference.variance.laplace_check import laplace_problem
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
@@ -47,6 +48,12 @@ class MAPFit(Fit):
                 f"There are no intervals: the model has {self._schema.size:,} coefficients, and "
                 f"the limit for intervals is {MAX_DENSE_COEFFICIENTS:,}."
             )
+        if self._record.findings.get("curves_touch"):
+            return (
+                "The mode lies on a boundary: the curves of two cuts touch at some training "
+                "rows, where the class between them has a probability of 0. The Laplace "
+                "intervals ignore that boundary: use posterior(), or take a term out of each_cut()."
+            )
         return self._finding(
             "laplace_problem",
             lambda: laplace_problem(self._target(), point.theta, point.covariance),
@@ -82,4 +89,7 @@ def fit_map(training: Training, prior: Prior) -> MAPFit:
         theta, covariance = mode.theta, mode.covariance()
         loglik = mode.value - float(target.prior.value(theta))
     estimates = Estimates(likelihood.parameters.regularised(), DeltaMethod(theta, covariance))
-    return MAPFit(FitRecord("map", estimates, loglik, prior=target.stated), training)
+    record = FitRecord("map", estimates, loglik, prior=target.stated)
+    if training.schema.each_cut:
+        record.findings["curves_touch"] = curves_touch(likelihood, theta)
+    return MAPFit(record, training)

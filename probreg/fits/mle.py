@@ -27,14 +27,17 @@ from probreg.fits.base import Fit
 from probreg.fits.mle_notes import (
     aliasing_note,
     cluster_terms_note,
+    crossing_note,
     few_clusters_note,
     separation_note,
     small_levels_note,
 )
 from probreg.fits.training import Training
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
+from probreg.inference.ordered import curves_cross
 from probreg.inference.variance import sandwich, term_tests
 from probreg.inference.variance.profile import held_logliks, profile_limits
+from probreg.inference.variance.proportional_odds import proportional_odds_tests
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
@@ -45,7 +48,7 @@ from probreg.storage.separating_rows import SignsOnly
 # An infinite term's limit and p-value cost about one more fit, and printing must be quick. So a
 # summary has them for a few terms, or for more if all those fits take this few operations.
 _FEW_INFINITE_TERMS, _MOST_WORK_TO_PRINT = 3, 2e7
-_CAUTIONS = (cluster_terms_note, few_clusters_note, small_levels_note)
+_CAUTIONS = (cluster_terms_note, few_clusters_note, small_levels_note, crossing_note)
 
 
 @names_its_keywords
@@ -96,6 +99,26 @@ class MLEFit(Fit):
         table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
         table.attrs["test"] = name
         return table if self._sandwich is None else table.assign(test=name)
+
+    def test_proportional_odds(self) -> pd.DataFrame:
+        """Tests, term by term, that an ordered outcome's cuts share one slope.
+
+        Columns: term, df, statistic, p_value. Each is the likelihood-ratio test of putting that
+        term in `each_cut()`, or of taking it out. A small p-value is against a shared slope.
+        """
+        if not self._schema.ordinal:
+            raise DataError("test_proportional_odds() is for a model with ordinal=.")
+        if self._sandwich is not None:
+            raise DataError(
+                "test_proportional_odds() uses likelihood ratios, which would ignore this fit's "
+                f"errors: they are {self._sandwich}. Put a term in each_cut() to see its slope "
+                "at each cut, with such errors."
+            )
+        design = self._design("test_proportional_odds()")
+        tests = proportional_odds_tests(design, self._maximum)
+        table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
+        table.attrs["test"] = "likelihood ratio"
+        return table
 
     @cached_property
     def _estimates(self) -> Estimates:
@@ -150,12 +173,12 @@ class MLEFit(Fit):
                     f"Profile-likelihood intervals would ignore this fit's errors, which are "
                     f"{self._sandwich}. Leave interval= out, for Wald intervals that use them."
                 )
-            chosen = ~without_estimate(self._estimates.parameters)
+            chosen = ~without_estimate(self._parameters) & ~self._parameters.is_cutpoint
             contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()
             columns["lower"][chosen], columns["upper"][chosen] = self._profile(
                 contrasts[chosen], level
             )
-            infinite = np.isinf(columns["estimate"])
+            infinite = np.isinf(columns["estimate"]) & chosen
             columns["p_value"][infinite] = self._ratio_p_values(contrasts[infinite])
         return columns
 
@@ -172,7 +195,7 @@ class MLEFit(Fit):
     def _printed_columns(self, level: float, rebase: Array | None) -> dict[str, Array]:
         """An infinite term has no Wald interval, so its row comes from the likelihood."""
         columns = self._columns(level, None, rebase)
-        infinite = np.isinf(columns["estimate"])
+        infinite = np.isinf(columns["estimate"]) & ~self._parameters.is_cutpoint
         against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
         limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
         if limits not in self._refits and self._profiles(infinite.sum()) and self._training:
@@ -212,10 +235,9 @@ class MLEFit(Fit):
             counts = np.array(self._schema.class_weights)
             return float(special.xlogy(counts, counts / counts.sum()).sum())
         if "null_loglik" not in self._refits and self._training is not None:
-            basis = self._estimates.parameters.basis
-            slopes = term_tests.lost_without(tuple(range(basis.intercept, basis.width)), basis)
+            slopes = tuple(range(self._schema.encoder.intercept, len(self._schema.terms)))
             likelihood = self._training.likelihood()
-            held = likelihood.parameters.predictor.for_each_logit(slopes)
+            held = term_tests.lost_without(slopes, likelihood.parameters)
             self._refits["null_loglik"] = held_logliks(likelihood, self._maximum, [held])
         return float(self._refits.get("null_loglik", [math.nan])[0])
 
@@ -251,6 +273,8 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
     if robust or cluster is not None or training.schema.sampling_weights is not None:
         estimates, kind = _with_sandwich(estimates, training, mle, cluster)
     record = FitRecord("mle", estimates, mle.loglik, kind)
+    if training.schema.each_cut:
+        record.findings["curves_cross"] = curves_cross(likelihood, mle.theta, mle.separation)
     if note := aliasing_note(estimates):
         warn(note, CollinearityWarning)
     if note := separation_note(estimates):

@@ -103,6 +103,16 @@ def cluster_terms_note(fit: FitRecord) -> str | None:
     )
 
 
+def crossing_note(fit: FitRecord) -> str | None:
+    if not fit.findings.get("curves_cross"):
+        return None
+    return (
+        "The curves of two cuts cross at some training rows, so those rows' predictions are NaN "
+        "and the log-likelihood is too high. Take a term out of each_cut(), or use map() or "
+        "posterior(), which keep the curves in order."
+    )
+
+
 def separation_note(estimates: Estimates) -> str | None:
     if estimates.separation is None:
         return None

@@ -7,6 +7,7 @@ from probreg.errors import ConvergenceError
 from probreg.inference.optimise.matrix_free import find_mode
 from probreg.inference.optimise.objective import Penalised, WorkingPrior
 from probreg.inference.optimise.optimiser import Optimum, maximise
+from probreg.inference.ordered import kept_in_order, maximise_in_order
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
@@ -16,7 +17,10 @@ _MOST_COEFFICIENTS_FOR_NEWTON = 1_000
 
 @dataclass(frozen=True)
 class LogPosterior:
-    """Up to a constant. theta is (coefficients,) or (batch, coefficients)."""
+    """Up to a constant. theta is (coefficients,) or (batch, coefficients).
+
+    It is -inf where an ordered outcome's logits are out of order at any training row.
+    """
 
     likelihood: Likelihood
     prior: WorkingPrior
@@ -24,6 +28,8 @@ class LogPosterior:
 
     @classmethod
     def of(cls, likelihood: Likelihood, prior: GaussianPrior) -> "LogPosterior":
+        if likelihood.schema.each_cut:
+            likelihood = kept_in_order(likelihood)
         return cls(likelihood, WorkingPrior.of(prior, likelihood.parameters), prior)
 
     def value(self, theta: Array) -> Array:
@@ -33,9 +39,11 @@ class LogPosterior:
         return self.likelihood.gradient(theta) + self.prior.gradient(theta)
 
     def mode(self) -> Optimum:
-        optimum = maximise(
-            Penalised(self.likelihood, self.prior), self.likelihood.parameters.start()
-        )
+        objective = Penalised(self.likelihood, self.prior)
+        if self.likelihood.schema.each_cut:
+            optimum = maximise_in_order(objective, self.likelihood)
+        else:
+            optimum = maximise(objective, self.likelihood.parameters.start())
         if not optimum.converged:
             raise _not_reached()
         return optimum
@@ -44,7 +52,8 @@ class LogPosterior:
     def is_wide(self) -> bool:
         """Whether the mode is better found without the information matrix."""
         likelihood = self.likelihood
-        if likelihood.pilot_rows is not None or likelihood.passes_are_costly:
+        has_costly_passes = likelihood.pilot_rows is not None or likelihood.passes_are_costly
+        if has_costly_passes or likelihood.schema.each_cut:
             return likelihood.size > MAX_DENSE_COEFFICIENTS
         return likelihood.size > _MOST_COEFFICIENTS_FOR_NEWTON
 

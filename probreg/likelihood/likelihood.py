@@ -69,7 +69,7 @@ class Likelihood:
         pilot = in_memory(sample, basis) if has_pilot else None
         if is_wide or (pilot and not has_far_rows and rank.is_sound(basis, pilot)):
             return cls(Parameters.of(schema, basis), rows_in(basis), n_rows, pilot)
-        basis, rows = rank.conditioned_by_term(basis, rows_in, schema.encoder.terms)
+        basis, rows = rank.conditioned_by_term(basis, rows_in, schema)
         if pilot and basis.rotation is not None:
             pilot = in_memory(sample, basis)
         return cls(Parameters.of(schema, basis), rows, n_rows, pilot)

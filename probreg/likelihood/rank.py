@@ -9,6 +9,7 @@ from scipy import linalg
 from probreg.array_types import Array, Matrix
 from probreg.backends.rows import Rows
 from probreg.data.formula.encoder import Term
+from probreg.data.schema import Schema
 from probreg.likelihood.block import Block
 from probreg.predictors.basis import Basis
 from probreg.threads import spans, thread_map
@@ -39,17 +40,18 @@ def has_far_rows(x: Matrix) -> bool:
 
 
 def conditioned_by_term(
-    basis: Basis, rows_in: Callable[[Basis], Rows], terms: Sequence[Term]
+    basis: Basis, rows_in: Callable[[Basis], Rows], schema: Schema
 ) -> tuple[Basis, Rows]:
     """As `conditioned`, but a term that adds nothing to the others is aliased, wherever it is."""
-    found, rows = conditioned(basis, rows_in)
+    terms, is_shared = schema.encoder.terms, ~np.isin(np.arange(basis.width), schema.own_columns)
+    found, rows = conditioned(basis, rows_in, is_shared, np.argsort(is_shared, kind="stable"))
     if found.null is None or all(len(term.columns) == 1 for term in terms):
         return found, rows
-    redundant = _redundant_columns(found, terms)
+    redundant = _redundant_columns(found, terms, is_shared)
     if set(redundant) <= set(found.aliased):
         return found, rows
-    order = np.argsort(np.isin(np.arange(basis.width), redundant), kind="stable")
-    return conditioned(basis, rows_in, order)
+    order = np.lexsort([np.isin(np.arange(basis.width), redundant), is_shared])
+    return conditioned(basis, rows_in, is_shared, order)
 
 
 def undetermined(basis: Basis, terms: Sequence[Term]) -> Array:
@@ -67,7 +69,7 @@ def undetermined(basis: Basis, terms: Sequence[Term]) -> Array:
     return ~basis.identified | _transformed(null, basis.transform).any(axis=0)
 
 
-def _redundant_columns(basis: Basis, terms: Sequence[Term]) -> list[int]:
+def _redundant_columns(basis: Basis, terms: Sequence[Term], is_shared: Array) -> list[int]:
     """Of the terms that the remaining ones span, taking the narrowest and then the latest first.
 
     An interaction does not stand in for a term that it contains, which would change its meaning.
@@ -78,7 +80,8 @@ def _redundant_columns(basis: Basis, terms: Sequence[Term]) -> list[int]:
     )
     null /= np.abs(null).max(axis=1, keepdims=True)
     redundant: list[int] = []
-    for term in sorted(terms, key=lambda term: (len(term.columns), -term.columns[0])):
+    ranked = sorted(terms, key=lambda term: (len(term.columns), -term.columns[0]))
+    for term in sorted(ranked, key=lambda term: not is_shared[term.columns[0]]):
         if not null[:, list(term.columns)].any(axis=0).all():
             continue
         containing = [c for other in terms if other.factors > term.factors for c in other.columns]
@@ -107,15 +110,17 @@ def _transformed(null: Array, transform: Matrix) -> Array:
 
 
 def conditioned(
-    basis: Basis, rows_in: Callable[[Basis], Rows], order: Array | None = None
+    basis: Basis, rows_in: Callable[[Basis], Rows], is_shared: Array, order: Array
 ) -> tuple[Basis, Rows]:
     """A basis with its aliased terms marked and the others well conditioned, and its rows.
 
     A Gram matrix resolves only half the digits, so a suspect column's remainder is measured on
     the rows themselves. That tells a duplicate from year**3 beside year and year**2. Of columns
     that determine each other, the last in `order` is aliased.
+
+    A column whose slope all logits share comes last in `order`, and is never mixed into one with
+    a slope for each logit: that would give it a slope for each too.
     """
-    order = np.arange(basis.width) if order is None else order
     rows = rows_in(basis)
     products = rows.reduce(_gram)
     noise, rotation = _noise(basis, products), np.eye(basis.width)
@@ -126,12 +131,13 @@ def conditioned(
         )
         if unexplained.min() > _SOUND:
             return basis, rows
-        good, suspect = np.flatnonzero(unexplained > _SUSPECT), unexplained <= _SUSPECT
+        suspect = unexplained <= _SUSPECT
+        good = np.r_[np.flatnonzero(~suspect & ~is_shared), np.flatnonzero(~suspect & is_shared)]
         root = linalg.cholesky(products[np.ix_(good, good)])
         step = np.eye(basis.width)
-        step[np.ix_(good, np.flatnonzero(suspect))] = -linalg.cho_solve(
-            (root, False), products[good][:, suspect]
-        )
+        explained = linalg.solve_triangular(root, products[good][:, suspect], trans="T")
+        explained[np.ix_(is_shared[good], ~is_shared[suspect])] = 0
+        step[np.ix_(good, np.flatnonzero(suspect))] = -linalg.solve_triangular(root, explained)
         lengths = np.sqrt(rows.reduce(_squared_lengths, step[:, suspect].T))
         aliased = suspect.copy()
         aliased[suspect] = lengths <= noise @ np.abs(rotation @ step[:, suspect])

@@ -116,11 +116,9 @@ class Basis:
         if self.intercept:
             theta[..., 0] += theta[..., 1:] @ self.centre
         theta[..., self.intercept :] *= self.scale
-        return (
-            theta
-            if self.rotation is None
-            else np.linalg.solve(self.rotation, theta[..., None])[..., 0]
-        )
+        if self.rotation is None:
+            return theta
+        return np.linalg.solve(self.rotation, theta.reshape(-1, self.width).T).T.reshape(beta.shape)
 
     @cached_property
     def allows_view(self) -> bool:

@@ -51,6 +51,10 @@ class ByClass:
         """The transpose of `logits`: from derivatives by the logits to those by theta."""
         return self.gradient(z.transpose_times(by_logit))
 
+    def slope_curvature(self, curvature: Curvature) -> Tensor:
+        """For each row, the curvature along a typical slope, were its column all ones."""
+        return curvature.diagonal().mean(axis=0)
+
     def information(self, z: Columns, curvature: Curvature) -> Tensor:
         """The sum over rows of curvature ⊗ z z'. Every entry of the curvature must be listed."""
         j, k, values = curvature

@@ -82,6 +82,12 @@ class Parameters:
         """Which entries are not aliased."""
         return self.basis.identified[self.columns]
 
+    def null(self) -> Array:
+        """For each aliased entry, a direction of theta that moves no fitted logit."""
+        aliased = np.eye(self.size)[~self.identified]
+        amounts = self.predictor.matrix(aliased)[..., list(self.basis.aliased)]
+        return self.predictor.vector(amounts @ self.basis.null)
+
     def regularised(self) -> "Parameters":
         """For a fit whose prior determines the aliased terms too."""
         return replace(self, basis=self.basis.regularised())

@@ -57,13 +57,16 @@ class Shared(ByClass):
         _, lengths, axes = np.linalg.svd(each, full_matrices=False)
         return axes[lengths > 1e-9]
 
+    def slope_curvature(self, curvature: Curvature) -> Tensor:
+        return (2.0 - (curvature.j == curvature.k)) @ curvature.values
+
     def information(self, z: Columns, curvature: Curvature) -> Tensor:
         """One Gram matrix for the shared slopes, and thin products for the own columns."""
         j, k, values = curvature
         xp, count, own = values.__array_namespace__(), self.shape[0], np.array(self.own)
         # Which entries of the curvature lie in each of its rows.
         in_row = 1.0 * ((j == np.arange(count)[:, None]) | (k == np.arange(count)[:, None]))
-        shared = z.grams(in_row.sum(axis=0)[None] @ values)[0][self._shared][:, self._shared]
+        shared = z.grams(self.slope_curvature(curvature)[None])[0][self._shared][:, self._shared]
         own_columns = z.times(np.eye(self.shape[1])[own])
         products = z.transpose_times(values[:, None] * own_columns)
         across = xp.einsum("lp,pot->lot", in_row, products)[..., self._shared]

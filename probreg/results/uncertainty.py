@@ -159,7 +159,11 @@ def _quantiles(draws: Array, probabilities: Array) -> Array:
     """np.quantile along the last axis. One full sort is faster than its partitions."""
     ordered, position = np.sort(draws, axis=-1), probabilities * (draws.shape[-1] - 1)
     below, above = (ordered[..., way(position).astype(int)] for way in (np.floor, np.ceil))
-    return np.moveaxis(below + (above - below) * (position % 1), -1, 0)
+    # NaN sorts last, and one such draw leaves every quantile unknown.
+    quantiles = np.where(
+        np.isnan(ordered[..., -1:]), np.nan, below + (above - below) * (position % 1)
+    )
+    return np.moveaxis(quantiles, -1, 0)
 
 
 Uncertainty: TypeAlias = DeltaMethod | Draws

@@ -98,6 +98,8 @@ _RUN = record(
     problems=codecs.tuple_of(TEXT),
 )
 _FINDINGS = {
+    "curves_cross": FLAG,
+    "curves_touch": FLAG,
     "data_fingerprint": TEXT,
     "rows_fingerprint": TEXT,
     "laplace_problem": optional(TEXT),

@@ -17,6 +17,7 @@ from probreg.data.formula.encoder import FormulaEncoder
 from probreg.errors import DataError
 from probreg.inference.separation.cone import distinct, unit_rows
 from probreg.inference.separation.directions import Separation, project
+from probreg.predictors.parameters import Parameters
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficient_limits
 from probreg.results.uncertainty import DeltaMethod
@@ -43,8 +44,8 @@ class SignsOnly:
     def limit(self, block: Any) -> NoReturn:
         raise DataError(
             "The classes are separated, so this fit's predictions depend on the training rows at "
-            f"the boundary, which a saved fit does not hold. {self.way_out}, or save firth() or "
-            "map(), which predict without rows."
+            f"the boundary, which a saved fit does not hold. {self.way_out}, or save map(), "
+            "which predicts without rows."
         )
 
 
@@ -92,42 +93,45 @@ def _tables_only(estimates: Estimates) -> Estimates:
     assert estimates.separation is not None
     point, parameters = estimates.uncertainty, estimates.parameters
     assert isinstance(point, DeltaMethod)
-    basis, (outcomes, terms) = parameters.basis, parameters.predictor.shape
-    classes = np.eye(outcomes + 1)[:, 1:]
-
-    def between(first: int, second: int) -> Array:
-        return Coefficients(parameters, (classes[first] - classes[second])[None]).contrasts()
-
-    pairs = itertools.combinations(range(outcomes + 1), 2)
-    signs = {pair: estimates.separation.signs(between(*pair)) for pair in pairs}
-    # For each class and term, the first class from which its coefficient is a finite distance.
-    leader = np.tile(np.arange(outcomes + 1)[:, None], terms)
-    for (first, second), each in reversed(signs.items()):
-        leader[second, each == 0] = first
-    leader = leader[1:]
-
-    to_working = basis.to_working(np.eye(terms))
-    directions = np.array(
-        [
-            np.outer(leader[:, term] == group, to_working[term] / np.abs(to_working[term]).max())
-            for term in range(terms)
-            for group in np.unique(leader[:, term])
-            if group
-        ]
-    ).reshape(-1, parameters.size)
+    contrasts, leader = _tabulated(parameters, estimates.separation)
+    to_working = parameters.to_working(np.eye(parameters.size))
+    directions = (leader == np.unique(leader[leader >= 0])[:, None]) @ to_working
+    directions /= np.abs(directions).max(axis=1, keepdims=True)
     rising = []
-    for pair, each in signs.items():
-        definite = np.abs(each) == 1
-        functions = project(between(*pair)[definite], directions) * each[definite, None]
+    for rows, signs in contrasts:
+        definite = np.abs(signs) == 1
+        functions = project(rows[definite], directions) * signs[definite, None]
         rising.append(distinct(unit_rows(functions)))
 
-    def finite_part(flat: Array) -> Array:
-        beta = basis.to_data_units(flat.reshape(-1, outcomes, terms))
-        beta -= np.where(leader > 0, beta[:, leader - 1, np.arange(terms)], 0)
-        return (beta @ to_working).reshape(flat.shape)
+    def finite_part(theta: Array) -> Array:
+        beta = parameters.to_data_units(theta)
+        return parameters.to_working(beta - np.where(leader >= 0, beta[..., leader], 0))
 
     assert point.covariance is not None
     covariance = finite_part(finite_part(point.covariance).T)
     stand_in: Any = SignsOnly(directions, distinct(np.concatenate(rising)))
     finite = DeltaMethod(finite_part(point.theta), covariance, point.df)
     return replace(estimates, uncertainty=finite, separation=stand_in)
+
+
+def _tabulated(
+    parameters: Parameters, separation: Separation
+) -> tuple[list[tuple[Array, Array]], Array]:
+    """The contrasts that a table can show, against any reference, with their signs.
+
+    Also, for each coefficient, the first at a finite distance from it, or -1 if it is finite.
+    """
+    own = np.arange(parameters.size)
+    if parameters.schema.ordinal:
+        signs = separation.signs(rows := parameters.contrasts())
+        return [(rows, signs)], np.where(signs == 0, -1, own)
+    outcomes, terms = parameters.predictor.shape
+    classes, contrasts = np.eye(outcomes + 1)[:, 1:], []
+    positions = np.vstack([np.full(terms, -1), own.reshape(outcomes, terms)])
+    leader = positions.copy()
+    for first, second in reversed(list(itertools.combinations(range(outcomes + 1), 2))):
+        rows = Coefficients(parameters, (classes[first] - classes[second])[None]).contrasts()
+        signs = separation.signs(rows)
+        leader[second, signs == 0] = positions[first, signs == 0]
+        contrasts.append((rows, signs))
+    return contrasts, leader[1:].ravel()

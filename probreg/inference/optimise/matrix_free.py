@@ -12,12 +12,15 @@ from probreg.inference.optimise.objective import Penalised, WorkingPrior
 from probreg.inference.optimise.optimiser import Arrived
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Likelihood
+from probreg.predictors.parameters import Predictor
 from probreg.threads import single_threaded_blas
 
 # The squared distance to the mode, in standard errors, as the diagonal curvature judges it.
 _NEAR = 2e-11
 # How far one round can shrink that distance before float32 products limit it.
 _GAIN_IN_A_ROUND = 1e-8
+# Stands for an infinite loss, at which SciPy's line search would give up.
+_IMPOSSIBLE = 1.0
 # The first round is short, because the curvature changes most at the start.
 _STEPS_IN_EACH_ROUND = (10, 300, *[1_000] * 10)
 
@@ -30,8 +33,7 @@ def find_mode(likelihood: Likelihood, prior: WorkingPrior) -> Array | None:
     """
     coarse = likelihood.rows.in_numpy().transformed(_with_float32_matrix)
     theta = likelihood.parameters.start()
-    predictor = likelihood.parameters.predictor
-    prior_curvature = predictor.matrix((prior.root * prior.root).sum(axis=0)).mean(axis=0)
+    prior_curvature = (prior.root * prior.root).sum(axis=0)
     with single_threaded_blas():
         for steps in _STEPS_IN_EACH_ROUND:
             anchored = coarse.transformed(functools.partial(_Anchored.at, theta))
@@ -59,6 +61,8 @@ def _best_change(
         remainder, score_change = anchored.reduce(_Anchored.remainder, change.astype(np.float32))
         in_prior_sds = prior.root @ change
         slope = scaling.transpose_times(gradient + score_change - prior.root.T @ in_prior_sds)
+        if remainder == -np.inf:
+            return _IMPOSSIBLE, 0 * u
         if slope @ slope < near:
             raise Arrived(u)
         return -(
@@ -108,35 +112,45 @@ class _Anchored(NamedTuple):
 class _Scaling:
     """Coordinates with centred columns, unit curvature along each, and no special outcome."""
 
-    outcomes: int
+    predictor: Predictor
     centre: Array
     length: Array
+    tie: float
 
     @classmethod
     def of(cls, likelihood: Likelihood, theta: Array, prior_curvature: Array) -> "_Scaling":
-        first, second = likelihood.rows.in_numpy().reduce(_column_moments, theta)
-        centre = np.zeros(len(first))
-        if likelihood.parameters.basis.intercept:
-            centre[1:] = first[1:] / (first[0] + prior_curvature[0])
-        curvature = np.maximum(second - centre * first, 0) + prior_curvature
-        outcomes = likelihood.parameters.predictor.shape[0]
-        return cls(outcomes, centre, np.sqrt(outcomes / (outcomes + 1) / curvature))
+        first, second, diagonal = likelihood.rows.in_numpy().reduce(_column_moments, theta)
+        parameters = likelihood.parameters
+        predictor, centre = parameters.predictor, np.zeros(len(first))
+        if parameters.basis.intercept:
+            centre[1:] = first[1:] / (first[0] + prior_curvature[parameters.columns == 0].mean())
+        curvature = np.maximum(second - centre * first, 0)[parameters.columns]
+        if parameters.schema.ordinal:
+            curvature[parameters.is_cutpoint] = diagonal
+            return cls(predictor, centre, (curvature + prior_curvature) ** -0.5, 0.0)
+        count = predictor.shape[0]
+        curvature += predictor.matrix(prior_curvature).mean(axis=0)[parameters.columns]
+        return cls(predictor, centre, (curvature * (1 + 1 / count)) ** -0.5, np.sqrt(count + 1) - 1)
 
     def times(self, u: Array) -> Array:
-        change = self._tied(u) * self.length
+        change = self.predictor.matrix(self._tied(u) * self.length)
         change[:, 0] -= change @ self.centre
-        return change.ravel()
+        return self.predictor.vector(change)
 
     def transpose_times(self, gradient: Array) -> Array:
         tied = self._tied(gradient)
-        return ((tied - tied[:, :1] * self.centre) * self.length).ravel()
+        through_intercepts = self.predictor.matrix(tied)[:, :1] * self.centre
+        return (tied - self.predictor.gradient(through_intercepts)) * self.length
 
     def _tied(self, flat: Array) -> Array:
         """Times the root of I + 11', the covariance of contrasts against one reference."""
-        values = flat.reshape(self.outcomes, -1)
-        return values + (np.sqrt(self.outcomes + 1) - 1) * values.mean(axis=0)
+        values = self.predictor.matrix(flat)
+        return self.predictor.vector(values + self.tie * values.mean(axis=0))
 
 
-def _column_moments(block: Block, theta: Array) -> tuple[Array, Array]:
-    variance = block.weighted(block.distribution(theta).curvature().diagonal().mean(axis=0))
-    return block.z.transpose_times(variance), block.z.squared().transpose_times(variance)
+def _column_moments(block: Block, theta: Array) -> tuple[Array, Array, Array]:
+    """Weighted by the curvature along a slope. The last is the curvature along each logit."""
+    curvature = block.distribution(theta).curvature().weighted(block.weights)
+    along, z = block.predictor.slope_curvature(curvature), block.z
+    moments = z.transpose_times(along), z.squared().transpose_times(along)
+    return *moments, curvature.diagonal().sum(axis=1)

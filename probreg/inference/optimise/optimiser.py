@@ -34,13 +34,22 @@ class Optimum:
 
 
 def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum:
-    """With exists=False, give up as soon as the estimates seem to run off to infinity."""
+    """With exists=False, give up as soon as the estimates seem to run off to infinity.
+
+    The objective may be -inf in places. A search that starts in one does not converge.
+    """
+    starts = [start]
     if len(start) and (pilot := objective.pilot()):
-        start = _approach(objective, pilot, start)
-    return _finish(objective, _trust_region(objective, start, _NEAR, exists), exists)
+        # A subsample's fit can be impossible for a row outside it.
+        starts.insert(0, _approach(objective, pilot, start))
+    for theta in starts:
+        point = _trust_region(objective, theta, _NEAR, exists)
+        if point.value > -np.inf:
+            return _finish(objective, point, exists)
+    return Optimum(start, point.value, point.information, converged=False)
 
 
-class _Point:
+class Point:
     """The objective and its Newton step at one place."""
 
     def __init__(self, objective: Objective, theta: Array) -> None:
@@ -67,15 +76,15 @@ class Arrived(Exception):
     """Ends a SciPy search by our own test of distance."""
 
 
-def _trust_region(objective: Objective, start: Array, near: float, exists: bool = True) -> _Point:
-    best = latest = _Point(objective, start)
+def _trust_region(objective: Objective, start: Array, near: float, exists: bool = True) -> Point:
+    best = latest = Point(objective, start)
 
-    def at(theta: Array) -> _Point:
+    def at(theta: Array) -> Point:
         nonlocal best, latest
         if np.array_equal(theta, best.theta):
             return best
         if not np.array_equal(theta, latest.theta):
-            latest = _Point(objective, theta)
+            latest = Point(objective, theta)
             # Near an optimum each step squares the distance. Under separation it divides it by e.
             crawls = not exists and best.decrement / 5 < latest.decrement < _NEAR_ENOUGH_TO_JUDGE
             best = latest if latest.value >= best.value else best
@@ -83,7 +92,7 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
                 raise Arrived
         return latest
 
-    if best.decrement >= near:
+    if best.decrement >= near and best.value > -np.inf:
         radius = 10 + np.sqrt(len(start))
         with contextlib.suppress(Arrived), np.errstate(over="ignore", invalid="ignore"):
             optimize.minimize(
@@ -102,12 +111,12 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
     return best
 
 
-def _for_scipy(point: _Point) -> Array:
+def _for_scipy(point: Point) -> Array:
     """With a floor on the curvature, so that a step along a flat direction stays finite."""
     return point.curvature + 1e-30 * np.eye(len(point.theta))
 
 
-def _finish(objective: Objective, point: _Point, exists: bool) -> Optimum:
+def _finish(objective: Objective, point: Point, exists: bool) -> Optimum:
     """Newton steps until one moves no logit.
 
     A small gradient proves nothing: it is small under separation too, and beside an outlier.
@@ -128,7 +137,7 @@ def _finish(objective: Objective, point: _Point, exists: bool) -> Optimum:
         allowed, step = change / 4, point.step
         # A short step cannot overshoot, and what it gains may be lost in rounding.
         rounding = (1e-6 if change < 1e-3 else 1e-12) * (1 + abs(point.value))
-        while (moved := _Point(objective, point.theta + step)).value < point.value - rounding:
+        while (moved := Point(objective, point.theta + step)).value < point.value - rounding:
             step = step / 4
         point = moved
     return Optimum(point.theta, point.value, point.information, False)
@@ -148,7 +157,7 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
 def approach_roughly_curved(objective: Objective, start: Array) -> Array:
     """Nearly the optimum, where the information is approximate and Newton steps would crawl."""
     for _ in range(_MOST_RESTARTS):
-        point = _Point(objective, start)
+        point = Point(objective, start)
         near = 1e-14 * (1 + abs(point.value))
         if point.decrement < 100 * near:
             break
@@ -162,6 +171,8 @@ def _quasi_newton(objective: Objective, origin: Array, root: Array, near: float)
     """L-BFGS in the units that `root` whitens, until the squared gradient is below `near`."""
     unwhiten = linalg.solve_triangular(root, np.eye(len(origin)))
     first = objective.evaluate(origin, information=False)
+    if first.value == -np.inf:
+        return origin
     # L-BFGS takes a first step of length 1. In these units that is the Newton step.
     unit = max(float(np.linalg.norm(first.gradient @ unwhiten)), 1e-8)
     best: tuple[float, Array] = (-np.inf, origin)

@@ -133,6 +133,8 @@ def _iterate_together(
     open_ = np.arange(len(thetas))
     for _ in range(_MOST_GRADIENT_PASSES):
         values, gradients = likelihood.rows.reduce(with_score, thetas[open_])
+        # A step to where the likelihood is zero gives no answer.
+        values = np.where(values > -np.inf, values, np.nan)
         lengths, answers[open_] = advance(open_, values, gradients)
         going = np.isnan(answers[open_]) & (lengths < contraction * last[open_])
         last[open_] = lengths

@@ -11,7 +11,6 @@ from probreg.inference.mle import MaximumLikelihood
 from probreg.inference.separation.cone import unit_rows
 from probreg.inference.variance.profile import held_logliks
 from probreg.likelihood.likelihood import Likelihood
-from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
 
 Columns = tuple[int, ...]
@@ -85,7 +84,7 @@ def _differences(
         containing = [c for other in terms if other.factors > term.factors for c in other.columns]
         models[term.name] = tuple(sorted(containing)), tuple(sorted([*containing, *term.columns]))
     held = {
-        columns: parameters.predictor.for_each_logit(lost_without(columns, parameters.basis))
+        columns: lost_without(columns, parameters)
         for columns in dict.fromkeys(columns for pair in models.values() for columns in pair)
     }
     misfit = dict(zip(held, misfits(list(held.values())), strict=True))
@@ -94,17 +93,19 @@ def _differences(
         yield name, df, float(np.maximum(misfit[after] - misfit[before], 0)) if df else np.nan
 
 
-def lost_without(columns: Columns, basis: Basis) -> Array:
-    """The contrasts of one outcome's theta that a model without these columns holds at zero.
+def lost_without(columns: Columns, parameters: Parameters) -> Array:
+    """The contrasts of theta that a model without these columns holds at zero.
 
     An aliased column that stays may stand in for one that goes, and then less is lost.
     """
+    basis = parameters.basis
+    if not columns:
+        return np.empty((0, parameters.size))
     rows = unit_rows(basis.contrasts(list(columns)))
-    if not len(rows):
-        return rows
     if basis.rotation is not None:
         rows = linalg.qr(rows.T, mode="economic")[0].T
+    rows = parameters.predictor.for_each_logit(rows)
     if basis.null is None:
         return rows
-    combinations, overlaps, _ = linalg.svd(rows @ linalg.orth(basis.null.T))
+    combinations, overlaps, _ = linalg.svd(rows @ linalg.orth(parameters.null().T))
     return combinations[:, (overlaps > 1e-9).sum() :].T @ rows

@@ -136,11 +136,16 @@ def _predictable(rows: InputRows) -> tuple[Array, Array | None]:
 
 
 def warn_undetermined(estimates: Estimates, subject: str) -> None:
-    separated = estimates.separation is not None
+    subject, separated = subject[0].upper() + subject[1:], estimates.separation is not None
+    crossing = "the curves of two cuts cross there, so a class would have a negative probability"
+    if estimates.schema.each_cut and not separated and estimates.parameters.basis.null is None:
+        warn(f"{subject} NaN: {crossing}. Take a term out of each_cut().")
+        return
     cause = "infinite or aliased terms" if separated else "an aliased term, such as an empty cell"
     warn(
-        f"{subject[0].upper()}{subject[1:]} NaN: the training data do not determine it, because "
-        f"it depends on {cause}. map() and posterior() give an answer.",
+        f"{subject} NaN: the training data do not determine it, because it depends on {cause}"
+        f"{f', or {crossing}' * bool(estimates.schema.each_cut)}. map() and posterior() give an "
+        "answer.",
         SeparationWarning if separated else CollinearityWarning,
     )
 

@@ -1,0 +1,41 @@
+"""Likelihood-ratio tests that an ordered outcome's cuts share a term's slopes."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from probreg.data.design import Design
+from probreg.errors import listing, warn
+from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
+from probreg.inference.ordered import curves_cross
+from probreg.inference.variance.term_tests import TermTest
+from probreg.likelihood.likelihood import Likelihood
+
+
+def proportional_odds_tests(design: Design, mle: MaximumLikelihood) -> list[TermTest]:
+    """An interaction is freed with the terms that it contains, so that baselines do not matter."""
+    terms, free = design.schema.encoder.terms, set(design.schema.each_cut)
+    tests, crossed = [], []
+    for term in terms:
+        if term.name in free:
+            each_cut = free - {other.name for other in terms if other.factors >= term.factors}
+        else:
+            each_cut = free | {other.name for other in terms if other.factors <= term.factors}
+        changed = copy.copy(design)
+        changed.schema = replace(design.schema, each_cut=tuple(each_cut))
+        likelihood = Likelihood.of(changed)
+        refit = maximum_likelihood(likelihood)
+        df = abs(refit.rank - mle.rank)
+        statistic = 2 * abs(refit.loglik - mle.loglik) if df else np.nan
+        if refit.rank > mle.rank and curves_cross(likelihood, refit.theta, refit.separation):
+            crossed.append(term.name)
+        tests.append(TermTest(term.name, df, statistic, special.chdtrc(df, statistic)))
+    if crossed:
+        warn(
+            f"With a slope at each cut for {listing(crossed)}, the curves cross at some training "
+            "rows, so that p-value may be far too small. The cause is often a level with no rows "
+            "in some class: merge levels or classes."
+        )
+    return tests
