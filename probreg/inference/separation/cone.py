@@ -14,7 +14,7 @@ from probreg.threads import spans
 # The distance between unit vectors that counts as none.
 _TOLERANCE = 1e-9
 _SAMPLE = 200
-_MOST_SEARCH_STEPS = 40
+_MOST_SEARCH_STEPS, _FEWEST_DIMENSIONS_TO_SEARCH = 40, 25
 _MOST_CENTRING_STEPS = 30
 FAILED = (
     "The test for separation failed on these data. Check the predictors for extreme values, "
@@ -49,7 +49,7 @@ class Cone:
         implied[new] = self._decide(functions[first[new] - count])
         return implied[groups[count:]]
 
-    def pruned(self, most_work: float = np.inf) -> "Cone":
+    def pruned(self, most_work: float) -> "Cone":
         """Without redundant constraints, unless constraints * dimensions³ exceeds `most_work`."""
         rows = self._tightest_first
         count = self._enough_to_enclose
@@ -72,13 +72,10 @@ class Cone:
         is_simplex = len(self.constraints) == len(self.interior)
         implied = _spanned(self.constraints, functions) if is_simplex else self.enclosed(functions)
         open_ = np.flatnonzero(~implied)
-        open_ = open_[~self._crossed(functions[open_])]
-        constraints = (
-            self._essential if len(open_) > 4 * len(self.constraints) else self.constraints
-        )
+        open_ = open_[~self._found_negative(functions[open_])]
         while len(open_):
             row, open_ = open_[0], open_[1:]
-            implied[row], proof = _farkas(constraints, functions[row])
+            implied[row], proof = _farkas(self.constraints, functions[row])
             settles = _spanned if implied[row] else _refuted
             sample = open_[:: len(open_) // _SAMPLE + 1]
             if settles(proof, functions[sample]).sum() > len(sample) // 100:
@@ -90,10 +87,6 @@ class Cone:
     @cached_property
     def _own_keys(self) -> Array:
         return _keys(self.constraints)
-
-    @cached_property
-    def _essential(self) -> Array:
-        return self.pruned().constraints
 
     @property
     def _tightest_first(self) -> Array:
@@ -107,8 +100,8 @@ class Cone:
         """Which functions a quick test shows to be positive on the whole cone."""
         if self._enclosure is None:
             return np.zeros(len(functions), dtype=bool)
-        centre, sideways = self._enclosure
-        return functions @ centre > np.linalg.norm(functions @ sideways, axis=1)
+        centre, axes = self._enclosure
+        return functions @ centre > np.linalg.norm(functions @ axes, axis=1)
 
     @cached_property
     def _enclosure(self) -> tuple[Array, Array] | None:
@@ -125,15 +118,16 @@ class Cone:
         count = len(tightest)
         return centre, count * axes.T / lengths - np.outer(centre, lengths * (axes @ centre))
 
-    def _crossed(self, functions: Array) -> Array:
+    def _found_negative(self, functions: Array) -> Array:
         """Which functions are negative at a point of the cone that a short search finds.
 
         It alternates between raising the constraints and the nearest point where the function is
-        below zero, with momentum. That serves many functions in each matrix product.
+        below zero, with momentum. That serves many functions in each matrix product. In few
+        dimensions, one exact test settles so many functions that the search does not pay.
         """
-        crossed = functions @ self.interior <= 0
-        if not len(functions):
-            return crossed
+        negative = functions @ self.interior <= 0
+        if not len(functions) or len(self.interior) < _FEWEST_DIMENSIONS_TO_SEARCH:
+            return negative
         centre, scaled, inverse = self._centred
         for span in spans(len(functions), 2_000_000 // len(scaled)):
             open_ = np.arange(len(functions))[span]
@@ -151,12 +145,12 @@ class Cone:
                 found = (values.min(axis=1) > 0) & (
                     np.vecdot(rows, points) < -_TOLERANCE * np.linalg.norm(points, axis=1)
                 )
-                crossed[open_[found]] = True
+                negative[open_[found]] = True
                 open_, points, last = open_[~found], points[~found], last[~found]
                 if not len(open_):
                     break
                 points = points + np.maximum(0.5 - values[~found], 0) @ scaled @ inverse
-        return crossed
+        return negative
 
     @cached_property
     def _centred(self) -> tuple[Array, Array, Array]:
