@@ -151,34 +151,29 @@ def fit_descent(
     seed: int | None = None,
 ) -> DescentFit:
     _check_settings(learning_rate, epochs, batch_size, standardize, seed)
-    stated = None if prior is None else training.log_posterior(prior).stated
     design, working = training.design(), training.likelihood()
+    working.parameters.family.require("largest_curvature", "gradient_descent()")
+    stated = None if prior is None else training.log_posterior(prior).stated
     if batch_size is not None and batch_size >= design.schema.n_rows:
         batch_size = None
     automatic = learning_rate is None and epochs is None and batch_size is None
     whitened = automatic and standardize and working.size <= MAX_DENSE_COEFFICIENTS
     own = working
     if not whitened:
-        basis = _basis(design, standardize)
-        if automatic and standardize and stated is not None:
-            basis = _allowing_for(stated, basis, design.schema.nobs)
-        own = Likelihood.of(design, basis).on(training.device)
+        own = Likelihood.of(design, _basis(design, standardize)).on(training.device)
     loss = CrossEntropy(own, stated)
     if batch_size is not None:
         epochs = epochs or _EPOCHS_OF_MINI_BATCHES
         run, steps = _in_batches(loss, design, learning_rate, epochs, batch_size, seed)
     elif automatic:
-        whitener = loss.whitener() if whitened else None
-        run = descent.accelerated(loss, 1 / loss.curvature_bound(whitener), whitener)
+        run = descent.accelerated(loss, loss.preconditioner() if standardize else np.asarray)
         steps = "full batch, safe rate, Nesterov momentum"
     else:
         rate = float(learning_rate or 1 / loss.curvature_bound())
         run, steps = descent.full_batch(loss, rate), f"full batch, rate {rate:.3g}"
-    columns = "whitened" if whitened else "standardized" if standardize else "raw"
-    ending = ConvergenceMonitor(loss, working, stated).follow(
-        run, epochs, noisy=batch_size is not None
-    )
-    fit = _fit_at(ending, training, working.parameters.basis, f"{steps}, {columns} columns", stated)
+    steps += f", {'whitened' if whitened else 'standardized' if standardize else 'raw'} columns"
+    ending = ConvergenceMonitor(loss, working, stated).follow(run, epochs, batch_size is not None)
+    fit = DescentFit(_record(ending, working.parameters, steps, stated), training)
     if note := aliasing_note(fit._tabulated()):
         warn(note, CollinearityWarning)
     if problem := fit._problem():
@@ -186,12 +181,11 @@ def fit_descent(
     return fit
 
 
-def _fit_at(
-    ending: Ending, training: Training, basis: Basis, steps: str, prior: GaussianPrior | None
-) -> DescentFit:
-    schema = training.schema
-    basis = basis if prior is None else basis.regularised()
-    parameters = Parameters.of(schema, basis)
+def _record(
+    ending: Ending, working: Parameters, steps: str, prior: GaussianPrior | None
+) -> FitRecord:
+    parameters = working if prior is None else working.regularised()
+    schema, basis = parameters.schema, parameters.basis
     if ending.status == "converged":
         covariance = None if schema.sampling_weights else ending.covariance
         point = DeltaMethod(without_aliased(ending.theta, basis).ravel(), covariance)
@@ -199,10 +193,8 @@ def _fit_at(
         parameters, point = parameters.regularised(), DeltaMethod(ending.theta.ravel(), None)
     loglik = -ending.loss * sum(schema.class_weights)
     course = Descent(basis, ending.losses, ending.weights, ending.status, steps)
-    record = FitRecord(
-        "gradient_descent", Estimates(parameters, point), loglik, prior=prior, descent=course
-    )
-    return DescentFit(record, training)
+    estimates = Estimates(parameters, point)
+    return FitRecord("gradient_descent", estimates, loglik, prior=prior, descent=course)
 
 
 def _in_batches(
@@ -210,10 +202,7 @@ def _in_batches(
 ) -> tuple[Iterator[Epoch], str]:
     """The descent, and words for its steps."""
     way_out = "Leave batch_size out, or pass frame.compute()."
-    rows = descent.one_block(
-        loss.likelihood.parameters,
-        in_memory(design.observations, "Shuffling for mini-batches", way_out),
-    )
+    rows = descent.one_block(loss, in_memory(design.observations, "Drawing batches", way_out))
     if rate is not None:
         run = descent.mini_batch(loss, rows, size, itertools.repeat(float(rate)), seed)
         return run, f"batches of {size:,}, rate {rate:.3g}"
@@ -231,21 +220,12 @@ def _basis(design: Design, standardize: bool) -> Basis:
         return Basis(intercept, np.zeros(count), np.ones(count))
     moments = design.moments
     centred = np.full(count, intercept)
-    if design.observations.is_local and design.observations.collect(_is_sparse)[0]:
+    rows = design.observations
+    if rows.is_local and rows.collect(lambda part: sparse.issparse(part.x))[0]:
         # Centring a column that has zeros would fill it in.
         centred &= (moments.low > 0) | (moments.high < 0)
     scale = np.where(centred, moments.sd, np.sqrt(moments.variance + moments.mean**2))
     return Basis(intercept, moments.mean * centred, np.where(scale > 0, scale, 1))
-
-
-def _allowing_for(prior: GaussianPrior, basis: Basis, nobs: int) -> Basis:
-    """On a column of small spread, the prior curves more than the likelihood's 1/4 a row."""
-    precision = prior.root.power(2).sum(axis=0).reshape(-1, basis.width).mean(axis=0)
-    return replace(basis, scale=np.sqrt(basis.scale**2 + 4 * precision[basis.intercept :] / nobs))
-
-
-def _is_sparse(rows: Any) -> bool:
-    return sparse.issparse(rows.x)
 
 
 def _check_settings(rate: Any, epochs: Any, batch_size: Any, standardize: Any, seed: Any) -> None:

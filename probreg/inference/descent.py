@@ -1,24 +1,26 @@
 """Gradient descent on the mean cross-entropy. Each method yields the start of every epoch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from probreg.array_types import Array, Tensor
-from probreg.backends.matrices import Dense
+from probreg.backends.matrices import Dense, dense
 from probreg.data.schema import Observations
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.likelihood import kernels
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Likelihood
-from probreg.predictors.parameters import Parameters
+from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
 from probreg.threads import spans
 
 _POWER_ITERATIONS = 20
 _MOST_NUMBERS_COPIED = 20_000_000
+
+Preconditioner = Callable[[Array], Array]
 
 
 class Epoch(NamedTuple):
@@ -45,8 +47,7 @@ class CrossEntropy:
         each = np.eye(outcomes + 1)
         self.contrasts = np.eye(1) if outcomes == 1 else each[1:] - each[0]
         self.shape = (self.contrasts.shape[1], terms)
-        likelihood.parameters.family.require("largest_curvature", "gradient_descent()")
-        self.steepest = likelihood.parameters.family.largest_curvature or 0.0
+        self.row_curvature = likelihood.parameters.family.largest_curvature or 0.0
         self._mean_loss = -self.contrasts.T / self.total
 
     def at(self, weights: Array) -> Epoch:
@@ -68,38 +69,37 @@ class CrossEntropy:
             score = score + self.prior.gradient(theta.ravel())
         return self._mean_loss @ score.reshape(theta.shape)
 
-    def curvature_bound(self, whitener: Array | None = None) -> float:
+    def curvature_bound(self, precondition: Preconditioner = np.asarray) -> float:
         """The largest curvature anywhere, by power iteration. Its inverse is a safe step."""
-        shape = self.shape if whitener is None else (self.shape[0], whitener.shape[1])
-        direction, largest = np.random.default_rng(0).normal(size=shape), 1.0
+        direction = np.random.default_rng(0).normal(size=self.shape)
         for _ in range(_POWER_ITERATIONS):
-            direction /= np.linalg.norm(direction)
-            change = direction if whitener is None else direction @ whitener.T
-            pushed = self.steepest * self.likelihood.rows.reduce(_gram_times, change)
+            direction /= linalg.norm(direction.ravel()) or 1
+            product = self.row_curvature * self.likelihood.rows.reduce(_gram_times, direction)
             if self.prior is not None:
-                root, theta = self.prior.root, self.contrasts @ change
-                pushed += self.contrasts.T @ (root.T @ (root @ theta.ravel())).reshape(theta.shape)
-            direction = (pushed if whitener is None else pushed @ whitener) / self.total
-            if not (largest := float(np.abs(direction).max(initial=0))):
-                return 1.0
-            direction /= largest
-        return largest * float(np.linalg.norm(direction))
+                root, theta = self.prior.root, self.contrasts @ direction
+                product += self.contrasts.T @ (root.T @ (root @ theta.ravel())).reshape(theta.shape)
+            direction = precondition(product)
+        return float(linalg.norm(direction.ravel())) / self.total or 1.0
 
-    def whitener(self) -> Array:
-        """(terms, rank): directions in which the bound on the curvature is about 1."""
-        bound = self.steepest * self.likelihood.rows.reduce(_weighted_gram)
-        used = self.likelihood.parameters.basis.identified
+    def preconditioner(self) -> Preconditioner:
+        """Multiplies by the inverse of the bound on the curvature, which whitens the terms.
+
+        A wide model, whose columns are standardised, inverts only the diagonal.
+        """
+        terms = self.shape[1]
+        used = self.likelihood.parameters.basis.identified | (self.prior is not None)
+        root = sparse.csr_array((1, terms))
         if self.prior is not None:
-            root, terms = sparse.csc_array(self.prior.root), self.shape[1]
-            for start in range(0, root.shape[1], terms):
-                of_outcome = root[:, start : start + terms]
-                bound += (of_outcome.T @ of_outcome).toarray() / len(self.contrasts)
-            used = np.ones(terms, dtype=bool)
-        lengths = np.sqrt(bound.diagonal() / self.total)
-        inverse = np.divide(1, lengths, out=np.zeros(len(used)), where=used & (lengths > 0))
-        values, vectors = np.linalg.eigh(bound * np.outer(inverse, inverse) / self.total)
-        kept = values > 1e-13 * values.max()
-        return inverse[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+            root = self.prior.root.reshape(-1, terms) / np.sqrt(len(self.contrasts))
+        if self.likelihood.size > MAX_DENSE_COEFFICIENTS:
+            diagonal = self.row_curvature * self.total + (root**2).sum(axis=0)
+            return lambda gradient: gradient / diagonal
+        gram = self.likelihood.rows.reduce(_weighted_gram)
+        bound = self.row_curvature * gram + dense(root.T @ root)
+        lengths = np.sqrt(np.where(used & (bound.diagonal() > 0), bound.diagonal(), np.inf))
+        scales = np.outer(1 / lengths, 1 / lengths)
+        inverse = scales * np.linalg.pinv(scales * bound, rtol=1e-13, hermitian=True)
+        return lambda gradient: gradient @ inverse
 
 
 def full_batch(loss: CrossEntropy, rate: float) -> Iterator[Epoch]:
@@ -125,30 +125,27 @@ def mini_batch(
         yield loss.at(weights)
 
 
-def accelerated(loss: CrossEntropy, rate: float, whitener: Array | None) -> Iterator[Epoch]:
+def accelerated(loss: CrossEntropy, precondition: Preconditioner) -> Iterator[Epoch]:
     """Nesterov's momentum, dropped whenever it points uphill, so that the objective never rises."""
-    metric = None if whitener is None else whitener @ whitener.T
+    rate = 1 / loss.curvature_bound(precondition)
     epoch, run = loss.at(np.zeros(loss.shape)), 0
     previous = epoch.weights
     while True:
         yield epoch
-        gradient = epoch.gradient
-        plain = epoch.weights - rate * (gradient if metric is None else gradient @ metric)
-        run = run + 1 if np.vdot(gradient, plain - previous) < 0 else 1
+        plain = epoch.weights - rate * precondition(epoch.gradient)
+        run = run + 1 if np.vdot(epoch.gradient, plain - previous) < 0 else 1
         ahead = loss.at(plain + (run - 1) / (run + 2) * (plain - previous))
         if run > 1 and not ahead.objective <= epoch.objective * (1 + 1e-14):
             ahead, run = loss.at(plain), 1
         epoch, previous = ahead, plain
 
 
-def one_block(parameters: Parameters, rows: Observations) -> Block:
-    """All the rows, laid out for drawing batches."""
-    block = Block.of(parameters, rows, copy=rows.x.size <= _MOST_NUMBERS_COPIED)
-    return (
-        block._replace(z=Dense(np.asfortranarray(block.z.zt)))
-        if isinstance(block.z, Dense)
-        else block
-    )
+def one_block(loss: CrossEntropy, rows: Observations) -> Block:
+    """All the rows, with each one's values adjacent, so that batches are quick to draw."""
+    block = Block.of(loss.likelihood.parameters, rows, copy=rows.x.size <= _MOST_NUMBERS_COPIED)
+    if isinstance(block.z, Dense):
+        return block._replace(z=Dense(np.asfortranarray(block.z.zt)))
+    return block
 
 
 def safe_batch_rate(loss: CrossEntropy, rows: Block, size: int) -> float:
@@ -158,7 +155,8 @@ def safe_batch_rate(loss: CrossEntropy, rows: Block, size: int) -> float:
         part = rows.take(span)
         squares = np.square(part.z.dense()).sum(axis=0)
         longest = max(longest, (squares if part.weights is None else squares * part.weights).max())
-    return 1 / (loss.curvature_bound() + loss.steepest * longest * count / loss.total / size)
+    of_a_row = loss.row_curvature * longest * count / loss.total
+    return 1 / (loss.curvature_bound() + of_a_row / size)
 
 
 def _gram_times(block: Block, directions: Tensor) -> Tensor:

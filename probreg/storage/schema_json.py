@@ -126,7 +126,7 @@ def _factor(full: Coding, reduced: Coding, **fields: Any) -> Factor:
     factor = Factor(codings=(full, reduced), **fields)
     for _, matrix in factor.codings:
         require((matrix is None) == (factor.levels is None), "a factor lacks levels or a coding")
-        if factor.levels is not None:
+        if matrix is not None and factor.levels is not None:
             require(0 < len(factor.levels) <= matrix.shape[0], "a coding does not fit its levels")
     return factor
 

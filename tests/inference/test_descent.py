@@ -228,3 +228,9 @@ def test_the_loss_curve_shows_every_epoch():
     figure = fit.plot_losses()
     np.testing.assert_array_equal(figure.axes[0].lines[0].get_ydata(), fit.losses)
     plt.close(figure)
+
+
+def test_an_ordered_outcome_is_refused_by_name():
+    model = pr.Model("y ~ age", simulated(classes=3), ordinal=True)
+    with pytest.raises(pr.DataError, match="gradient_descent"):
+        model.gradient_descent(prior=pr.Normal(0, 1))
