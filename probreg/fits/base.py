@@ -18,7 +18,7 @@ from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
 from probreg.predictors.parameters import Parameters
 from probreg.report.tables.document import Document
-from probreg.report.tables.summary import column_title, summary_document
+from probreg.report.tables.summary import summary_document
 from probreg.results import tables
 from probreg.results.checks.evaluation import predicted
 from probreg.results.description import Description, FitSummary
@@ -276,12 +276,6 @@ class Fit(Printable, HasData):
         weights = tuple(schema.class_weights[self.classes.index(label)] for label in classes)
         reordered = replace(schema, classes=tuple(classes), class_weights=weights)
         return schema if schema.ordinal else reordered
-
-    def _fit_to_check(self) -> tuple[str, "Fit"]:
-        return column_title(self.method, self.method), self
-
-    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
-        return {self.method: self._fit_summary(level)}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
         return summary_document(self._fit_summary(level), most_rows)

@@ -68,7 +68,7 @@ class Comparison(Printable):
     @property
     def table(self) -> pd.DataFrame:
         """Columns: method (the fit's name), outcome, term, odds_ratio, lower, upper."""
-        classes, parts = self._classes, {}
+        classes, parts = self._shown_classes, {}
         for name, fit in self._fits.items():
             if fit._schema.ordinal:
                 parts[name] = fit.odds_ratios()
@@ -105,7 +105,7 @@ class Comparison(Printable):
             "term", term, dict.fromkeys(t for fit in self._fits.values() for t in fit.terms)
         )
         fits = {column_title(name, fit.method): fit for name, fit in self._fits.items()}
-        heading, weights = contrasts(fits, term, outcome, self._classes)
+        heading, weights = contrasts(fits, term, outcome, self._shown_classes)
         if not (shapes := coefficient_shapes(fits, weights)):
             raise DataError(f"No fit has an interval for {term!r}. Add map() or posterior().")
         title = f"{term} ({plot_title(self._first._schema, heading)})"
@@ -122,20 +122,8 @@ class Comparison(Printable):
     def _first(self) -> Fit:
         return next(iter(self._fits.values()))
 
-    @property
-    def _classes(self) -> list[Any]:
-        """Those of the first fit that has a reference, which comes first among them."""
-        return min(self._fits.values(), key=lambda fit: fit._schema.ordinal).classes
-
-    def _fit_to_check(self) -> tuple[str, Fit]:
-        name = list(self._fits)[-1]
-        return column_title(name, self[name].method), self[name]
-
     def _named_fits(self) -> Mapping[str, Fit]:
         return self._fits
-
-    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
-        return {name: fit._fit_summary(level, self._classes) for name, fit in self._fits.items()}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
         summaries = self._fit_summaries(level)
@@ -144,7 +132,7 @@ class Comparison(Printable):
         return comparison_document(summaries, findings, scores, most_rows)
 
     def _rebasing(self) -> list[str]:
-        reference = self._classes[0]
+        reference = self._shown_classes[0]
         return [
             f"{column_title(name, fit.method)} was fitted with {fit.classes[0]} as the reference "
             f"outcome, and is shown against {reference} like the first fit. Any prior or note of "

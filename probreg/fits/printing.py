@@ -65,12 +65,12 @@ class Printable:
             name: diagnose(fit, summaries[name].description.notes)
             for name, fit in self._named_fits().items()
         }
-        name, fit = self._fit_to_check()
+        *_, fit = self._named_fits().values()
         plots = {}
         if fit._training is not None:
             scores = fit.evaluate()
             plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
-        path.write_text(page(document, summaries, checks, name, plots), encoding="utf-8")
+        path.write_text(page(document, summaries, checks, plots), encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())
@@ -78,17 +78,18 @@ class Printable:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _fit_to_check(self) -> tuple[str, Any]:
-        """The fit whose calibration and ROC curve a report shows, and its name."""
-        raise NotImplementedError
-
     def _named_fits(self) -> Mapping[str, Any]:
         fit: Any = self
         return {fit.method: fit}
 
+    @property
+    def _shown_classes(self) -> list[Any]:
+        """Those of the first fit that has a reference, which comes first among them."""
+        return min(self._named_fits().values(), key=lambda fit: fit._schema.ordinal).classes
+
     def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
-        """By the fits' names, all against one reference."""
-        raise NotImplementedError
+        fits = self._named_fits().items()
+        return {name: fit._fit_summary(level, self._shown_classes) for name, fit in fits}
 
     def _document(self, level: float, most_rows: int | None = None) -> Document:
         raise NotImplementedError

@@ -32,7 +32,9 @@ class ModelWords(NamedTuple):
 
 
 def model_words(schema: Schema) -> ModelWords:
-    return _trials(schema) if schema.trials else _BY_FAMILY[schema.family](schema)
+    # One-vs-rest renames the classes, which are then no longer events and non-events.
+    has_trials = schema.trials and {*schema.classes} == {0, 1}
+    return _trials(schema) if has_trials else _BY_FAMILY[schema.family](schema)
 
 
 def plot_title(schema: Schema, heading: str) -> str:
@@ -106,7 +108,7 @@ def _ordinal(schema: Schema) -> ModelWords:
 def _conditional(schema: Schema) -> ModelWords:
     assert schema.sets is not None
     plain, (reference, event), name = _logistic(schema), schema.classes, schema.outcome_name
-    dropped, why = schema.n_sets_dropped, f"for having no row with {name} = {event}, or no other"
+    dropped, why = schema.n_sets_dropped, f"because {name} does not vary within them"
     sets = f"{schema.n_sets:,} used, from {source(schema.sets)}; "
     sets += f"{dropped:,} dropped {why}" if dropped else "none dropped"
     return ModelWords(
@@ -117,7 +119,7 @@ def _conditional(schema: Schema) -> ModelWords:
         meaning="An odds ratio compares rows of the same set, so it is adjusted for all that they "
         "share.",
         sample=f"{count(schema.n_rows, 'row')} in {count(schema.n_sets, 'set')}",
-        remarks=f" We left out {count(dropped, 'set')} {why}." * bool(dropped),
+        remarks=f" Other sets ({dropped:,}) were left out {why}." * bool(dropped),
         separated=f"the rows with {name} = {event} from the others",
         unit="set",
     )

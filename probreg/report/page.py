@@ -28,10 +28,10 @@ def page(
     document: Document,
     summaries: Mapping[str, FitSummary],
     checks: Mapping[str, Sequence[Check]],
-    plotted: str,
     plots: Mapping[str, Figure],
 ) -> str:
-    """`checks` are each fit's. `plots` show how well the fit named `plotted` predicts its rows."""
+    """`checks` are each fit's. `plots` show how well the last fit predicts its rows."""
+    *_, plotted = column_titles(summaries).values()
     sections = {
         "Results": html.body(document),
         "Forest plot": _forest_image(summaries),

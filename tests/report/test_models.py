@@ -139,17 +139,18 @@ def test_trials_are_counted_and_line_up_with_a_row_for_each(tmp_path):
     assert "y out of n: 30 events of 80 trials, in 2 rows" in words(fit)
     assert "odds of an event in any one trial" in words(fit)
     assert "binomial logistic regression of y out of n" in methods(fit, tmp_path)
+    one_vs_rest = pr.Model("y ~ x", counts, trials="n").one_vs_rest()
+    assert "3.00 (1.16, 7.73)" in words(one_vs_rest)
+    assert "0.33 (0.13, 0.86)" in words(one_vs_rest[0])
     both = pr.compare(fit, pr.Model("y ~ x", cells, weights="n").mle())
     assert "x 3.00 (1.16, 7.73) 3.00 (1.16, 7.73)" in words(both)
 
 
 def test_sets_are_counted_with_the_reason_for_those_dropped(tmp_path):
     fit = infert(case=lambda rows: rows.case.where(rows.stratum > 2, 0)).mle()
-    assert "81 used, from the column stratum; 2 dropped for having no row with case = 1" in words(
-        fit
-    )
+    assert "81 used, from the column stratum; 2 dropped because case does not vary" in words(fit)
     assert "compares rows of the same set" in words(fit)
-    assert "using 242 rows in 81 sets. We left out 2 sets" in methods(fit, tmp_path)
+    assert "using 242 rows in 81 sets. Other sets (2) were left out" in methods(fit, tmp_path)
 
 
 def test_the_null_model_of_sets_makes_every_row_as_likely():
