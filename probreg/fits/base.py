@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pandas as pd
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Schema
-from probreg.errors import DataError, names_its_keywords
+from probreg.errors import DataError, listing, names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.fits.printing import Printable
 from probreg.fits.scores import Scores, score
@@ -259,16 +260,28 @@ class Fit(Printable, HasData):
             }
             schema = self._schema_against(classes)
         slopes = schema.terms[schema.encoder.intercept :]
+        description = self._describe()
         spreads = dict(zip(slopes, self._parameters.basis.scale.tolist(), strict=True))
         return FitSummary(
             self.method,
             schema,
-            self._describe(),
+            replace(description, notes=(*description.notes, *self._prior_alone())),
             tables.long_table(self._parameters, columns, shown),
             level,
             spreads,
             tables.cutpoint_table(self._parameters, columns) if schema.ordinal else None,
         )
+
+    def _prior_alone(self) -> list[str]:
+        """A note on the terms that are constant within sets, of which the data say nothing."""
+        if not self._schema.sets or self._record.prior is None:
+            return []
+        names = self._finding(
+            "constant_in_sets",
+            lambda: listing(compress(self._schema.terms, self._design().moments.constant)),
+        )
+        note = f"Constant within every set, and so known only from the prior: {names}."
+        return [note] if names else []
 
     def _schema_against(self, classes: Sequence[Any]) -> Schema:
         """With the classes in another order, unless they have one of their own."""

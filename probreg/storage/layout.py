@@ -103,6 +103,7 @@ _FINDINGS = {
     "data_fingerprint": TEXT,
     "rows_fingerprint": TEXT,
     "laplace_problem": optional(TEXT),
+    "constant_in_sets": TEXT,
     "elpd": codecs.tuple_of(NUMBER),
     "loo_problem": optional(TEXT),
     "wald_by_default": FLAG,

@@ -168,6 +168,12 @@ def test_a_predictor_constant_within_sets_is_said_to_be_so():
         infert("induced + twice", twice=lambda rows: 2 * rows.induced).mle()
 
 
+def test_a_fit_with_a_prior_says_which_terms_the_sets_cannot_inform(tmp_path):
+    infert("age + induced", age=lambda rows: 20 + rows.stratum / 7).map().save(tmp_path / "fit")
+    assert "known only from the prior: 'age'." in words(pr.load(tmp_path / "fit"))
+    assert "only from the prior" not in words(infert().map())
+
+
 def test_conditional_likelihoods_are_ranked_only_within_the_same_sets():
     fit = infert().mle()
     for sets in (None, "pooled.stratum"):
