@@ -116,6 +116,9 @@ class Design:
                 # A set is known by its rows, whatever its label.
                 members = pd.Series(pd.util.hash_array(hashes)).groupby(inputs.sets.values)
                 hashes += members.transform("sum").to_numpy()
+            if inputs.trials is not None:
+                # LOO leaves out a row of trials whole, so the same trials in other rows differ.
+                hashes += pd.util.hash_array(inputs.trials)
             counts = np.ceil(inputs.row_weights).astype(np.uint64)
             return int(pd.util.hash_array(hashes) @ counts)
 

@@ -45,9 +45,10 @@ class PosteriorFit(Fit):
     def loo(self) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as ELPDData.
 
-        It leaves out one observation at a time, also where rows carry counts. A higher `elpd`
-        predicts better. `arviz_stats.compare({"a": a.loo(), "b": b.loo()})` ranks fits of the
-        same rows. On Dask, or past 20 million counted observations, it has no pointwise values.
+        It leaves out one observation at a time, also where rows carry counts. With trials that is
+        a row as given, scored by its binomial probability, and with sets a whole set. A higher
+        `elpd` predicts better. `arviz_stats.compare({"a": a.loo(), "b": b.loo()})` ranks fits of
+        the same rows. On Dask, or past 20 million counted observations, it has no pointwise values.
 
         A row of high leverage or high Pareto k is refitted without it. `pareto_k.refitted` marks
         those, and `pareto_k.unreliable` any that could not be, which a warning counts.
@@ -90,7 +91,8 @@ class PosteriorFit(Fit):
 
         It adds log_likelihood, log_prior (up to a constant), prior, prior_predictive,
         posterior_predictive and observed_data. The outcome is `y`, a position in `classes`, for
-        each observation: a row with a count of 3 appears three times.
+        each observation: a row with a count of 3 appears three times. With trials it is a count of
+        events. With sets, the log-likelihood is by set and `y` by `member`, a row of a set.
         """
         design, idata = self._design("to_arviz()"), self._new_idata()
         add_groups(idata, self._estimates, self._prior, design, predictive.generator(seed))

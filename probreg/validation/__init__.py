@@ -1,6 +1,5 @@
 """Checks the maximum-likelihood fit against statsmodels and gradient descent, on the same rows."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.data.frames.source import in_memory
-from probreg.data.schema import Observations
 from probreg.errors import ConvergenceError, ProbregWarning, listing
 from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
@@ -24,8 +22,8 @@ from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
 from probreg.results.quantities.coefficients import Coefficients
 from probreg.results.quantities.predictions import probabilities
-from probreg.validation.peers import NoAnswer, Peer, peer_of
-from probreg.validation.plain_rows import plain_rows
+from probreg.validation.peers import NoAnswer, Peer, PlainRows, peer_of
+from probreg.validation.plain_rows import plain_rows, rows_to_compare
 
 TOLERANCES = {
     "coefficients": 1e-5,
@@ -45,7 +43,7 @@ _COLUMNS = ["against", "quantity", "gap", "tolerance", "passed"]
 class Validation:
     """`table` has the columns against, quantity, gap, tolerance and passed.
 
-    `passed` is True if statsmodels took part and every gap is within its tolerance. `reason`
+    `passed` is True if another program took part and every gap is within its tolerance. `reason`
     gives the verdict in words, and names any tool that failed or could not take part.
     """
 
@@ -100,7 +98,9 @@ def validate(training: Training) -> Validation:
         gaps[name] = _gaps(ours, theirs)
         notes += trouble
     except NoAnswer as error:
-        notes.append(f"statsmodels {error}.")
+        notes.append(f"{peer_of(training.schema)[0].split()[0]} {error}.")
+    if fit._parameters.family.largest_curvature is None:
+        return _verdict(gaps, notes)
     descent = _quietly(fit_descent, training)
     if descent.converged:
         gaps[_DESCENT] = _gaps(ours, _answer(descent, training, kept))
@@ -142,10 +142,12 @@ def _answer(fit: Fit, training: Training, kept: Array) -> Answer:
     estimates = fit._estimates
     table = estimates.uncertainty.summarise(Coefficients(estimates.parameters), 0.95)
     beta, errors = (
-        table[name].reshape(training.schema.shape)[:, kept] for name in ("estimate", "std_error")
+        estimates.parameters.predictor.matrix(table[name])[:, kept]
+        for name in ("estimate", "std_error")
     )
-    parts = training.design().fitted.collect(functools.partial(probabilities, fit._estimates))
-    return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, np.hstack(parts))
+    with warnings.catch_warnings(action="ignore", category=ProbregWarning):
+        p = probabilities(estimates, rows_to_compare(training.design()))
+    return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, p)
 
 
 def _gaps(ours: Answer, theirs: Answer) -> dict[str, float]:
@@ -154,7 +156,8 @@ def _gaps(ours: Answer, theirs: Answer) -> dict[str, float]:
         "coefficients": (ours.beta - theirs.beta) / (np.abs(ours.beta) + ours.errors),
         "standard errors": None if theirs.errors is None else theirs.errors / ours.errors - 1,
         "log-likelihood": theirs.loglik / ours.loglik - 1,
-        "probabilities": ours.p - theirs.p,
+        # Where the curves of each_cut() cross, neither has any.
+        "probabilities": np.where(np.isnan(ours.p) & np.isnan(theirs.p), 0, ours.p - theirs.p),
     }
     return {name: float(np.abs(gap).max()) for name, gap in gaps.items() if gap is not None}
 
@@ -169,24 +172,24 @@ def _ask_statsmodels(
     """On the columns as they are, and if that goes badly, on orthogonal ones of the same span."""
     rows, (name, peer) = plain_rows(training.design(), kept), peer_of(training.schema)
     sampled = training.schema.sampling_weights is not None
+    # The numerical fits take their steps along orthogonal axes already.
+    is_final = training.schema.ordinal or training.schema.sets is not None
     try:
         answer = _answer_of(peer, rows, sampled, np.eye(kept.sum()), ours)
-        if _agrees(_gaps(ours, answer)):
-            return f"statsmodels {name}", answer, []
+        if is_final or _agrees(_gaps(ours, answer)):
+            return name, answer, []
         trouble = "gave another answer"
     except NoAnswer as error:
         trouble = str(error)
     root = np.linalg.qr(rows.x, mode="r") / np.sqrt(len(rows.x))
-    if not root.diagonal().all():
+    if is_final or not root.diagonal().all():
         raise NoAnswer(trouble)
     answer = _answer_of(peer, rows, sampled, linalg.solve_triangular(root, np.eye(len(root))), ours)
     note = f"On the columns as they are, statsmodels {trouble}, so it was given orthogonal ones."
-    return f"statsmodels {name}", answer, [note] if _agrees(_gaps(ours, answer)) else []
+    return name, answer, [note] if _agrees(_gaps(ours, answer)) else []
 
 
-def _answer_of(
-    peer: Peer, rows: Observations, sampled: bool, rotation: Array, ours: Answer
-) -> Answer:
+def _answer_of(peer: Peer, rows: PlainRows, sampled: bool, rotation: Array, ours: Answer) -> Answer:
     """Its fit to the columns `rows.x @ rotation`, in the units of `rows.x`."""
     try:
         with warnings.catch_warnings(record=True) as caught:

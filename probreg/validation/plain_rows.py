@@ -19,10 +19,10 @@ from probreg.data.design import Design
 from probreg.data.formula.encoder import INTERCEPT, FormulaEncoder
 from probreg.data.formula.expression import learner_name
 from probreg.data.input_rows import InputRows
-from probreg.data.schema import Argument, Observations, Schema
+from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_ROWS_REPEATED_TO_VALIDATE, check_memory
-from probreg.validation.peers import NoAnswer
+from probreg.validation.peers import NoAnswer, PlainRows
 from probreg.validation.weighted_transforms import weighted_transforms
 
 # Programs choose different bases for one cubic regression spline.
@@ -33,22 +33,41 @@ _LOGIC = re.compile(r"[&|~^]|\b(where|mask)\(")
 _ADDED_TEST = re.compile(r"(?<![\w\])])\([^()]*[<>=][^()]*\)(?=\s*[+-])")
 
 
-def plain_rows(design: Design, kept: Array) -> Observations:
+def rows_to_compare(design: Design) -> InputRows:
+    """The fitted rows, with trials as they were given."""
+    (rows,) = (design.inputs if design.schema.trials else design.fitted).collect(lambda rows: rows)
+    return rows.where(rows.usable)
+
+
+def plain_rows(design: Design, kept: Array) -> PlainRows:
     """`x` has a column for each of the `kept` terms, the intercept's included."""
     schema = design.schema
     _check_size(schema.n_rows, schema)
-    (given,) = design.inputs.collect(lambda rows: rows)
-    rows = given.where(given.usable)
+    rows = rows_to_compare(design)
     weights = _numbers(rows, schema.weights or schema.sampling_weights, rows.weights)
     if weights is not None and schema.sampling_weights:
         weights = weights / weights.mean()
+    counts = trials = _numbers(rows, schema.trials, rows.trials)
+    if weights is not None:
+        counts = weights if trials is None else weights * trials
     if isinstance(schema.encoder, FormulaEncoder):
-        columns = _from_formula(schema, schema.encoder, rows, weights)
+        columns = _from_formula(schema, schema.encoder, rows, counts)
     else:
         columns = _from_arrays(schema, rows)
-    x = _in_our_order(columns, design, kept)
-    offset = _numbers(rows, schema.offset, rows.offset)
-    return Observations(x, _labels(schema, rows), weights, offset)
+    offset, sets = _numbers(rows, schema.offset, rows.offset), None
+    if schema.sets and rows.sets:
+        name = schema.sets.column
+        sets = pd.factorize(rows.sets.values if name is None else _series(rows, name))[0]
+        columns = {name: _within(values, sets) for name, values in columns.items()}
+        offset = None if offset is None else _within(offset, sets)
+    x = _in_our_order(columns, schema, rows, kept)
+    own = np.isin(np.flatnonzero(kept), schema.own_columns)
+    return PlainRows(x, _labels(schema, rows), weights, offset, trials, sets, own)
+
+
+def _within(values: Array, sets: Array) -> Array:
+    """Less its set's first, which changes no probability and keeps exp() from overflowing."""
+    return values - pd.Series(values).groupby(sets).transform("first").to_numpy()
 
 
 def _check_size(rows: int, schema: Schema) -> None:
@@ -72,6 +91,10 @@ def _numbers(rows: InputRows, argument: Argument | None, as_read: Array | None) 
 
 
 def _labels(schema: Schema, rows: InputRows) -> Array:
+    if schema.trials and rows.outcome:
+        is_column = schema.outcome and schema.outcome.is_column
+        events = _series(rows, schema.outcome_name) if is_column else rows.outcome.values
+        return np.asarray(events, dtype=float)
     if schema.outcome is None or not schema.outcome.is_column:
         return schema.labels(rows)
     codes, labels = pd.factorize(_series(rows, schema.outcome.source))
@@ -93,8 +116,12 @@ def _from_formula(
         {name: _plain(_series(rows, name), name, encoder, rows) for name in encoder.variables},
         index=range(len(rows)),
     )
-    every_column = [str(int(encoder.intercept)), *(f"`{name}`" for name in frame)]
+    every_column = [
+        str(int(encoder.intercept or bool(schema.sets))),
+        *(f"`{name}`" for name in frame),
+    ]
     text, aliases = _with_plain_names(schema.formula or "~" + " + ".join(every_column), frame)
+    text = re.sub(r"\beach_cut\(", "(", text) if schema.each_cut else text
     text = _ADDED_TEST.sub(r"(1 * \g<0>)", text)
     frame = frame.assign(**{alias: frame[name] for alias, name in aliases.items()})
     frame = frame.drop(columns=[name for name in aliases.values() if name.isidentifier()])
@@ -103,7 +130,7 @@ def _from_formula(
     context = {} if weights is None else weighted_transforms(weights)
     first = np.arange(len(frame))
     learners = {learner_name(call) for each in expressions for call in each.learners}
-    if weights is not None and schema.weights and learners - set(context):
+    if weights is not None and not schema.sampling_weights and learners - set(context):
         # Knots and medians are those of the observations, so the rows are repeated.
         if schema.nobs > MAX_ROWS_REPEATED_TO_VALIDATE:
             raise NoAnswer(
@@ -174,23 +201,22 @@ def _with_plain_names(text: str, names: Any) -> tuple[str, dict[str, str]]:
     return text, aliases
 
 
-def _in_our_order(columns: dict[str, Array], design: Design, kept: Array) -> Array:
+def _in_our_order(columns: dict[str, Array], schema: Schema, rows: InputRows, kept: Array) -> Array:
     """Each term gets the column of its name.
 
     A term that formulaic codes another way gets the nearest combination of formulaic's columns.
     Either way the result spans what they span, so the fitted probabilities are theirs.
     """
     unused = {name.replace("`", ""): values for name, values in columns.items()}
-    positions, names = np.flatnonzero(kept), np.array(design.schema.terms)[kept].tolist()
-    x, unnamed = np.empty((design.schema.n_rows, len(names))), []
+    positions, names = np.flatnonzero(kept), np.array(schema.terms)[kept].tolist()
+    x, unnamed = np.empty((len(rows), len(names))), []
     for j, name in enumerate(names):
         if name.replace("`", "") in unused and not _OWN_BASIS.search(name):
             x[:, j] = unused.pop(name.replace("`", ""))
         else:
             unnamed.append(j)
     if unnamed:
-        (ours,) = design.observations.collect(lambda rows: rows.x)
-        ours = ours[:, positions[unnamed] - design.schema.encoder.intercept]
+        ours = schema.to_predict(rows).x[:, positions[unnamed] - schema.encoder.intercept]
         x[:, unnamed] = _projected(
             ours.toarray() if sparse.issparse(ours) else ours, [*columns.values()]
         )

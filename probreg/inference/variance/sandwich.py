@@ -12,8 +12,10 @@ from probreg.array_types import Array
 from probreg.backends.rows import MemoryRows, add_up
 from probreg.data.design import Design
 from probreg.data.frames.column import Column, row_label
+from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
+from probreg.data.units import unit_edges, whole_units
 from probreg.errors import DataError
 from probreg.families.family import Curvature
 from probreg.inference.mle import MaximumLikelihood
@@ -37,8 +39,26 @@ class _Scores:
         separation = self.mle.separation
         return blocks if separation is None else thread_map(separation.at_limit, blocks)
 
-    def products(self, block: Block) -> Array:
-        """A count stands for that many rows, while a sampling weight scales one row's score."""
+    def products(self, rows: InputRows) -> Array:
+        """The sum over units of score times score.
+
+        A count stands for that many units, while a sampling weight scales one unit's score.
+        """
+        if rows.copies is None:
+            return MemoryRows(self.blocks(rows)).reduce(self._products_of_rows)
+        edges, copies = unit_edges(rows), rows.copies
+
+        def of_span(span: slice) -> Array:
+            starts, ends = edges[:-1][span], edges[1:][span]
+            codes = np.arange(len(starts)).repeat(ends - starts)
+            scores = self._sums(rows.take(slice(starts[0], ends[-1])), codes, len(starts))
+            if not self.parameters.schema.sampling_weights:
+                scores = scores / np.sqrt(copies[starts, None])
+            return scores.T @ scores
+
+        return add_up(map(of_span, whole_units(edges, _NUMBERS_AT_A_TIME // self.parameters.size)))
+
+    def _products_of_rows(self, block: Block) -> Array:
         score = block.distribution(self.mle.theta).score()
         j, k = np.triu_indices(len(score))
         products = Curvature(j, k, score[j] * score[k]).weighted(block.weights)
@@ -46,16 +66,21 @@ class _Scores:
             products = products.weighted(block.weights)
         return block.predictor.information(block.z, products)
 
-    def by_cluster(self, cluster: Any, rows: InputRows) -> tuple[tuple[Any, ...], Array]:
+    def by_cluster(self, cluster: Any, rows: InputRows) -> tuple[Tally, Array]:
         """The clusters' labels, and the sum of the scores in each."""
         schema = self.parameters.schema
-        codes, labels = _read_clusters(cluster, rows, schema)
+        codes, clusters = _read_clusters(cluster, rows, schema)
+        count = len(clusters.counts)
         check_memory(
-            2 * len(labels) * schema.size,
-            f"The scores of {len(labels):,} clusters",
+            2 * count * schema.size,
+            f"The scores of {count:,} clusters",
             "Use fewer terms or larger clusters.",
         )
-        sums, first = np.zeros((len(labels), *schema.shape)), 0
+        return clusters, self._sums(rows, codes, count)
+
+    def _sums(self, rows: InputRows, codes: Array, count: int) -> Array:
+        """(count, coefficients): the weighted scores of the rows that have each code."""
+        sums, first = np.zeros((count, *self.parameters.schema.shape)), 0
         for block in self.blocks(rows):
             score = block.weighted(block.distribution(self.mle.theta).score())
             for span in spans(block.size, _NUMBERS_AT_A_TIME // block.z.width):
@@ -65,14 +90,13 @@ class _Scores:
                 for outcome, values in enumerate(score[:, span]):
                     sums[present, outcome] += sparse.csc_array((values, *layout)) @ z
             first += block.size
-        return labels, self.parameters.predictor.gradient(sums)
+        return self.parameters.predictor.gradient(sums)
 
 
 def robust_covariance(design: Design, parameters: Parameters, mle: MaximumLikelihood) -> Array:
     """HC0 (White 1980), with no small-sample factor."""
-    scores = _Scores(parameters, mle)
-    parts = design.fitted.collect(lambda s: MemoryRows(scores.blocks(s)).reduce(scores.products))
-    return mle.covariance @ add_up(parts) @ mle.covariance
+    products = add_up(design.fitted.collect(_Scores(parameters, mle).products))
+    return mle.covariance @ products @ mle.covariance
 
 
 def cluster_scores(
@@ -82,9 +106,12 @@ def cluster_scores(
     if not isinstance(cluster, str):
         cluster = _array_of_clusters(cluster, design)
     parts = design.fitted.collect(partial(_Scores(parameters, mle).by_cluster, cluster))
+    # A predictor's labels have passed the formula's own rules.
+    if not isinstance(cluster, str) or cluster not in design.schema.encoder.variables:
+        check_groups(Tally.merge([clusters for clusters, _ in parts]))
     sums = parts[0][1]
     if len(parts) > 1:
-        labels = np.fromiter((label for labels, _ in parts for label in labels), dtype=object)
+        labels = np.fromiter((label for each, _ in parts for label in each.counts), dtype=object)
         stacked = pd.DataFrame(np.concatenate([sums for _, sums in parts]))
         sums = stacked.groupby(pd.factorize(labels)[0]).sum().to_numpy()
     if len(sums) < 2:
@@ -129,9 +156,7 @@ def _array_of_clusters(cluster: Any, design: Design) -> Column:
     return Column.read("cluster", series)
 
 
-def _read_clusters(
-    cluster: str | Column, rows: InputRows, schema: Schema
-) -> tuple[Array, tuple[Any, ...]]:
+def _read_clusters(cluster: str | Column, rows: InputRows, schema: Schema) -> tuple[Array, Tally]:
     """Each fitted row's position among the labels that have rows, and those labels."""
     if isinstance(cluster, str):
         column = rows.column(cluster, schema.encoder)
@@ -145,4 +170,11 @@ def _read_clusters(
         )
     codes, labels = column.labelled()
     codes, present = pd.factorize(codes)
-    return codes, tuple(labels[code] for code in present)
+    if rows.sets is not None and (apart := (np.diff(codes) != 0) > np.diff(rows.units())).any():
+        raise DataError(
+            f"The set {rows.sets.label_at(apart.argmax())!r} has rows in more than one cluster of "
+            f"{column.name!r}. A cluster must hold whole sets: cluster on a column that is "
+            "constant within each, or use robust=True, which takes each set as a cluster."
+        )
+    counts = dict(zip((labels[code] for code in present), np.bincount(codes).tolist(), strict=True))
+    return codes, Tally(column.name, column.kind, counts)

@@ -5,12 +5,18 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.report import text
 from probreg.report.tables.document import Document, Table
 from probreg.results.checks.evaluation import Metrics
 
 _MOST_CLASSES_IN_A_MATRIX = 20
+_SCORES_OF_SETS = (
+    "Rows are compared within their set. Its most probable rows are its predicted cases, and "
+    "accuracy is the share of cases so picked. AUC is the share of a set's case-control pairs in "
+    "the right order. Log loss and Brier are per set."
+)
 
 
 def _count(value: float) -> str:
@@ -24,7 +30,7 @@ def count_or_share(confusion: pd.DataFrame, weighted: bool) -> Callable[[float],
 
 
 def scores_document(
-    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool
+    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool, schema: Schema
 ) -> Document:
     overall = {
         "Accuracy": scores.accuracy,
@@ -36,25 +42,32 @@ def scores_document(
         "AUC": scores.auc,
     }
     parts: list[str | Table] = [
-        _rows_scored(scores, is_training, rows, dropped, weighted),
+        _rows_scored(scores, is_training, rows, dropped, weighted, schema),
         Table(list(overall), [[text.number(value) for value in overall.values()]], left=0),
     ]
     if len(scores.confusion) <= _MOST_CLASSES_IN_A_MATRIX:
         parts.append(_confusion(scores.confusion, weighted))
     if len(scores.confusion) > 2:
         parts.append(_per_class(scores, weighted))
+    if schema.sets:
+        parts.append(_SCORES_OF_SETS)
     return Document([*parts, *_score_notes(scores, is_training)])
 
 
 def _rows_scored(
-    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool
+    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool, schema: Schema
 ) -> str:
     classes, total = list(scores.confusion.index), scores.per_class["support"].sum()
     source = f"{rows:,} {'training' if is_training else 'new'} row{'s' * (rows != 1)}"
     if not weighted and total != rows:
-        source += f" with a total weight of {_count(total)}"
+        source += (
+            f" with {_count(total)} trials"
+            if schema.trials
+            else f" with a total weight of {_count(total)}"
+        )
     title = "Scores weighted by the sampling weights," if weighted else "Scores"
-    left_out = f"{dropped:,} dropped for a missing value or prediction" if dropped else "0 dropped"
+    cause = "a missing value or prediction" + ", or in a set with one outcome" * bool(schema.sets)
+    left_out = f"{dropped:,} dropped for {cause}" if dropped else "0 dropped"
     meaning = (
         f"are for the event {classes[1]!r}"
         if len(classes) == 2

@@ -8,11 +8,14 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.frames.source import in_memory
 from probreg.data.input_rows import InputRows
+from probreg.data.schema import Schema
+from probreg.data.units import Units
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
-from probreg.results.checks.loo import observation_coords, pointwise
-from probreg.results.checks.predictive import Generator, prior_draws, simulate_labels
+from probreg.results.checks.loo import observation_coords, pointwise, unit_labels
+from probreg.results.checks.predictive import prior_draws
+from probreg.results.checks.simulation import Generator, simulate_outcomes
 from probreg.results.estimates import Estimates
 
 # A float64 and two int16 for each draw and observation, and a copy while parts are joined.
@@ -22,7 +25,7 @@ _NUMBERS_FOR_EACH_VALUE = 3
 def add_groups(
     idata: Any, draws: Estimates, prior: GaussianPrior, design: Design, rng: Generator
 ) -> None:
-    """Add to what `make_idata` returns. A row with a count of 3 becomes three observations."""
+    """Add to what `make_idata` returns. A unit with a count of 3 becomes three observations."""
     import xarray
 
     way_out = (
@@ -31,47 +34,56 @@ def add_groups(
     )
     inputs, theta = in_memory(design.fitted, "to_arviz()", way_out), draws.uncertainty.vectors
     schema, beta = draws.schema, idata.posterior["beta"]
+    count = round(inputs.row_weights.sum())
+    if inputs.trials is not None:
+        count = round((inputs.row_weights / inputs.trials).sum())
     check_memory(
-        _NUMBERS_FOR_EACH_VALUE * len(theta) * schema.nobs,
-        f"ArviZ data for {schema.nobs:,} observations and {len(theta):,} draws",
+        _NUMBERS_FOR_EACH_VALUE * len(theta) * count,
+        f"ArviZ data for {count:,} observations and {len(theta):,} draws",
         "Use loo(), prior_sensitivity() and predictive_check(), which hold no such table.",
     )
-    from_prior = prior_draws(prior, draws, rng)
-    index, observed, log_lik, replicated, imagined = _of_part(draws, from_prior, inputs, rng)
+    units, by_unit, by_outcome = _each_copy(schema, inputs)
+    observed = units.rows.labels
+    if schema.trials:
+        observed = units.total(observed).astype(np.int64)
     runs = {name: beta[name].to_numpy() for name in ("chain", "draw")}
-    rows = observation_coords(index)
 
-    def by_draw(values: Array) -> xarray.Dataset:
-        by_chain = values.reshape(*beta.shape[:2], schema.nobs)
-        return xarray.Dataset({"y": ((*runs, "observation"), by_chain)}, runs | rows)
+    def by_draw(values: Array, coords: dict[str, Any] = by_outcome) -> xarray.Dataset:
+        by_chain = values.reshape(*beta.shape[:2], -1)
+        return xarray.Dataset({"y": ((*runs, coords["row"][0]), by_chain)}, runs | coords)
 
+    log_lik = pointwise(draws.parameters, theta, units, np.transpose)
     log_prior = WorkingPrior.of(prior, draws.parameters).value(theta)
-    prior_beta = draws.parameters.to_data_units(from_prior.uncertainty.vectors)
     groups = {
-        "log_likelihood": by_draw(log_lik),
+        "log_likelihood": by_draw(log_lik, by_unit),
         "log_prior": xarray.Dataset(
             {"beta": (list(runs), log_prior.reshape(beta.shape[:2]))}, runs
         ),
-        "prior": beta.copy(data=prior_beta.reshape(beta.shape)).to_dataset(),
-        "prior_predictive": by_draw(imagined),
-        "posterior_predictive": by_draw(replicated),
-        "observed_data": xarray.Dataset({"y": ("observation", observed)}, rows),
+        "posterior_predictive": by_draw(simulate_outcomes(draws, units, rng)),
+        "observed_data": xarray.Dataset({"y": (by_outcome["row"][0], observed)}, by_outcome),
     }
+    if not schema.each_cut:
+        from_prior = prior_draws(prior, draws, rng)
+        prior_beta = draws.parameters.to_data_units(from_prior.uncertainty.vectors)
+        groups["prior"] = beta.copy(
+            data=draws.parameters.predictor.matrix(prior_beta).reshape(beta.shape)
+        ).to_dataset()
+        groups["prior_predictive"] = by_draw(simulate_outcomes(from_prior, units, rng))
     if isinstance(idata, xarray.DataTree):
         idata.update({name: xarray.DataTree(group) for name, group in groups.items()})
     else:
         idata.add_groups(groups)
 
 
-def _of_part(
-    draws: Estimates, from_prior: Estimates, inputs: InputRows, rng: Generator
-) -> tuple[Any, ...]:
-    repeated = np.arange(len(inputs)).repeat(inputs.row_weights.astype(np.int64))
-    rows = draws.schema.observations(inputs).take(repeated)._replace(weights=None)
-    return (
-        inputs.index[repeated],
-        rows.labels,
-        pointwise(draws.parameters, draws.uncertainty.vectors, rows, np.transpose),
-        simulate_labels(draws, rows, rng),
-        simulate_labels(from_prior, rows, rng),
-    )
+def _each_copy(schema: Schema, inputs: InputRows) -> tuple[Units, dict[str, Any], dict[str, Any]]:
+    """The observations, their coordinates, and those of the outcomes, which a set has by row."""
+    units = Units.of(schema, inputs)
+    each = units.each_copy()
+    observations, coords = units.take(each), observation_coords(unit_labels(inputs, units)[each])
+    if schema.trials:
+        coords["trials"] = ("observation", observations.trials().astype(np.int64))
+    if not schema.sets:
+        return observations, coords, coords
+    members = observation_coords(inputs.index[units.members(each)], "member")
+    members["set"] = ("member", coords["row"][1].repeat(observations.sizes))
+    return observations, coords, members

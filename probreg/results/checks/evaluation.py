@@ -158,12 +158,17 @@ class Metrics:
     auc: float
 
 
-def measure(classes: Sequence[Any], totals: Totals) -> Metrics:
-    if not totals.n_rows:
+def require_rows(count: int) -> None:
+    if not count:
         raise DataError(
             "There are no rows to score. A row needs its outcome, every predictor, a weight "
-            "above 0, and a prediction that the training data determine."
+            "above 0, and a prediction that the training data determine. A set needs both a case "
+            "and a row that is not one."
         )
+
+
+def measure(classes: Sequence[Any], totals: Totals) -> Metrics:
+    require_rows(totals.n_rows)
     counts, total = totals.confusion, totals.confusion.sum()
     if (counts == np.round(counts)).all() and total < 2**53:
         counts = counts.astype(np.int64)

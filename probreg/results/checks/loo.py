@@ -1,4 +1,8 @@
-"""Leave-one-out cross-validation. A row with a count of 3 is three observations."""
+"""Leave-one-out cross-validation.
+
+An observation is one copy of a unit: a row, a row of trials as given, or a whole set. A unit with
+a count of 3 is three observations.
+"""
 
 import functools
 from collections.abc import Callable
@@ -11,10 +15,11 @@ import pandas as pd
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
-from probreg.data.schema import Observations
+from probreg.data.units import Units, whole_units
+from probreg.errors import ConvergenceError
 from probreg.inference.mode import LogPosterior
 from probreg.likelihood.block import Block
-from probreg.likelihood.fewer_rows import concatenate, repeats
+from probreg.likelihood.fewer_rows import repeats
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
@@ -22,7 +27,8 @@ from probreg.results.checks.loo_refit import POINTS, refit_without
 from probreg.results.checks.psis import leave_one_out
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.probabilities import logit_batches
-from probreg.threads import spans, thread_map
+from probreg.results.tables import label_index
+from probreg.threads import thread_map
 
 _ROWS_AT_ONCE = 100
 _MOST_POINTWISE_VALUES = 20_000_000
@@ -35,7 +41,7 @@ _MOST_REFITS, _MOST_REMOTE_REFITS = 300, 20
 
 
 class Values(NamedTuple):
-    """For each distinct row, the values of one of its `counts` observations."""
+    """For each distinct unit, the values of one of its `counts` observations."""
 
     counts: Array
     without_row: Array
@@ -55,7 +61,7 @@ class Values(NamedTuple):
 
 
 class Pointwise(NamedTuple):
-    """The fitted rows' labels and counts, and each one's position in `values`."""
+    """The units' labels and counts, and each one's position in `values`."""
 
     rows: pd.Index
     counts: Array
@@ -123,16 +129,24 @@ class LeaveOneOut:
         )
 
 
-def observation_coords(rows: pd.Index) -> dict[str, Any]:
-    """Observations are numbered from 0, and `row` holds each one's label in the user's index."""
-    labels = rows.to_flat_index().to_numpy()
-    return {"observation": np.arange(len(rows)), "row": ("observation", labels)}
+def observation_coords(rows: pd.Index, dimension: str = "observation") -> dict[str, Any]:
+    """Observations are numbered from 0, and `row` holds each one's label."""
+    return {dimension: np.arange(len(rows)), "row": (dimension, rows.to_flat_index().to_numpy())}
+
+
+def unit_labels(inputs: InputRows, units: Units) -> pd.Index:
+    """Each row's label in the user's index, or each set's own."""
+    first = units.edges[:-1]
+    if inputs.sets is None:
+        return inputs.index[first]
+    codes, labels = inputs.sets.take(first).labelled()
+    return label_index(labels)[codes]
 
 
 class _Part(NamedTuple):
-    """The doubtful rows of most leverage, where they lie among the rest, and the others' sums."""
+    """The doubtful units of most leverage, where they lie among the rest, and the others' sums."""
 
-    rows: Observations
+    units: list[Units]
     values: Values
     positions: Array
     other_sums: Array
@@ -149,13 +163,13 @@ def cross_validate(
     doubtful = Values(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
     if len(doubtful.counts):
         target = LogPosterior.of(Likelihood.of(design, draws.parameters.basis), prior)
-        _refit(target, draws, concatenate([part.rows for part in parts]), doubtful, most)
+        _refit(target, draws, [unit for part in parts for unit in part.units], doubtful, most)
     if by_row := parts[0].pointwise:
         for whole, corrected in zip(by_row.values, doubtful, strict=True):
             whole[parts[0].positions] = corrected
     sums = doubtful.sums() + sum(part.other_sums for part in parts)
     nobs, elpd, squares, fitted, unreliable = sums.tolist()
-    se = (max(squares - elpd**2 / nobs, 0) * nobs / (nobs - 1)) ** 0.5
+    se = (max(squares - elpd**2 / nobs, 0) * nobs / (nobs - 1)) ** 0.5 if nobs > 1 else np.nan
     return LeaveOneOut(
         round(nobs),
         elpd,
@@ -170,20 +184,22 @@ def cross_validate(
 def pointwise(
     parameters: Parameters,
     theta: Array,
-    rows: Observations,
+    units: Units,
     summarise: Callable[[Array], Array],
     at_once: int = _ROWS_AT_ONCE,
 ) -> Array:
-    """`summarise` takes log-likelihoods (a few rows, draws), and returns (..., those rows)."""
+    """`summarise` takes log-likelihoods (a few units, draws), and returns (..., those units)."""
 
     def of_span(span: slice) -> Array:
-        block = Block.of(parameters, rows.take(span))
-        log_lik = np.empty((block.size, len(theta)))
+        part = units.take(span)
+        block, log_lik = Block.of(parameters, part.rows), np.empty((len(part), len(theta)))
         for batch, logits in logit_batches(block, theta):
-            log_lik[:, batch] = block.family(logits, block.y).log_prob().T
+            log_lik[:, batch] = part.total(block.family(logits, block.y).log_prob()).T
+        if part.rows.weights is not None:
+            log_lik += part.log_orders()[:, None]
         return summarise(log_lik)
 
-    return np.concatenate(thread_map(of_span, spans(len(rows.labels), at_once)), axis=-1)
+    return np.concatenate(thread_map(of_span, whole_units(units.edges, at_once)), axis=-1)
 
 
 def _efficiency(draws: Estimates, chains: int) -> float:
@@ -214,25 +230,26 @@ def _affordable_refits(draws: Estimates) -> int:
 def _of_part(
     draws: Estimates, efficiency: float, most: int, by_row: bool, inputs: InputRows
 ) -> _Part:
-    rows = draws.schema.observations(inputs)._replace(weights=None)
-    members, groups = repeats(rows)
-    distinct = rows if len(members) == len(groups) else rows.take(members)
+    units = Units.of(draws.schema, inputs)
+    members, groups = repeats(units.rows) if inputs.copies is None else [np.arange(len(units))] * 2
+    distinct = units if len(members) == len(groups) else units.take(members)
     without_row, with_row, k = pointwise(
         draws.parameters,
         draws.uncertainty.vectors,
         distinct,
         lambda x: leave_one_out(x, efficiency),
     )
-    leverage, counts = _leverage(draws, distinct), np.bincount(groups, inputs.row_weights)
+    leverage, counts = _leverage(draws, distinct), np.bincount(groups, units.copies)
     doubtful = (k > _good_k(len(draws.uncertainty.vectors))) | (leverage > _HIGH_LEVERAGE)
     values = Values(counts, without_row, with_row, k, leverage, doubtful, np.zeros_like(doubtful))
     worst = np.flatnonzero(doubtful)[np.argsort(-leverage[doubtful])[:most]]
     others = values.take(np.delete(np.arange(len(counts)), worst))
-    whole = Pointwise(inputs.index, inputs.row_weights, groups, values) if by_row else None
-    return _Part(distinct.take(worst), values.take(worst), worst, others.sums(), whole)
+    whole = Pointwise(unit_labels(inputs, units), units.copies, groups, values) if by_row else None
+    to_refit = [distinct.take([unit]) for unit in worst]
+    return _Part(to_refit, values.take(worst), worst, others.sums(), whole)
 
 
-def _leverage(draws: Estimates, rows: Observations) -> Array:
+def _leverage(draws: Estimates, units: Units) -> Array:
     """Twice the fall in a row's log-likelihood from the posterior's mean to its draws.
 
     For a Gaussian posterior this is the hat value. The draws are also mirrored about the mean,
@@ -242,21 +259,22 @@ def _leverage(draws: Estimates, rows: Observations) -> Array:
     some = theta[:: -(-len(theta) // _DRAWS_FOR_LEVERAGE)]
     mirrored = np.concatenate([[mean], some, 2 * mean - some])
     return pointwise(
-        draws.parameters, mirrored, rows, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000
+        draws.parameters, mirrored, units, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000
     )
 
 
 def _refit(
-    target: LogPosterior, draws: Estimates, rows: Observations, values: Values, most: int
+    target: LogPosterior, draws: Estimates, units: list[Units], values: Values, most: int
 ) -> None:
     """Corrects `values` in place. As after ArviZ's `reloo`, a refitted row's Pareto k is 0."""
     theta, rng = draws.uncertainty.vectors, np.random.default_rng(0)
     for row in np.argsort(-values.leverage)[:most]:
-        block = Block.of(draws.parameters, rows.take([row]))
+        block = Block.of(draws.parameters, units[row].rows)
         try:
             density, error = refit_without(target, theta, block, rng)
-        except np.linalg.LinAlgError:
+        except (np.linalg.LinAlgError, ConvergenceError):
             continue
+        density += units[row].log_orders().item()
         if error <= _LARGEST_REFIT_ERROR:
             values.without_row[row], values.pareto_k[row] = density, 0
             values.refitted[row], values.unreliable[row] = True, False

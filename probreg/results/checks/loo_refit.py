@@ -11,6 +11,7 @@ themselves, so the method does not weaken as the coefficients grow in number.
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.backends.rows import MemoryRows
@@ -39,7 +40,8 @@ class _Without:
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         whole, row = (each.evaluate(theta, information) for each in (self.whole, self.row))
         curvature = None if row.information is None else whole.information - row.information
-        return Evaluation(whole.value - row.value, whole.gradient - row.gradient, curvature)
+        value = whole.value - row.value if whole.value > -np.inf else -np.inf
+        return Evaluation(value, whole.gradient - row.gradient, curvature)
 
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return self.whole.largest_logit_change(theta, step)
@@ -51,14 +53,16 @@ class _Without:
 def refit_without(
     target: LogPosterior, theta: Array, block: Block, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """The log predictive density of the block's one observation, and its Monte Carlo error.
+    """The log predictive density of the block's one unit, and its Monte Carlo error.
 
     `theta` holds the posterior's draws, (draws, coefficients).
     """
     likelihood = target.likelihood
     row = replace(likelihood, rows=MemoryRows([block]))
     optimum = maximise(Penalised(_Without(likelihood, row), target.prior), theta.mean(axis=0))
-    to_logits = block.predictor.logits(block.z, np.eye(likelihood.size))[..., 0]
+    # The rows of a unit may share their logits, or have more of them than there are coefficients.
+    each = block.predictor.logits(block.z, np.eye(likelihood.size))
+    to_logits = linalg.orth(each.reshape(likelihood.size, -1), rcond=1e-12)
     with_logits = optimum.covariance() @ to_logits
     spread = to_logits.T @ with_logits
     # The regression of theta on the row's logits: the way to move them that the rest least feels.
@@ -72,7 +76,9 @@ def refit_without(
     log_posterior = likelihood.values(points) + target.prior.value(points)
     log_weights = log_posterior.reshape(log_proposal.shape) - log_proposal
     log_weights -= np.logaddexp.reduce(log_weights)
-    log_ratios = np.logaddexp.reduce(log_weights - row.value(points).reshape(log_weights.shape))
+    # A point that the posterior rules out, as with cutpoints out of order, has no weight.
+    of_row = np.where(np.isinf(log_posterior), 0, row.values(points))
+    log_ratios = np.logaddexp.reduce(log_weights - of_row.reshape(log_weights.shape))
 
     ratios = np.exp(log_ratios - log_ratios.max())
     error = ratios.std() / ratios.mean() / np.sqrt(len(ratios))

@@ -1,7 +1,7 @@
 """Outcomes simulated for the training rows, from draws of the posterior or of the prior."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,22 +16,26 @@ from probreg.data.design import Design
 from probreg.data.frames.source import DaskSource
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Observations
-from probreg.errors import check_count
+from probreg.data.units import Units
+from probreg.errors import DataError, check_count
 from probreg.inference.optimise.objective import WorkingPrior
-from probreg.likelihood.block import Block
 from probreg.likelihood.fewer_rows import collapse_repeats
 from probreg.limits import check_memory
+from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
+from probreg.results.checks.simulation import (
+    ROWS_AT_ONCE,
+    Generator,
+    simulate_outcomes,
+    simulate_totals,
+)
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.effects import groups_of
-from probreg.results.quantities.probabilities import logit_batches
 from probreg.results.tables import label_index
 from probreg.results.uncertainty import Draws, tails
 from probreg.threads import in_shares, spans
 
-_ROWS_AT_ONCE = 1_000
-
-Generator = np.random.Generator
+_MOST_ROUNDS_OF_DRAWS = 1_000
 
 
 def generator(seed: int | None) -> Generator:
@@ -42,10 +46,32 @@ def generator(seed: int | None) -> Generator:
 
 def prior_draws(prior: GaussianPrior, like: Estimates, rng: Generator) -> Estimates:
     """Independent draws, as many as `like` has and in its coordinates."""
-    working = WorkingPrior.of(prior, like.parameters)
-    noise = rng.standard_normal(like.uncertainty.vectors.shape[::-1])
-    deviations = linalg.solve_triangular(np.linalg.qr(dense(working.root), mode="r"), noise)
-    return replace(like, uncertainty=Draws(working.mean + deviations.T))
+    if like.schema.each_cut:
+        raise DataError(
+            "With each_cut(), the prior keeps the curves from crossing at any training row, and "
+            "cannot be drawn from. Check the prior of the model without each_cut()."
+        )
+    working, (count, size) = WorkingPrior.of(prior, like.parameters), like.uncertainty.vectors.shape
+    root, kept = np.linalg.qr(dense(working.root), mode="r"), []
+    for _ in range(_MOST_ROUNDS_OF_DRAWS):
+        theta = working.mean + linalg.solve_triangular(root, rng.standard_normal((size, count))).T
+        kept.append(_in_order(theta, working, like.parameters) if like.schema.ordinal else theta)
+        if sum(map(len, kept)) >= count:
+            return replace(like, uncertainty=Draws(np.concatenate(kept)[:count]))
+    raise DataError(
+        "The cutpoints' priors so seldom put them in order that they cannot be drawn from. Give "
+        "all the same prior, or priors that follow their order."
+    )
+
+
+def _in_order(theta: Array, prior: WorkingPrior, parameters: Parameters) -> Array:
+    """Sorting cutpoints restricts the prior to their order, if it treats them alike."""
+    beta = parameters.to_data_units(theta)
+    cutpoints = -beta[:, parameters.is_cutpoint]
+    beta[:, parameters.is_cutpoint] = -np.sort(cutpoints)
+    if np.allclose(prior.value(ordered := parameters.to_working(beta)), prior.value(theta)):
+        return ordered
+    return theta[(np.diff(cutpoints) > 0).all(axis=1)]
 
 
 def share_table(
@@ -90,60 +116,46 @@ def for_each_part(
     return [result for result in results if result is not None]
 
 
-def simulate_labels(draws: Estimates, rows: Observations, rng: Generator) -> Array:
-    """(draws, rows): one outcome for each, as a position in the classes."""
-    labels = np.empty((len(draws.uncertainty.vectors), len(rows.labels)), dtype=np.int16)
-    for span in spans(len(rows.labels), _ROWS_AT_ONCE):
-        for batch, p in _probabilities(draws, rows.take(span)):
-            labels[batch, span] = _exceeded(p, rng).sum(axis=1)
-    return labels
-
-
 def _counts(
     draws: Estimates, by: str | None, groups: Sequence[Any], inputs: InputRows, rng: Generator
 ) -> Array:
     """(1 + draws, groups, K): the observed counts, and then the simulated ones."""
     schema = draws.schema
     rows = schema.observations(inputs)
-    member = None if by is None else inputs.column(by, schema.encoder).positions_in(groups)
+    member = np.zeros(len(inputs), dtype=int)
+    if by is not None:
+        member = inputs.column(by, schema.encoder).positions_in(groups)
     counts = np.zeros(
         (1 + len(draws.uncertainty.vectors), len(groups), len(schema.classes)), dtype=np.int64
     )
     for position in range(len(groups)):
-        own = rows if member is None else rows.take(np.flatnonzero(member == position))
-        if len(own.labels):
-            counts[0, position] = np.bincount(own.labels, own.weights, len(schema.classes))
-            counts[1:, position] = _simulate_counts(draws, collapse_repeats(own), rng)
+        own = rows if by is None else rows.take(np.flatnonzero(member == position))
+        counts[0, position] = np.bincount(own.labels, own.weights, len(schema.classes))
+        if len(own.labels) and not schema.sets:
+            counts[1:, position] = _totals(draws, collapse_repeats(own), rng)
+    if schema.sets:
+        # A set may lie in several groups, so all are simulated together.
+        cases = _cases(draws, Units.of(schema, inputs), member, len(groups), rng)
+        counts[1:] = np.stack([counts[0].sum(axis=1) - cases, cases], axis=-1)
     return counts
 
 
-def _simulate_counts(draws: Estimates, rows: Observations, rng: Generator) -> Array:
+def _totals(draws: Estimates, rows: Observations, rng: Generator) -> Array:
+    parts = spans(len(rows.labels), ROWS_AT_ONCE)
+    return _summed(lambda span, own: simulate_totals(draws, rows.take(span), own), parts, rng)
+
+
+def _cases(draws: Estimates, sets: Units, member: Array, groups: int, rng: Generator) -> Array:
+    """(draws, groups): the simulated number of cases."""
+    each = sets.each_copy()
+
     def of_span(span: slice, own: Generator) -> Array:
-        part = rows.take(span)
-        return np.concatenate(
-            [_tally(p, part.weights, own) for _, p in _probabilities(draws, part)]
-        )
+        in_group = 1.0 * (member[sets.members(each[span]), None] == np.arange(groups))
+        return simulate_outcomes(draws, sets.take(each[span]), own) @ in_group
 
-    parts = spans(len(rows.labels), _ROWS_AT_ONCE)
+    return _summed(of_span, spans(len(each), ROWS_AT_ONCE // sets.sizes.max()), rng)
+
+
+def _summed(work: Callable[[slice, Generator], Array], parts: list[slice], rng: Generator) -> Array:
     jobs = list(zip(parts, rng.spawn(len(parts)), strict=True))
-    return add_up(in_shares(lambda share: add_up(of_span(*job) for job in share), jobs))
-
-
-def _probabilities(draws: Estimates, rows: Observations) -> Iterator[tuple[slice, Array]]:
-    """(a batch of draws, K, rows) at a time."""
-    block = Block.of(draws.parameters, rows)
-    for batch, logits in logit_batches(block, draws.uncertainty.vectors):
-        yield batch, block.family.probabilities(logits)
-
-
-def _tally(p: Array, weights: Array | None, rng: Generator) -> Array:
-    """(draws, K) simulated counts."""
-    if weights is not None:
-        return rng.multinomial(weights.astype(np.int64), np.moveaxis(p, 1, 2)).sum(axis=1)
-    beyond = np.count_nonzero(_exceeded(p, rng), axis=2)
-    return -np.diff(beyond, axis=1, prepend=p.shape[2], append=0)
-
-
-def _exceeded(p: Array, rng: Generator) -> Array:
-    """(draws, K - 1, rows): whether a simulated outcome comes after each class."""
-    return rng.random((len(p), 1, p.shape[2])) >= p[:, :-1].cumsum(axis=1)
+    return add_up(in_shares(lambda share: add_up(work(*job) for job in share), jobs))
