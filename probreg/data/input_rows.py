@@ -80,6 +80,10 @@ class InputRows:
             return None
         return pd.factorize(self.positions if self.sets is None else self.sets.values)[0]
 
+    def trial_counts(self) -> Array | None:
+        """For fitted rows of trials: how many trials each stands for, in one copy of its unit."""
+        return None if self.trials is None else np.round(self.row_weights / self.copies)
+
     def where(self, mask: Array) -> "InputRows":
         return self if mask.all() else self.take(np.flatnonzero(mask))
 

@@ -44,6 +44,7 @@ class _Part(NamedTuple):
     outcome_labels: dict[str, Tally]
     float32: frozenset[str]
     fitted: int = 0
+    sampled: int = 0
     outcome: Tally | None = None
     findings: Mapping[str, Finding] = {}
     checksum: int | None = None
@@ -97,9 +98,15 @@ def _given_rows(fitted: InputRows) -> int:
     return len(fitted) if fitted.trials is None else len(np.unique(fitted.positions))
 
 
+def _sampled(fitted: InputRows) -> int:
+    """The observations that sampling weights are shared among: rows, or trials."""
+    counts = fitted.trial_counts()
+    return len(fitted) if counts is None else int(counts.sum())
+
+
 def _rescaling(usable: Source, sampled: bool) -> Callable[[InputRows], InputRows]:
     """Gives sampling weights a mean of 1, so that tolerances mean what they do without them."""
-    sums = usable.collect(lambda part: (_given_rows(part), part.weights.sum())) if sampled else []
+    sums = usable.collect(lambda part: (_sampled(part), part.weights.sum())) if sampled else []
     scale = sum(rows for rows, _ in sums) / sum(total for _, total in sums) if sums else 1.0
     return functools.partial(_reweighted, scale)
 
@@ -143,6 +150,7 @@ def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) 
         events = Tally.of(usable.outcome, None) if within else None
     return part._replace(
         fitted=_given_rows(usable),
+        sampled=_sampled(usable),
         sets=_count_sets(rows, usable),
         absorbed=_absorbed(plan, usable),
         outcome=Tally.of(usable.outcome, usable.weights),
@@ -203,7 +211,7 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
     n_rows = sum(part.fitted for part in parts)
     tally = Tally.merge([part.outcome for part in parts if part.outcome])
     if options.sampling_weights is not None:
-        scale = n_rows / sum(tally.counts.values())
+        scale = sum(part.sampled for part in parts) / sum(tally.counts.values())
         tally = replace(tally, counts={k: count * scale for k, count in tally.counts.items()})
     outcome = _outcome(plan)
     on_purpose = outcome is not None and outcome.source.startswith("C(")

@@ -41,8 +41,8 @@ class Units:
     def of(cls, schema: Schema, inputs: InputRows) -> "Units":
         edges = unit_edges(inputs)
         copies = inputs.row_weights if inputs.copies is None else inputs.copies
-        counts = None if inputs.trials is None else np.round(inputs.row_weights / copies)
-        return cls(schema.observations(inputs)._replace(weights=counts), edges, copies[edges[:-1]])
+        rows = schema.observations(inputs)._replace(weights=inputs.trial_counts())
+        return cls(rows, edges, copies[edges[:-1]])
 
     def __len__(self) -> int:
         return len(self.copies)

@@ -118,13 +118,14 @@ class _Learner:
             raise self._needs_all_rows("Use center(), scale(), poly() or bs(knots=...).")
         (inputs,) = self.source.collect(lambda inputs: inputs)
         columns = {name: inputs.predictors[name] for name in self.expression.variables}
-        if self.counts and inputs.weights is not None:
-            if inputs.weights.sum() > MAX_REPEATED_ROWS:
+        counts = inputs.weights if self.counts else inputs.trial_counts()
+        if counts is not None:
+            if counts.sum() > MAX_REPEATED_ROWS:
                 raise DataError(
                     f"{self.expression.source} cannot learn from counts that total more than "
                     f"{MAX_REPEATED_ROWS:,}. Use center(), scale() or poly(), or compute it first."
                 )
-            rows = np.repeat(np.arange(len(inputs)), inputs.weights.astype(int))
+            rows = np.repeat(np.arange(len(inputs)), counts.astype(int))
             columns = {name: column.take(rows) for name, column in columns.items()}
         return self.expression.evaluate_learner(self.position, columns)
 
