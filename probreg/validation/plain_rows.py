@@ -45,13 +45,11 @@ def plain_rows(design: Design, kept: Array) -> PlainRows:
     _check_size(schema.n_rows, schema)
     rows = rows_to_compare(design)
     weights = _numbers(rows, schema.weights or schema.sampling_weights, rows.weights)
+    trials = _numbers(rows, schema.trials, rows.trials)
     if weights is not None and schema.sampling_weights:
-        weights = weights / weights.mean()
-    counts = trials = _numbers(rows, schema.trials, rows.trials)
-    if weights is not None:
-        counts = weights if trials is None else weights * trials
+        weights = weights / np.average(weights, weights=trials)
     if isinstance(schema.encoder, FormulaEncoder):
-        columns = _from_formula(schema, schema.encoder, rows, counts)
+        columns = _from_formula(schema, schema.encoder, rows, weights, trials)
     else:
         columns = _from_arrays(schema, rows)
     offset, sets = _numbers(rows, schema.offset, rows.offset), None
@@ -110,7 +108,11 @@ def _from_arrays(schema: Schema, rows: InputRows) -> dict[str, Array]:
 
 
 def _from_formula(
-    schema: Schema, encoder: FormulaEncoder, rows: InputRows, weights: Array | None
+    schema: Schema,
+    encoder: FormulaEncoder,
+    rows: InputRows,
+    weights: Array | None,
+    trials: Array | None,
 ) -> dict[str, Array]:
     frame = pd.DataFrame(
         {name: _plain(_series(rows, name), name, encoder, rows) for name in encoder.variables},
@@ -127,10 +129,12 @@ def _from_formula(
     frame = frame.drop(columns=[name for name in aliases.values() if name.isidentifier()])
 
     expressions = [factor.expression for factor in encoder.factors.values()]
-    context = {} if weights is None else weighted_transforms(weights)
+    total = weights if trials is None else trials * (1 if weights is None else weights)
+    context = {} if total is None else weighted_transforms(total)
+    counts = trials if schema.sampling_weights else total
     first = np.arange(len(frame))
     learners = {learner_name(call) for each in expressions for call in each.learners}
-    if weights is not None and not schema.sampling_weights and learners - set(context):
+    if total is not None and counts is not None and learners - set(context):
         # Knots and medians are those of the observations, so the rows are repeated.
         if schema.nobs > MAX_ROWS_REPEATED_TO_VALIDATE:
             raise NoAnswer(
@@ -138,7 +142,10 @@ def _from_formula(
                 f"over the limit of {MAX_ROWS_REPEATED_TO_VALIDATE:,}"
             )
         _check_size(schema.nobs, schema)
-        counts, context = weights.round().astype(int), {}
+        counts = counts.round().astype(int)
+        context = (
+            weighted_transforms((total / counts).repeat(counts)) if schema.sampling_weights else {}
+        )
         frame, first = frame.iloc[first.repeat(counts)], counts.cumsum() - counts
     # formulaic has no sqrt or pd, and its exp10 computes x ** 10.
     context |= {"sqrt": np.sqrt, "pd": pd, "exp10": lambda x: 10.0**x}
