@@ -16,13 +16,18 @@ from probreg.limits import MAX_CLASSES, MAX_LEVELS
 
 _NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+)?\s*[-%€)]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
-_NON_ANSWERS = {"n/a", "nan", "<na>", "null", "?"}
+_BOUND = re.compile(r"[<>+≤≥]|\d\s*(-|–|to)\s*\d|more|less|fewer|over|under|above|below|plus", re.I)
+_HEDGED = re.compile(r"\s*(?:about|approx\w*\.?|around|ca?\.|circa|[~≈])\s*[\d.,]+\s*", re.I)
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_NON_ANSWERS = {"n/a", "n.a.", "n.a", "nan", "<na>", "null", "?", "??", "???", "."}
 _NON_ANSWERS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 # These are missing values among numbers, but can be real labels among words.
-_MISSING_MARKS = _NON_ANSWERS | {"na", "none", "-", "--", ".", "missing"}
+_MISSING_MARKS = _NON_ANSWERS | {"na", "none", "-", "--", "missing"}
 # More distinct numbers than this look like a measurement rather than like codes.
 _MOST_CODES = 10
 _MOST_NUMBERED_CLASSES = 20
+# Words among numbers are slips, and not labels, if they fill one row or up to this share.
+_SHARE_OF_SLIPS = 0.02
 
 
 @dataclass(frozen=True)
@@ -181,8 +186,10 @@ def _looks_continuous(tally: Tally, classes: Sequence[Any]) -> bool:
 
 
 def folded(label: Any) -> str:
-    """What the spellings of one label have in common."""
-    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    """What the spellings of one label have in common. Signs, as in A+ or <5, are part of it."""
+    text = unicodedata.normalize("NFKC", str(label)).translate(_INVISIBLE)
+    text = " ".join(text.casefold().split())
+    return text.rstrip(".,;: ") or text
 
 
 def refuse_spellings(tally: Tally, alternative: str) -> None:
@@ -202,7 +209,8 @@ def non_answers(tally: Tally) -> list[Any]:
     if tally.kind != "text":
         return []
     marks = {label: str(label).strip() for label in tally.counts}
-    return [k for k, mark in marks.items() if mark.lower() in _NON_ANSWERS or mark in ("NA", "na")]
+    exact = ("NA", "na", "NaT")
+    return [k for k, mark in marks.items() if mark.lower() in _NON_ANSWERS or mark in exact]
 
 
 def _refuse_non_answers(tally: Tally, subject: str, way_to_keep: str) -> None:
@@ -240,7 +248,11 @@ def _refuse_numbers_as_text(tally: Tally) -> None:
     many = len(numbers) > _MOST_CODES and numeric_rows > 0.5 * rows
     fractions = len(numbers) > 2 and any(re.search(r"\d[.,]\d", str(each)) for each in numbers)
     marked = bool(strays) and all(str(each).strip().lower() in _MISSING_MARKS for each in strays)
-    if many or marked or (fractions and numeric_rows > 0.8 * rows):
+    # A band such as 3+ or <5 is a label, however rare.
+    slips = [each for each in strays if not _BOUND.search(str(each))]
+    rare = 0 < sum(map(tally.counts.__getitem__, slips)) <= max(1, _SHARE_OF_SLIPS * rows)
+    mistyped = len(numbers) > 1 and (rare or any(_HEDGED.fullmatch(str(each)) for each in slips))
+    if many or marked or ((mistyped or fractions) and numeric_rows > 0.8 * rows):
         which = f"{listing(strays, 5)} {'is' if len(strays) == 1 else 'are'} not"
         raise DataError(
             f"Column {tally.name!r} is text, but {numeric_rows:,.0f} of its {rows:,.0f} values "

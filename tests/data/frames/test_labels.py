@@ -191,3 +191,35 @@ def test_an_arrow_dictionary_keeps_its_order_only_if_ordered(ordered, as_pandas)
     model = pr.Model("y ~ s", table.to_pandas(types_mapper=pd.ArrowDtype) if as_pandas else table)
     first, second = ("yes", "no") if ordered else ("no", "yes")
     assert (model.classes, model.terms[1]) == ([first, second], f"s[T.{second}]")
+
+
+@pytest.mark.parametrize("label", ["yes.", "yes,", "Yes ;", "\u200byes", "n.a.", ".", "??", "NaT"])
+def test_a_stray_stop_or_mark_does_not_make_a_level(label):
+    for formula in ("y ~ s", "s ~ y", "y ~ I(s == 'yes')"):
+        with pytest.raises(pr.DataError, match=r"several ways|looks like a missing value"):
+            pr.Model(formula, with_label(label))
+
+
+@pytest.mark.parametrize("labels", [("A+", "A-"), ("<5", ">5"), (".5", "5"), ("A", "A*")])
+def test_signs_tell_labels_apart(labels):
+    frame = TABLE.assign(s=TABLE.x.map(dict(enumerate(labels))))
+    assert_allclose(abs(slope("y ~ s", frame)), LOG_ODDS_RATIO)
+
+
+@pytest.mark.parametrize(
+    ("slip", "rows"), [("about 0", [3]), ("~1", [3, 4, 5]), ("O", [3]), ("1?", [3]), ("yes", [3])]
+)
+def test_a_word_among_codes_is_not_a_class_or_a_level(slip, rows):
+    frame = TABLE.assign(code=TABLE.y.astype(int).astype(str).mask(TABLE.index.isin(rows), slip))
+    for formula in ("code ~ x", "x ~ code"):
+        with pytest.raises(pr.DataError, match=r"are numbers \(.* is not\).*C\(code\)"):
+            pr.Model(formula, frame)
+    assert set(pr.Model("C(code) ~ x", frame).map().classes) == {"0", "1", slip}
+
+
+@pytest.mark.parametrize(
+    ("label", "rows"), [("2+", [3]), ("2 or more", [3]), ("2-4", [3]), ("other", range(8))]
+)
+def test_a_band_or_a_common_word_among_codes_is_a_class(label, rows):
+    frame = TABLE.assign(code=TABLE.y.astype(int).astype(str).mask(TABLE.index.isin(rows), label))
+    assert set(pr.Model("code ~ x", frame).map().classes) == {"0", "1", label}
