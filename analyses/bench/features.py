@@ -148,9 +148,26 @@ def separated_summaries():
         yield in_mles(work, lambda model=model: str(model().mle().summary()), model)
 
 
+def wide_effects():
+    """Time should grow in step with the levels, and an MLE's stay within 5 times a MAP's."""
+    rng = np.random.default_rng(10)
+    cases = [("300 levels, some without events", 300, 2, 0.08)]
+    cases += [(f"{levels:,} levels", levels, 2, 0.5) for levels in (750, 1_500)]
+    for size, levels, classes, rate in [*cases, ("200 classes", 3, 200, 1)]:
+        count = max(10_000, 20 * levels)
+        y = rng.integers(1, classes + (rate == 1), count) * (rng.random(count) < rate)
+        data = {"y": pd.Categorical(y), "x": rng.normal(size=count)}
+        data["group"] = pd.Categorical(rng.integers(levels, size=count))
+        model = pr.Model("y ~ x + group", data)
+        seconds, unit = (timed(fit.effects).seconds for fit in (model.mle(), model.map()))
+        against_map = f"none; {figure(seconds / unit)} times the MAP's"
+        yield f"An MLE's effects, {size}", duration(seconds), against_map, "", ""
+
+
 def rows():
     yield from inputs()
     yield from fits(1_000)
     yield from fits(100_000)
     yield from separated_summaries()
+    yield from wide_effects()
     yield from after_sampling()

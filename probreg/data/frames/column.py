@@ -185,7 +185,10 @@ def plain(label: Any) -> Any:
 
 def find_labels(labels: Iterable[Any], levels: Sequence[Any]) -> list[int]:
     """Positions in `levels`. A number also matches the text that spells it: 1, 1.0 and "1"."""
-    exact = {level: i for i, level in enumerate(levels)}
+    exact, labels = dict(zip(levels, range(len(levels)), strict=True)), list(labels)
+    # Effects look up each level in turn, so spelling them all each time would be quadratic.
+    if all(label in exact for label in labels):
+        return [exact[label] for label in labels]
     spelt = {_spelling(level): i for i, level in enumerate(levels)}
     return [exact.get(label, spelt.get(_spelling(label), UNSEEN)) for label in labels]
 

@@ -135,7 +135,9 @@ class Effects(NamedTuple):
                 )
                 value = np.where(bounded, np.arctanh(changed - baseline), changed - baseline)
                 jacobian = (of_changed - of_baseline) / scale.inverse_slope(value)[..., None]
-        return Linearised(value, lambda directions: np.inner(directions, jacobian), scale)
+        return Linearised(
+            value, lambda directions: np.tensordot(directions, jacobian, (-1, -1)), scale
+        )
 
     def _sides(self, by_scenario: Array) -> tuple[Array, Array]:
         """Each contrast's changed and baseline values. A slope is per unit, against zero."""
