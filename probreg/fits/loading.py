@@ -18,6 +18,7 @@ from probreg.fits.posterior import PosteriorFit
 from probreg.fits.training import Training
 from probreg.results.record import FitRecord, OneVsRestRecord
 from probreg.storage import archive
+from probreg.storage.aliased_rows import with_relations
 
 _FITS = {fit.method: fit for fit in (MLEFit, FirthFit, MAPFit, PosteriorFit, DescentFit)}
 
@@ -47,7 +48,7 @@ def load(
     designs: dict[int, Design] = {}
     read = functools.partial(Design.from_schema, data=data, y=y, options=options)
 
-    def rows_of(schema: Schema, fit: FitRecord, basis: Any) -> Training | None:
+    def design_of(schema: Schema, fit: FitRecord) -> Design | None:
         """In a comparison of fits to different data, the others stay without their rows."""
         if data is None:
             return None
@@ -57,15 +58,23 @@ def load(
         except DataError as error:
             refusals.append(error)
             return None
-        return Training(design, basis=basis)
+        return design
 
     def opened(fit: FitRecord) -> Any:
-        return _FITS[fit.method](fit, rows_of(fit.schema, fit, fit.estimates.parameters.basis))
+        design = design_of(fit.schema, fit)
+        fit = with_relations(fit, design)
+        basis = fit.estimates.parameters.basis
+        return _FITS[fit.method](fit, design and Training(design, basis=basis))
 
     if isinstance(saved, dict):
         loaded: Any = Comparison({name: opened(fit) for name, fit in saved.items()})
     elif isinstance(saved, OneVsRestRecord):
-        loaded = OneVsRest(saved, rows_of(saved.schema, saved.fits[0], None))
+        design = design_of(saved.schema, saved.fits[0])
+        fits = tuple(
+            with_relations(fit, design and design.against_the_rest(k))
+            for k, fit in enumerate(saved.fits)
+        )
+        loaded = OneVsRest(saved._replace(fits=fits), design and Training(design))
     else:
         loaded = opened(saved)
     if len(refusals) == (len(saved) if isinstance(saved, dict) else 1):

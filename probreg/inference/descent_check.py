@@ -137,7 +137,9 @@ class ConvergenceMonitor:
 
 def without_aliased(theta: Array, basis: Basis) -> Array:
     """The same fitted logits, with the aliased terms' shares moved to the other terms."""
-    return theta if basis.null is None else theta - theta[:, list(basis.aliased)] @ basis.null
+    if basis.null is None or basis.lacks_relations:
+        return theta
+    return theta - theta[:, list(basis.aliased)] @ basis.null
 
 
 def _is_finite(epoch: Epoch) -> bool:

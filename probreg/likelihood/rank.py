@@ -62,11 +62,18 @@ def undetermined(basis: Basis, terms: Sequence[Term]) -> Array:
     """
     if basis.null is None:
         return ~basis.identified
+    if basis.lacks_relations:
+        return np.isnan(basis.null[0])
     partial = [
         c for term in terms if basis.identified[list(term.columns)].any() for c in term.columns
     ]
-    null = basis.null[np.isin(basis.aliased, partial)]
-    return ~basis.identified | _transformed(null, basis.transform).any(axis=0)
+    return ~basis.identified | relations(basis)[np.isin(basis.aliased, partial)].any(axis=0)
+
+
+def relations(basis: Basis) -> Array:
+    """For each aliased term, the weights on the data's columns that sum to zero in every row."""
+    assert basis.null is not None
+    return _transformed(basis.null, basis.transform)
 
 
 def _redundant_columns(basis: Basis, terms: Sequence[Term], is_shared: Array) -> list[int]:

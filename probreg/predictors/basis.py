@@ -10,6 +10,7 @@ from scipy import sparse
 from probreg.array_types import Array, Matrix
 from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied, dense
 from probreg.data.frames.moments import Moments
+from probreg.errors import DataError
 
 _ROWS_FOR_SCALES = 1_000
 # A view subtracts the centre after multiplying, which loses the digits of this ratio.
@@ -62,6 +63,19 @@ class Basis:
     def identified(self) -> Array:
         """Which terms are not aliased."""
         return ~np.isin(np.arange(self.width), self.aliased)
+
+    @property
+    def lacks_relations(self) -> bool:
+        """In a saved file, `null` may only mark with NaN the terms that have no estimate."""
+        return self.null is not None and len(self.null) == 1 and bool(np.isnan(self.null).any())
+
+    def require_relations(self) -> None:
+        if self.lacks_relations:
+            raise DataError(
+                "This fit has an aliased term, so its predictions and tests depend on training "
+                "values, which a saved fit does not hold. Open it with probreg.load(path, "
+                "data=...), or leave that term out of the model."
+            )
 
     def regularised(self) -> "Basis":
         """For a fit whose prior determines the aliased terms too."""
@@ -140,6 +154,7 @@ class Basis:
         """Which rows' logits depend on an aliased term."""
         if self.null is None:
             return np.zeros(z.size, dtype=bool)
+        self.require_relations()
         # A change counts if it is well above the rounding in its sum.
         change, sizes = np.abs(z.times(self.null)), 1e-7 * np.abs(self.null)
         rows = (change > sizes.sum(axis=1, keepdims=True)).any(axis=0)

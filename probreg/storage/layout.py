@@ -22,6 +22,7 @@ from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved
 from probreg.results.uncertainty import DeltaMethod, Draws
 from probreg.storage import codecs
+from probreg.storage.aliased_rows import without_relations
 from probreg.storage.codecs import ARRAY, COUNT, FLAG, NUMBER, TEXT, Codec, optional, record
 from probreg.storage.schema_json import schema_from_json, schema_to_json
 from probreg.storage.separating_rows import SignsOnly, fit_to_share
@@ -148,7 +149,9 @@ def _kind(saved: Saved) -> str:
     return "comparison" if isinstance(saved, dict) else "one_vs_rest"
 
 
-_FITS = dict.fromkeys(_NEEDS, _FIT._replace(read=_read_fit))
+_FITS = dict.fromkeys(
+    _NEEDS, Codec(lambda fit, store: _FIT.write(without_relations(fit), store), _read_fit)
+)
 _ANY_FIT = codecs.one_of(_kind, **_FITS)
 CONTENT = codecs.one_of(
     _kind,

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import linalg
 
 from probreg.array_types import Array
-from probreg.data.formula.encoder import FormulaEncoder
 from probreg.errors import DataError
 from probreg.inference.separation.cone import distinct, unit_rows
 from probreg.inference.separation.directions import Separation, project
@@ -21,6 +20,7 @@ from probreg.predictors.parameters import Parameters
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficient_limits
 from probreg.results.uncertainty import DeltaMethod
+from probreg.storage.aliased_rows import numeric_columns
 
 _MOST_WORK_TO_PRUNE = 1e8
 
@@ -65,11 +65,7 @@ def _names_only_levels(estimates: Estimates, separation: Separation) -> bool:
     """Whether each infinite term is a factor's, or the cone holds no number but 0 and 1."""
     parameters, encoder = estimates.parameters, estimates.schema.encoder
     basis, infinite = parameters.basis, (coefficient_limits(estimates) != 0) & parameters.identified
-    numeric = np.zeros(basis.width, dtype=bool)
-    for term in encoder.terms:
-        numeric[list(term.columns)] = not isinstance(encoder, FormulaEncoder) or any(
-            encoder.factors[source].levels is None for source in term.factors
-        )
+    numeric = numeric_columns(encoder, basis.width)
     involved = (numeric & np.isin(np.arange(basis.width), parameters.columns[infinite]))[
         basis.intercept :
     ]

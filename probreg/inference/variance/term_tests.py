@@ -107,5 +107,6 @@ def lost_without(columns: Columns, parameters: Parameters) -> Array:
     rows = parameters.predictor.for_each_logit(rows)
     if basis.null is None:
         return rows
+    basis.require_relations()
     combinations, overlaps, _ = linalg.svd(rows @ linalg.orth(parameters.null().T))
     return combinations[:, (overlaps > 1e-9).sum() :].T @ rows
