@@ -28,10 +28,10 @@ DATA = simulated(ROWS, 3, seed=4).assign(
     # Every old person is ill, and no one in the south.
     old=lambda d: (d.age + 8 * d.dose > 62).astype(int),
     spared=lambda d: (d.y == 1) & (d.region != "south"),
-    twice=lambda d: 2 * d.age,
+    copy=lambda d: d.age,
 )
 DATA.loc[3, "dose"] = np.nan
-NEW = simulated(20, 3, seed=5).assign(age=np.linspace(35, 65, 20), twice=lambda d: 2 * d.age)
+NEW = simulated(20, 3, seed=5).assign(age=np.linspace(35, 65, 20), copy=lambda d: d.age)
 SPLINE = "y ~ bs(age, df=4) + np.log(dose) + region * smoker"
 
 
@@ -49,7 +49,7 @@ MAKERS = {
     "clustered": lambda: model().mle(cluster="clinic"),
     "survey": lambda: model("ill ~ age + region", sampling_weights="count").mle(),
     "level separated": lambda: model("spared ~ age + region").mle(),
-    "aliased": lambda: model("ill ~ age + twice + region").mle(),
+    "aliased": lambda: model("ill ~ age + copy + region").mle(),
     "firth": lambda: model("spared ~ age + region").firth(),
     "map": lambda: model(SPLINE).map({"smoker": pr.Normal(0, 1)}),
     "doubtful map": lambda: model("old ~ age + dose").map(pr.ScaledNormal(30)),
