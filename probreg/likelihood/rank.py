@@ -63,7 +63,7 @@ def undetermined(basis: Basis, terms: Sequence[Term]) -> Array:
     if basis.null is None:
         return ~basis.identified
     if basis.lacks_relations:
-        return np.isnan(basis.null[0])
+        return np.isnan(basis.null).any(axis=0)
     partial = [
         c for term in terms if basis.identified[list(term.columns)].any() for c in term.columns
     ]

@@ -64,10 +64,10 @@ class Basis:
         """Which terms are not aliased."""
         return ~np.isin(np.arange(self.width), self.aliased)
 
-    @property
+    @cached_property
     def lacks_relations(self) -> bool:
         """In a saved file, `null` may only mark with NaN the terms that have no estimate."""
-        return self.null is not None and len(self.null) == 1 and bool(np.isnan(self.null).any())
+        return self.null is not None and bool(np.isnan(self.null).any())
 
     def require_relations(self) -> None:
         if self.lacks_relations:

@@ -1,7 +1,7 @@
 """Keeps the relations among aliased columns out of a saved file, where they hold training values.
 
 In `y ~ age + C(id)`, age is a sum of the dummies, each times that person's age. The tables need
-only which coefficients have no estimate, so the file's `null` is one row with NaN at those.
+only which coefficients have no estimate, so such a row of `null` is saved as NaN at those.
 """
 
 from dataclasses import replace
@@ -23,7 +23,9 @@ def without_relations(fit: FitRecord) -> FitRecord:
     """Whole if each relation is among a factor's levels, or is a plain sum such as a duplicate."""
     parameters, encoder = fit.estimates.parameters, fit.schema.encoder
     basis = fit.descent.basis if fit.descent else parameters.basis
-    if basis.null is None or basis.lacks_relations or _holds_no_values(basis, encoder):
+    if basis.null is None or basis.lacks_relations:
+        return fit
+    if not (withheld := _holds_values(basis, encoder)).any():
         return fit
     if fit.descent:
         # A descent that stopped early still has shares of theta on the aliased terms.
@@ -33,13 +35,14 @@ def without_relations(fit: FitRecord) -> FitRecord:
         fit = replace(fit, estimates=replace(fit.estimates, uncertainty=point))
     # A constant column's centre and scale are its value. With no slope, any others will do.
     constant = ~basis.identified[basis.intercept :] & (basis.scale == np.abs(basis.centre))
+    marks = np.where(undetermined(basis, encoder.terms), np.nan, 0)
     return _with_basis(
         fit,
         replace(
             basis,
             centre=np.where(constant, 0, basis.centre),
             scale=np.where(constant, np.exp2(np.round(np.log2(basis.scale))), basis.scale),
-            null=np.where(undetermined(basis, encoder.terms), np.nan, 0)[None],
+            null=np.where(withheld[:, None], marks, basis.null),
         ),
     )
 
@@ -66,11 +69,11 @@ def numeric_columns(encoder: Encoder, width: int) -> Array:
     return numeric
 
 
-def _holds_no_values(basis: Basis, encoder: Encoder) -> bool:
+def _holds_values(basis: Basis, encoder: Encoder) -> Array:
+    """Which relations involve a number, with weights of more than one size."""
     sizes = np.abs(relations(basis))
-    sizes = sizes[sizes[:, numeric_columns(encoder, basis.width)].any(axis=1)]
-    largest = sizes.max(axis=1, keepdims=True)
-    return bool(((sizes == 0) | (sizes > (1 - 1e-9) * largest)).all())
+    uneven = (sizes > 0) & (sizes < (1 - 1e-9) * sizes.max(axis=1, keepdims=True))
+    return uneven.any(axis=1) & sizes[:, numeric_columns(encoder, basis.width)].any(axis=1)
 
 
 def _with_basis(fit: FitRecord, basis: Basis) -> FitRecord:

@@ -89,6 +89,15 @@ def test_a_descent_that_stopped_early_prints_and_predicts_the_same(tmp_path):
     assert_frame_equal(pr.load(tmp_path / "fit", DATA).predict_proba(), fit.predict_proba())
 
 
+@pytest.mark.parametrize("options", [{"sets": "id"}, {"ordinal": True}])
+def test_other_kinds_of_model_print_and_predict_the_same(options, tmp_path):
+    outcome = "y" if "sets" in options else "grade"
+    fit = pr.Model(f"{outcome} ~ age + dose + x + I(2.2 * x)", DATA, **options).mle()
+    fit.save(tmp_path / "fit")
+    assert str(pr.load(tmp_path / "fit")) == str(fit)
+    assert_frame_equal(pr.load(tmp_path / "fit", DATA).predict_proba(), fit.predict_proba())
+
+
 @pytest.mark.parametrize("terms", ["x + copy", "x + age + I(x + age)", "x + sex * C(id)"])
 def test_duplicates_and_levels_predict_without_rows(terms, tmp_path):
     fit = pr.Model(f"y ~ {terms}", DATA).mle()
