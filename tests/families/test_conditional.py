@@ -243,6 +243,14 @@ def test_separation_matches_linear_programmes(seed):
     assert fit.loglik == pytest.approx(-best.fun, abs=1e-6)
 
 
+def test_a_large_set_that_is_wholly_separated():
+    frame = matched([1_000], [300])
+    with pytest.warns(pr.SeparationWarning, match="inf for 'a'"):
+        fit = fitted(frame.assign(a=frame.a + 20 * frame.y))
+    assert_allclose(fit.coefficients().estimate, [np.inf, np.nan])
+    assert fit.loglik == pytest.approx(0, abs=1e-9)
+
+
 def test_refusals_name_their_cause():
     with pytest.raises(pr.DataError, match="10,001 rows, and the limit is 10,000"):
         fitted(matched([10_001], [2]))

@@ -30,6 +30,7 @@ _MOST_ROUNDS = 100
 _NUMBERS_IN_PAIRS = 1_000_000
 _MOST_WORK_TO_PRUNE = 3e6
 _MOST_DIMENSIONS_TO_TEST_EACH_ROW = 12
+_SAMPLE, _MOST_DIMENSIONS_TO_SAMPLE = 200, 8
 
 
 def find_separation(
@@ -57,9 +58,19 @@ def find_separation(
 def completed(separation: Separation, likelihood: Likelihood) -> Separation:
     """With every constraint that may bound the cone."""
     cone = separation.cone.pruned(_MOST_WORK_TO_PRUNE)
-    missing = likelihood.rows.map(_not_implied, separation.directions, cone)
-    cone = Cone(distinct(np.concatenate([cone.constraints, *missing])), cone.interior)
-    return replace(separation, cone=cone.pruned(_MOST_WORK_TO_PRUNE))
+    missing = np.concatenate(likelihood.rows.map(_not_implied, separation.directions, cone))
+
+    def bounded(constraints: Array) -> Cone:
+        every = distinct(np.concatenate([cone.constraints, constraints]))
+        return Cone(every, cone.interior).pruned(_MOST_WORK_TO_PRUNE)
+
+    # Pruning tests them one by one. In few dimensions, a sample implies most of the others.
+    while len(missing) > 5 * _SAMPLE and len(cone.interior) <= _MOST_DIMENSIONS_TO_SAMPLE:
+        cone = bounded(missing[:: len(missing) // _SAMPLE])
+        missing, before = missing[~cone.implies(missing)], len(missing)
+        if 2 * len(missing) > before:
+            break
+    return replace(separation, cone=bounded(missing))
 
 
 def _search(likelihood: Likelihood, directions: Array, guess: Array) -> tuple[Cone | None, Array]:

@@ -202,6 +202,6 @@ def _mark_unknowns(estimates: Estimates, contrasts: Sequence[Contrast], values: 
     if open_ended:
         warn(
             f"The effect of {listing(dict.fromkeys(open_ended))} is a limit under separation, and "
-            "has no Wald interval. firth(), map() and posterior() give one.",
+            "has no Wald interval. map() and posterior() give one.",
             SeparationWarning,
         )

@@ -72,7 +72,7 @@ def interval_frame(estimates: Estimates, level: float, rows: InputRows) -> pd.Da
     if (open_ended := (np.isnan(values[1]) != np.isnan(values[2])).any(axis=0)).any():
         warn(
             f"Under separation, {_which(estimates, rows, open_ended)} a probability of "
-            "exactly 0 or 1, whose other limit is NaN. firth(), map() and posterior() give "
+            "exactly 0 or 1, whose other limit is NaN. map() and posterior() give "
             "both limits.",
             SeparationWarning,
         )
