@@ -77,6 +77,13 @@ def test_ties_extremes_and_missing_values(model):
     assert fit.predict_interval(new).lower.isna().sum() == 6
 
 
+def test_a_dropped_set_with_a_level_of_its_own_has_no_prediction():
+    idle = pd.DataFrame({"set": "idle", "a": [0, 1], "side": ["left", "middle"], "y": 0})
+    frame = pd.concat([TRAINING, idle], ignore_index=True)
+    p = pr.Model("y ~ a + side", frame, sets="set").mle().predict_proba()[1]
+    assert (p.isna() == (frame.set == "idle")).all()
+
+
 def test_intervals_by_the_delta_method(model):
     fit = model.mle()
     beta, error = point(fit)
