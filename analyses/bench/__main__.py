@@ -5,7 +5,7 @@ import importlib
 
 from analyses.bench.timing import report
 
-SECTIONS = ["mle", "posterior", "wide", "choices", "features"]
+SECTIONS = ["mle", "posterior", "wide", "ordinal", "choices", "features"]
 PACKAGES = [
     "numpy",
     "scipy",
