@@ -76,7 +76,9 @@ def rows():
     seconds, table = timed(ours)
     terms = list(table.term)
     peers = {
-        f"OrderedModel, {method}": lambda method=method: ordered_model(formula, frame, terms, method)
+        f"OrderedModel, {method}": lambda method=method: ordered_model(
+            formula, frame, terms, method
+        )
         for method in ("bfgs", "lbfgs")
     }
     yield against(WORK, ours, peers, gap, AGREEMENT)

@@ -27,49 +27,49 @@ class Cumulative(Family):
     distribution over the classes, and is predicted as NaN.
     """
 
-    _each_end: type[Family] = Bernoulli
-
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
-        outcomes = np.array([1, 0], dtype=logits.dtype)[:, None]
-        ends = xp.einsum("...jn,ejn->...en", logits, y[:, :-1]) + y[:, -1]
-        self._ends = self._each_end(ends[..., None, :], outcomes[:, None], xp)
-        self._gap = ends[..., 0, :] - ends[..., 1, :]
-        self._gap_factor = -xp.expm1(-xp.maximum(self._gap, _SMALLEST_GAP))
+        # -a and b: the log-odds of a class below the row's own, and of one above it.
+        self._ends = xp.einsum("...jn,ejn->...en", logits, y[:, :-1]) + y[:, -1]
+        largest = 80 if logits.dtype == np.float32 else 700
+        self._odds = xp.exp(xp.clip(self._ends, -largest, largest))
+        self._minus_gap = self._ends[..., 0, :] + self._ends[..., 1, :]
+        self._gap_factor = -xp.expm1(xp.clip(self._minus_gap, -largest, -_SMALLEST_GAP))
 
     @staticmethod
     def encode(labels: Array, classes: int) -> Array:
-        """(2, K, rows): for a and b, an indicator of its logit and then what to add to that."""
-        cuts = np.arange(classes - 1)[:, None]
-        a = np.vstack([labels == cuts + 1, _BEYOND * (labels == 0)], dtype=np.float32)
-        b = np.vstack([labels == cuts, -_BEYOND * (labels == classes - 1)], dtype=np.float32)
-        return np.stack([a, b])
-
-    @classmethod
-    def precise(cls) -> type[Family]:
-        return _PreciseCumulative
+        """(2, K, rows): for -a and b, the weight on each logit and then what to add to that."""
+        y = np.zeros((2, classes, len(labels)), dtype=np.float32)
+        cuts = np.arange(classes - 1, dtype=labels.dtype)[:, None]
+        y[0, :-1] -= labels == cuts + 1
+        y[1, :-1] = labels == cuts
+        y[:, -1] = np.float32(-_BEYOND) * np.stack([labels == 0, labels == classes - 1])
+        return y
 
     def log_prob(self) -> Tensor:
-        log_p = self._ends.log_prob().sum(axis=-2) + self.xp.log(self._gap_factor)
-        return self.xp.where(self._gap <= 0, -np.inf, log_p)
+        xp = self.xp
+        log_totals = xp.maximum(xp.log1p(self._odds), self._ends)
+        log_p = xp.log(self._gap_factor) - log_totals[..., 0, :] - log_totals[..., 1, :]
+        return xp.where(self._minus_gap >= 0, -np.inf, log_p)
 
     def score(self) -> Tensor:
-        return self._by_logit(self._ends.score()[..., 0, :], self._gap_score)
+        return self._by_logit(-self._gap_score[..., None, :] - self._odds / (1 + self._odds))
 
     def curvature(self) -> Curvature:
         """Tridiagonal, since a and b are neighbours."""
         of_gap, cuts = self._gap_curvature, np.arange(self.logits.shape[-2])
-        of_ends = self._ends.curvature().values[:, 0] + of_gap
-        diagonal = self.xp.einsum("en,ejn->jn", of_ends, self.y[:, :-1])
-        values = self.xp.concatenate([diagonal, -of_gap * self.y[0, :-2]])
+        # This undoes the sign that `_by_logit` gives to -a.
+        signs = np.array([[-1], [1]], dtype=self.logits.dtype)
+        diagonal = self._by_logit(signs * (self._end_curvature + of_gap))
+        values = self.xp.concatenate([diagonal, of_gap * self.y[0, :-2]])
         return Curvature(np.append(cuts, cuts[:-1]), np.append(cuts, cuts[1:]), values)
 
     def leverage_gradient(self, covariance: Tensor) -> Tensor:
-        chosen = self.y[:, :-1]
-        (aa, ab), (_, bb) = self.xp.einsum("ejn,jkn,fkn->efn", chosen, covariance, chosen)
-        of_ends = self._ends.leverage_gradient(self.xp.stack([aa, bb])[None, :, None])
-        of_gap = -self._gap_curvature * (1 + 2 * self._gap_score) * (aa + bb - 2 * ab)
-        return self._by_logit(of_ends[:, 0], of_gap)
+        weights = self.y[:, :-1]
+        (aa, ab), (_, bb) = self.xp.einsum("ejn,jkn,fkn->efn", weights, covariance, weights)
+        of_ends = self._end_curvature * (1 - self._odds) / (1 + self._odds)
+        of_gap = self._gap_curvature * (1 + 2 * self._gap_score)
+        return self._by_logit(of_ends * self.xp.stack([aa, bb]) + of_gap * (aa + bb + 2 * ab))
 
     @classmethod
     def probabilities(cls, logits: Array) -> Array:
@@ -94,6 +94,11 @@ class Cumulative(Family):
         return np.concatenate([by_b[..., :1, :], middle, by_a[..., -1:, :]], axis=-2)
 
     @property
+    def _end_curvature(self) -> Tensor:
+        total = 1 + self._odds
+        return self._odds / total / total
+
+    @property
     def _gap_score(self) -> Tensor:
         """The derivative of log(1 - exp(-gap))."""
         return 1 / self._gap_factor - 1
@@ -102,14 +107,9 @@ class Cumulative(Family):
     def _gap_curvature(self) -> Tensor:
         return self._gap_score / self._gap_factor
 
-    def _by_logit(self, by_end: Tensor, by_gap: Tensor) -> Tensor:
-        """From derivatives by a and b, (..., 2, rows), and by the gap a - b."""
-        a, b = by_end[..., 0, :] + by_gap, by_end[..., 1, :] - by_gap
-        return a[..., None, :] * self.y[0, :-1] + b[..., None, :] * self.y[1, :-1]
-
-
-class _PreciseCumulative(Cumulative):
-    _each_end = Bernoulli.precise()
+    def _by_logit(self, by_end: Tensor) -> Tensor:
+        """From derivatives by -a and b, (..., 2, rows)."""
+        return self.xp.einsum("...en,ejn->...jn", by_end, self.y[:, :-1])
 
 
 class InOrder(Cumulative):

@@ -26,14 +26,13 @@ def whole(curvature, size):
     return matrix
 
 
-@pytest.mark.parametrize("family", [Cumulative, Cumulative.precise()])
 @pytest.mark.parametrize("label", range(4))
-def test_derivatives_match_finite_differences(family, label):
+def test_derivatives_match_finite_differences(label):
     logits, root = np.array([1.3, 0.2, -0.4]), np.random.default_rng(0).normal(size=(3, 3))
     covariance = root @ root.T
 
     def at(values):
-        return family(values[:, None], family.encode(np.array([label]), 4).astype(float))
+        return Cumulative(values[:, None], Cumulative.encode(np.array([label]), 4).astype(float))
 
     expected = -np.diff([1, *special.expit(logits), 0])[label]
     assert_allclose(np.exp(at(logits).log_prob()), expected)
