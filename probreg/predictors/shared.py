@@ -57,6 +57,25 @@ class Shared(ByClass):
         _, lengths, axes = np.linalg.svd(each, full_matrices=False)
         return axes[lengths > 1e-9]
 
+    def logits(self, z: Columns, theta: Tensor) -> Tensor:
+        if not self._is_plain(z):
+            return super().logits(z, theta)
+        matrix = self.matrix(theta)
+        return z.times(matrix[..., :1, :]) + (matrix[..., :1] - matrix[..., :1, :1])
+
+    def transpose_times(self, z: Columns, by_logit: Tensor) -> Tensor:
+        if not self._is_plain(z):
+            return super().transpose_times(z, by_logit)
+        slopes = z.transpose_times(by_logit.sum(axis=-2))[..., 1:]
+        return slopes.__array_namespace__().concatenate([slopes, by_logit.sum(axis=-1)], axis=-1)
+
+    def _is_plain(self, z: Columns) -> bool:
+        """Whether logits differ only by a constant, so that one product with Z serves them all.
+
+        A stand-in for Z, such as its change under a scenario, may have no column of ones.
+        """
+        return len(self.own) == 1 and isinstance(z, Columns)
+
     def slope_curvature(self, curvature: Curvature) -> Tensor:
         return (2.0 - (curvature.j == curvature.k)) @ curvature.values
 
