@@ -21,6 +21,7 @@ from probreg.predictors.parameters import Parameters
 from probreg.report.tables.document import Document
 from probreg.report.tables.summary import summary_document
 from probreg.results import tables
+from probreg.results.checks.dispersion import Dispersion, dispersion
 from probreg.results.checks.evaluation import predicted
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
@@ -207,6 +208,7 @@ class Fit(Printable, HasData):
         """While the rows are at hand, all that a saved fit may be asked to print."""
         self._fit_summary(0.95)
         self._fingerprints()
+        self._dispersion()
 
     # Shared steps.
 
@@ -233,6 +235,13 @@ class Fit(Printable, HasData):
             self._finding("rows_fingerprint", lambda: self._design().rows_fingerprint),
             self._finding("data_fingerprint", lambda: self._design().fingerprint),
         )
+
+    def _dispersion(self) -> Dispersion | None:
+        """Of counts of trials. Under sampling weights, χ² has no reference distribution."""
+        rows = self._training
+        if rows is None or not self._schema.trials or self._schema.sampling_weights:
+            return self._record.findings.get("dispersion")
+        return self._finding("dispersion", lambda: dispersion(rows.likelihood(), rows.design()))
 
     def _design(self, what: str = "Comparing fits") -> Design:
         return self._rows(what).design()
@@ -261,16 +270,22 @@ class Fit(Printable, HasData):
             schema = self._schema_against(classes)
         slopes = schema.terms[schema.encoder.intercept :]
         description = self._describe()
+        notes = (*description.notes, *self._prior_alone(), *self._overdispersed())
         spreads = dict(zip(slopes, self._parameters.basis.scale.tolist(), strict=True))
         return FitSummary(
             self.method,
             schema,
-            replace(description, notes=(*description.notes, *self._prior_alone())),
+            replace(description, notes=notes),
             tables.long_table(self._parameters, columns, shown),
             level,
             spreads,
             tables.cutpoint_table(self._parameters, columns) if schema.ordinal else None,
         )
+
+    def _overdispersed(self) -> list[str]:
+        """Sandwich errors allow for it already."""
+        found = None if self._record.sandwich else self._dispersion()
+        return [found.problem] if found and found.problem else []
 
     def _prior_alone(self) -> list[str]:
         """A note on the terms that are constant within sets, of which the data say nothing."""

@@ -17,6 +17,8 @@ _NO_ROWS = "a saved fit has no training rows. Open it with probreg.load(path, da
 def diagnose(fit: Any, notes: tuple[str, ...]) -> list[Check]:
     """The checks of the fit's method, then any of its summary's `notes` that they do not cover."""
     checks = list(_CHECKS[fit.method](fit))
+    if fit._schema.trials:
+        checks.append(_overdispersion(fit))
     said = " ".join(check.verdict for check in checks)
     return checks + [Check("Note", note) for note in notes if note not in said]
 
@@ -66,6 +68,17 @@ def _posterior(fit: Any) -> Iterator[Check]:
     yield _under_a_prior()
     yield _pareto_k(fit)
     yield _prior_sensitivity(fit)
+
+
+def _overdispersion(fit: Any) -> Check:
+    check, found = "Overdispersion", fit._dispersion()
+    if fit._schema.sampling_weights:
+        return _skipped(check, "the sandwich errors of sampling weights allow for it")
+    if found is None or found.obstacle:
+        return _skipped(check, found.obstacle if found else "it needs a maximum-likelihood fit")
+    if found.is_clear and fit._record.sandwich:
+        return _verdict(check, None, f"{found.figures}, which the sandwich errors allow for.")
+    return _verdict(check, found.problem, f"There is no clear sign of it: {found.figures}.")
 
 
 def _under_a_prior() -> Check:

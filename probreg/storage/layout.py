@@ -18,6 +18,7 @@ from probreg.limits import MAX_COEFFICIENTS
 from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
+from probreg.results.checks.dispersion import Dispersion
 from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved
 from probreg.results.uncertainty import DeltaMethod, Draws
@@ -107,6 +108,7 @@ _FINDINGS = {
     "constant_in_sets": TEXT,
     "elpd": codecs.tuple_of(NUMBER),
     "loo_problem": optional(TEXT),
+    "dispersion": optional(record(Dispersion, **dict.fromkeys(Dispersion._fields, NUMBER))),
     "wald_by_default": FLAG,
 }
 _FIT = record(

@@ -15,8 +15,12 @@ from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
 from probreg.data.units import Units
+from probreg.errors import ConvergenceError, DataError
+from probreg.inference.mle import maximum_likelihood
+from probreg.likelihood.likelihood import Likelihood
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.predictions import probabilities
+from probreg.results.uncertainty import DeltaMethod
 
 # At this ratio of variances, standard errors are a tenth too small.
 _LEAST_RATIO, _LARGEST_P_VALUE = 1.2, 0.001
@@ -56,16 +60,25 @@ class Dispersion(NamedTuple):
             return None
         return (
             f"The counts are overdispersed: they vary more than the model allows ({self.figures}). "
-            f"Intervals should be about {(self.pearson / self.df) ** 0.5:,.1f} times as wide. Look "
-            "for a missing term, or use mle(robust=True), or mle(cluster=...) if rows come in "
+            f"That suggests intervals {(self.pearson / self.df) ** 0.5:,.1f} times as wide. "
+            "Look for a missing term, or use mle(robust=True), or mle(cluster=...) if rows come in "
             "groups."
         )
 
 
-def dispersion(mle: Estimates, design: Design) -> Dispersion:
+def dispersion(likelihood: Likelihood, design: Design) -> Dispersion | None:
+    """At the maximum-likelihood fit, so that a prior's pull is not taken for variation.
+
+    None if there is no such fit.
+    """
+    try:
+        top = maximum_likelihood(likelihood)
+    except (ConvergenceError, DataError):
+        return None
+    mle = Estimates(likelihood.parameters, DeltaMethod(top.theta, top.covariance), top.separation)
     sums = add_up(design.fitted.collect(functools.partial(_sums, mle)))
     rows, with_several, pearson, farrington, information = sums.tolist()
-    df = rows - int(mle.parameters.identified.sum())
+    df = rows - top.rank
     can_tell = with_several > _LEAST_SHARE_WITH_SEVERAL_TRIALS * rows
     return Dispersion(pearson, df, farrington, can_tell * information * df / rows)
 
