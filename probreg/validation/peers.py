@@ -34,7 +34,7 @@ class PeerFit(NamedTuple):
     theta: Array
     covariance: Array
     p: Array
-    loglik: Callable[[Array], float]
+    loglik: Callable[[Array], Any]
     converged: bool
 
 

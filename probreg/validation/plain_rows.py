@@ -142,11 +142,11 @@ def _from_formula(
                 f"over the limit of {MAX_ROWS_REPEATED_TO_VALIDATE:,}"
             )
         _check_size(schema.nobs, schema)
-        counts = counts.round().astype(int)
+        copies = counts.round().astype(int)
         context = (
-            weighted_transforms((total / counts).repeat(counts)) if schema.sampling_weights else {}
+            weighted_transforms((total / copies).repeat(copies)) if schema.sampling_weights else {}
         )
-        frame, first = frame.iloc[first.repeat(counts)], counts.cumsum() - counts
+        frame, first = frame.iloc[first.repeat(copies)], copies.cumsum() - copies
     # formulaic has no sqrt or pd, and its exp10 computes x ** 10.
     context |= {"sqrt": np.sqrt, "pd": pd, "exp10": lambda x: 10.0**x}
     # It takes an array of text for numbers, and a Series of text for a factor.

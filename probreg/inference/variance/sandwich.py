@@ -170,11 +170,11 @@ def _read_clusters(cluster: str | Column, rows: InputRows, schema: Schema) -> tu
         )
     codes, labels = column.labelled()
     codes, present = pd.factorize(codes)
-    if rows.sets is not None and (apart := (np.diff(codes) != 0) > np.diff(rows.units())).any():
+    if rows.sets and (apart := (np.diff(codes) != 0) & (np.diff(rows.sets.values) == 0)).any():
         raise DataError(
             f"The set {rows.sets.label_at(apart.argmax())!r} has rows in more than one cluster of "
             f"{column.name!r}. A cluster must hold whole sets: cluster on a column that is "
             "constant within each, or use robust=True, which takes each set as a cluster."
         )
-    counts = dict(zip((labels[code] for code in present), np.bincount(codes).tolist(), strict=True))
+    counts = dict(zip((labels[code] for code in present), 1.0 * np.bincount(codes), strict=True))
     return codes, Tally(column.name, column.kind, counts)
