@@ -60,7 +60,10 @@ def plain_rows(design: Design, kept: Array) -> PlainRows:
         offset = None if offset is None else _within(offset, sets)
     x = _in_our_order(columns, schema, rows, kept)
     own = np.isin(np.flatnonzero(kept), schema.own_columns)
-    return PlainRows(x, _labels(schema, rows), weights, offset, trials, sets, own)
+    labels = _labels(schema, rows)
+    if trials is not None and schema.classes[0] == 1:
+        labels = trials - labels
+    return PlainRows(x, labels, weights, offset, trials, sets, own)
 
 
 def _within(values: Array, sets: Array) -> Array:

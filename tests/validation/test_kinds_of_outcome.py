@@ -81,6 +81,11 @@ def test_each_cut_is_checked_against_a_plain_likelihood(formula):
     assert result.passed and "SciPy" in result.reason, result
 
 
+def test_trials_with_the_event_as_reference_pass():
+    frame, keyword = of_kind("trials")
+    assert pr.Model("y ~ age", frame, reference=1, **keyword).validate().passed
+
+
 def test_a_rare_middle_category_and_no_predictors_pass():
     frame = simulated(2000).assign(y=lambda f: 2 * f.y)
     frame.loc[0, "y"] = 1
