@@ -93,6 +93,12 @@ class Cumulative(Family):
         middle = by_a[..., :-1, :] + by_b[..., 1:, :] + by_gap
         return np.concatenate([by_b[..., :1, :], middle, by_a[..., -1:, :]], axis=-2)
 
+    @classmethod
+    def probability_derivative(cls, logits: Array, change: Array) -> Array:
+        """Smooth where logits cross, so that it can be differenced where they touch."""
+        above = special.expit(logits) * special.expit(-logits) * change
+        return -np.diff(above, axis=-2, prepend=0, append=0)
+
     @property
     def _end_curvature(self) -> Tensor:
         total = 1 + self._odds

@@ -117,6 +117,11 @@ class Family:
         return np.stack(rates, axis=-2)
 
     @classmethod
+    def probability_derivative(cls, logits: Array, change: Array) -> Array:
+        """The same for `probabilities`."""
+        return cls.probabilities(logits) * cls.log_probability_derivative(logits, change)
+
+    @classmethod
     def _for_each_class(cls, logits: Array) -> list["Family"]:
         classes = logits.shape[-2] + 1
         labels = np.arange(classes)[:, None].repeat(logits.shape[-1], axis=1)

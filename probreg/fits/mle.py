@@ -198,7 +198,7 @@ class MLEFit(Fit):
         infinite = np.isinf(columns["estimate"]) & ~self._parameters.is_cutpoint
         against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
         limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
-        if limits not in self._refits and self._profiles(infinite.sum()) and self._training:
+        if limits not in self._refits and self._profiles(int(infinite.sum())) and self._training:
             contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()[infinite]
             # The summary still prints, with NaN, and its note says how to ask for the cause.
             with contextlib.suppress(ConvergenceError):

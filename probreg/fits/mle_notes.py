@@ -108,8 +108,8 @@ def crossing_note(fit: FitRecord) -> str | None:
         return None
     return (
         "The curves of two cuts cross at some training rows, so those rows' predictions are NaN "
-        "and the log-likelihood is too high. Take a term out of each_cut(), or use map() or "
-        "posterior(), which keep the curves in order."
+        "and the log-likelihood may be too high. Take a term out of each_cut(), or use map() "
+        "or posterior(), which keep the curves in order."
     )
 
 

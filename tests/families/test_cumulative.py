@@ -207,6 +207,23 @@ def test_the_mle_may_cross_at_training_rows_and_then_has_no_average_effect(tmp_p
     assert "cross at some training rows" in " ".join(str(pr.load(tmp_path / "fit")).split())
 
 
+def test_an_effect_has_its_error_where_the_curves_only_touch():
+    frame = graded(200, spread=0.9)
+    fit = fitted("y ~ each_cut(dose)", frame, "map")
+    assert "boundary" in str(fit)
+    design, beta = design_of(frame, [], ["dose"]), flat(fit)
+
+    def effect(b):
+        return -np.diff(stats.logistic.pdf(design @ b).mean(axis=0) * b[1::2], prepend=0, append=0)
+
+    loglik = ordered.hessian(lambda b: ordered.row_logliks(design, frame.y, b).sum(), beta)
+    root = np.array([[0.2, frame.dose.mean() / 5], [0, frame.dose.std(ddof=0) / 2.5]])
+    covariance = np.linalg.inv(np.kron(np.eye(3), root.T @ root) - loglik)
+    jacobian, table = slope(effect, beta), fit.effects("dose")
+    assert_allclose(table.estimate, effect(beta), atol=1e-8)
+    assert_allclose(table.std_error**2, np.diag(jacobian.T @ covariance @ jacobian), 1e-3)
+
+
 def test_firth_is_refused_by_name():
     with pytest.raises(pr.DataError, match=r"firth\(\) is not available with ordinal="):
         fitted("y ~ dose", graded(), "firth")

@@ -13,7 +13,6 @@ from probreg.array_types import Array
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
-from probreg.families import Family
 from probreg.likelihood.block import Block
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.probabilities import unit_changes
@@ -100,11 +99,6 @@ def _members(rows: InputRows, is_member: Array) -> InputRows:
     return weighted.where(np.isin(rows.sets.values, rows.sets.values[is_member]))
 
 
-def _derivative(family: type[Family], logits: Array, rates: Array) -> Array:
-    """Of the probabilities, where the logits move at these rates."""
-    return family.probabilities(logits) * family.log_probability_derivative(logits, rates)
-
-
 def _sums_for_each_draw(
     block: Block, changes: Sequence[Change | None], theta: Array, dtype: Any
 ) -> Array:
@@ -135,7 +129,7 @@ def _sum_and_jacobian(
     family, logits = block.family, block.logits(theta)
 
     def by_logit(at: Array) -> Array:
-        return _derivative(family, at, unit_changes(at)).swapaxes(0, 1)
+        return family.probability_derivative(at, unit_changes(at)).swapaxes(0, 1)
 
     if change is None or not is_slope:
         value, jacobian = family.probabilities(logits), block.gradient(by_logit(logits))
@@ -144,7 +138,7 @@ def _sum_and_jacobian(
         rates = change.logits(theta)
         step = _SMALL_STEP / np.maximum(np.abs(rates).max(axis=0), 1)
         above, below = by_logit(logits + step * rates), by_logit(logits - step * rates)
-        value = _derivative(family, logits, rates)
+        value = family.probabilities(logits) * family.log_probability_derivative(logits, rates)
         value[:, estimates.parameters.basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
         jacobian = block.gradient((above - below) / (2 * step))
         jacobian += block._replace(z=change).gradient((above + below) / 2)  # type: ignore[arg-type]
