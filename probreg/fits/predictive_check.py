@@ -15,6 +15,11 @@ from probreg.report.tables.plain import as_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SETS = (
+    "Each simulated set keeps its number of cases, so only a by= that varies within sets, such as "
+    "the alternative, can show a fault."
+)
+
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +56,7 @@ class PredictiveCheck:
 
     def _document(self) -> Document:
         left_out = self._schema.nobs - self.table["nobs"].sum() // len(self._schema.classes)
-        return checks.predictive_document(
+        document = checks.predictive_document(
             self._shown(), self.kind, self.by, self.level, self.replicates, int(left_out)
         )
+        return document._replace(parts=[*document.parts, _SETS]) if self._schema.sets else document

@@ -171,6 +171,7 @@ def test_predictive_checks_simulate_each_copy_of_a_choice():
     shares = (fit.predict_proba()["yes"] * frame["count"]).groupby(frame["mode"]).sum() / 420
     assert table.replicated.to_numpy() == pytest.approx(shares[table.group].to_numpy(), abs=0.003)
     assert table.replicated.sum() == pytest.approx(1)
+    assert "keeps its number of cases" in str(fit.predictive_check(seed=0))
 
 
 def test_fits_with_other_units_are_not_ranked():
