@@ -117,6 +117,18 @@ class Cumulative(Family):
         """From derivatives by -a and b, (..., 2, rows)."""
         return self.xp.einsum("...en,ejn->...jn", by_end, self.y[:, :-1])
 
+    @staticmethod
+    def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:
+        """Not pm.OrderedLogistic, whose differences of probabilities round to 0 in the tails."""
+        import pymc as pm
+
+        zero, log1pexp = pm.math.zeros_like(logits[:, :1]), pm.math.log1pexp
+        at_least = pm.math.concatenate([zero, -log1pexp(-logits)], axis=1)
+        at_most = pm.math.concatenate([-log1pexp(logits), zero], axis=1)
+        gaps = pm.math.log(-pm.math.expm1(logits[:, 1:] - logits[:, :-1]))
+        log_p = at_least + at_most + pm.math.concatenate([zero, gaps, zero], axis=1)
+        return pm.Categorical(name, logit_p=log_p, **keywords)
+
 
 class InOrder(Cumulative):
     """A row is impossible if any of its logits are out of order, and not only its own two."""

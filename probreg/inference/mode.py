@@ -35,6 +35,10 @@ class LogPosterior:
     def value(self, theta: Array) -> Array:
         return self.likelihood.value(theta) + self.prior.value(theta)
 
+    def values(self, theta: Array) -> Array:
+        """`value` for a batch of any length."""
+        return self.likelihood.values(theta) + self.prior.value(theta)
+
     def gradient(self, theta: Array) -> Array:
         return self.likelihood.gradient(theta) + self.prior.gradient(theta)
 

@@ -10,7 +10,7 @@ import numpy as np
 from probreg.array_types import Array, Tensor
 from probreg.backends.rows import Rows
 from probreg.errors import MissingExtraError
-from probreg.inference.sampling.whitening import Whitened
+from probreg.inference.sampling.whitening import Frame, Whitened
 from probreg.likelihood.kernels import log_likelihood
 
 _NUMPYRO_STATS = ("potential_energy", "accept_prob", "energy", "num_steps", "adapt_state.step_size")
@@ -45,12 +45,10 @@ def _nuts(draws: int, tune: int, acceptance: float) -> Callable[..., Any]:
     except ImportError as error:
         raise MissingExtraError.about("NUTS on a JAX device", "jax") from error
 
-    def program(rows: Rows, frame: tuple[Tensor, ...], starts: Tensor, seed: Tensor) -> Any:
-        centre, axes, prior_mean, prior_precision = frame
-
+    def program(rows: Rows, frame: Frame, starts: Tensor, seed: Tensor) -> Any:
         def potential(u: Tensor) -> Tensor:
-            log_prior = -0.5 * (u - prior_mean) ** 2 @ prior_precision
-            return -log_prior - rows.reduce(log_likelihood, centre + u @ axes)
+            theta, log_prior = frame.theta_and_log_prior(u, rows.xp)
+            return -log_prior - rows.reduce(log_likelihood, theta)
 
         def chain(key: Tensor, start: Tensor) -> Any:
             kernel = NUTS(potential_fn=potential, target_accept_prob=acceptance)

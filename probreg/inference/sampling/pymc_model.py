@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.sparse
+import pytensor.tensor as pt
 from scipy import sparse
 
 from probreg.array_types import Array, Matrix
@@ -14,6 +15,8 @@ from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.families import Family
 from probreg.inference.mode import LogPosterior
+from probreg.inference.sampling.ordering import Ordering
+from probreg.inference.sampling.variables import DIMENSIONS, coordinates, variables
 from probreg.inference.sampling.whitening import Whitened
 from probreg.limits import check_dense, check_memory
 
@@ -93,7 +96,8 @@ def to_pymc(target: LogPosterior, design: Design, observed: bool = True) -> pm.M
     if observed:
         return build_model(posterior, rows.repeated())
     with pm.Model(coords={"row": rows.positions}) as model:
-        pm.Deterministic("logits", _logits(posterior, rows), dims=("row", "outcome"))
+        dims = "row", "between" if design.schema.ordinal else "outcome"
+        pm.Deterministic("logits", _logits(posterior, rows), dims=dims)
         for name in ("labels", "counts", "trials", "sets"):
             if getattr(rows, name) is not None:
                 _whole_numbers(name, getattr(rows, name))
@@ -110,24 +114,40 @@ def build_model(posterior: Whitened, rows: GivenRows) -> pm.Model:
     return model
 
 
-def _coefficients(posterior: Whitened) -> Any:
-    """(logits, terms), in the data's units. It adds the prior and `beta` to the model."""
+def _prior(posterior: Whitened) -> Any:
+    """The whitened coefficients, with their logits in order if they have to be."""
+    mean = pm.Data("prior_mean", posterior.prior_mean)
+    sd = pm.Data("prior_sd", posterior.prior_precision**-0.5)
+    if (ordering := posterior.frame.ordering) is None:
+        return pm.Normal(FREE_VARIABLE, mean, sd, shape=mean.shape)
+    # Flat, so that PyMC refuses to draw from the prior: its draws would ignore the Potential.
+    free = pm.Flat(FREE_VARIABLE, shape=mean.shape)
+    arrays = (pm.Data(f"ordering_{name}", array) for name, array in ordering._asdict().items())
+    ordered, log_jacobian = Ordering(*arrays).ordered(free, pt)
+    pm.Potential("prior", log_jacobian - 0.5 * (((ordered - mean) / sd) ** 2).sum())
+    return ordered
+
+
+def _coefficients(posterior: Whitened) -> dict[str, Any]:
+    """`beta` and any `cutpoints`, in the data's units."""
     parameters = posterior.target.likelihood.parameters
-    schema, dims = parameters.schema, ("outcome", "term")
-    pm.modelcontext(None).add_coords({"outcome": schema.classes[1:], "term": schema.terms})
-    prior_mean = pm.Data("prior_mean", posterior.prior_mean)
-    prior_sd = pm.Data("prior_sd", posterior.prior_precision**-0.5)
-    u = pm.Normal(FREE_VARIABLE, prior_mean, prior_sd, shape=prior_mean.shape)
-    centre = pm.Data(
-        "centre", parameters.predictor.matrix(parameters.to_data_units(posterior.centre)), dims=dims
+    pm.modelcontext(None).add_coords(coordinates(parameters.schema))
+    centre, axes = (
+        parameters.predictor.matrix(parameters.to_data_units(each))
+        for each in (posterior.centre, posterior.axes)
     )
-    axes = pm.Data("axes", parameters.to_data_units(posterior.axes))
-    return pm.Deterministic("beta", centre + (u @ axes).reshape(centre.shape), dims=dims)
+    centre, axes = pm.Data("centre", centre), pm.Data("axes", axes.reshape(len(axes), -1))
+    matrix = centre + (_prior(posterior) @ axes).reshape(centre.shape)
+    return {
+        name: pm.Deterministic(name, value, dims=DIMENSIONS[name])
+        for name, value in variables(parameters.schema, matrix).items()
+    }
 
 
 def _logits(posterior: Whitened, rows: GivenRows) -> Any:
     """(rows, logits)."""
-    beta, intercept = _coefficients(posterior), posterior.target.likelihood.schema.encoder.intercept
+    schema, named = posterior.target.likelihood.schema, _coefficients(posterior)
+    beta, intercept = named["beta"], schema.encoder.intercept and not schema.ordinal
     if sparse.issparse(rows.x):
         x = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(rows.x, dtype=float))
         logits = pytensor.sparse.structured_dot(x, beta[:, int(intercept) :].T)
@@ -135,6 +155,8 @@ def _logits(posterior: Whitened, rows: GivenRows) -> Any:
     else:
         x = np.column_stack([np.ones((len(rows.labels), int(intercept))), rows.x])
         logits = pm.Data("x", x, dims=("row", "term")) @ beta.T
+    if schema.ordinal:
+        logits = (logits if schema.each_cut else logits[:, 0, None]) - named["cutpoints"]
     if rows.offset is None:
         return logits
     return logits + pm.Data("offset", rows.offset, dims="row")[:, None]

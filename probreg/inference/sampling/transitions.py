@@ -7,7 +7,7 @@ import numpy as np
 
 from probreg.array_types import Array, Tensor
 from probreg.backends.rows import Rows
-from probreg.inference.sampling.whitening import Whitened, force
+from probreg.inference.sampling.whitening import Frame, Whitened, force
 
 # A quarter turn of a Gaussian gives an independent draw. The jitter breaks up any cycle.
 _SHORTEST_TURN, _LONGEST_TURN = 0.4 * np.pi, 0.65 * np.pi
@@ -27,7 +27,7 @@ class State(NamedTuple):
 
 def trajectory(
     rows: Rows,
-    frame: tuple[Tensor, ...],
+    frame: Frame,
     position: Tensor,
     momentum: Tensor,
     angle: Tensor,

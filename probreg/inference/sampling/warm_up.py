@@ -10,7 +10,7 @@ from probreg.array_types import Array
 from probreg.errors import warn
 from probreg.inference.sampling.transitions import Hamiltonian, Independence, State
 from probreg.inference.sampling.whitening import Whitened
-from probreg.inference.variance.laplace_check import probe_gaps, probe_steps
+from probreg.inference.variance.laplace_check import PROBE_SDS, probe_gaps
 from probreg.threads import spans
 
 # Acceptance, R-hat and effective sample size all miss a tail that the proposals never reach,
@@ -56,8 +56,13 @@ def tuned_hamiltonian(laplace: Whitened, rng: np.random.Generator) -> Hamiltonia
 
 
 def probe_gap(laplace: Whitened) -> float:
-    steps = probe_steps(laplace.target.likelihood, laplace.axes.T @ laplace.axes)
-    return float(probe_gaps(laplace.target, laplace.centre, steps).max())
+    """The worst gap from a standard Normal, along each coefficient and each gap between cuts."""
+    steps = laplace.target.likelihood.parameters.to_data_units(laplace.axes).T
+    centre, ordering = np.zeros(laplace.size), laplace.frame.ordering
+    if ordering is not None:
+        steps = np.vstack([steps, ordering.gradients(centre)])
+    steps = PROBE_SDS * steps / np.linalg.norm(steps, axis=1, keepdims=True)
+    return float(probe_gaps(laplace.log_densities, centre, steps).max())
 
 
 def _announce_passes(draws: int) -> None:
@@ -121,7 +126,7 @@ class _Tuner:
         """Whiten by these draws. Returns the most that any axis was stretched."""
         old, new = self._posterior, self._posterior.refitted(positions)
         self._posterior = new
-        self.state = State.at(new, new.position(old.theta(self.state.position)))
+        self.state = State.at(new, new.position(old.free(self.state.position)))
         return float(np.linalg.norm(old.position(old.centre + new.axes), 2))
 
     def _run(self, transition: Hamiltonian | Independence, draws: int) -> tuple[float, Array]:

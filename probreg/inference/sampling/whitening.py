@@ -1,6 +1,8 @@
 """The posterior in coordinates u where it is close to a standard Normal."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -9,25 +11,43 @@ from probreg.array_types import Array, Tensor
 from probreg.backends.rows import Rows
 from probreg.inference.mode import LogPosterior
 from probreg.inference.optimise.optimiser import Optimum
+from probreg.inference.sampling.ordering import Ordering
 from probreg.likelihood.kernels import score
 
 _FEWEST_NUMBERS_FOR_FLOAT32 = 10_000
 _LARGEST_FLOAT32_ERROR = 0.02
 
 
-def force(rows: Rows, frame: tuple[Tensor, ...], u: Tensor) -> Tensor:
+class Frame(NamedTuple):
+    """What a compiled program needs of a `Whitened`. `ordering` acts on u."""
+
+    centre: Tensor
+    axes: Tensor
+    prior_mean: Tensor
+    prior_precision: Tensor
+    ordering: Ordering | None
+
+    def theta_and_log_prior(self, u: Tensor, xp: Any = np) -> tuple[Tensor, Tensor]:
+        u, log_jacobian = (u, 0.0) if self.ordering is None else self.ordering.ordered(u, xp)
+        log_prior = log_jacobian - 0.5 * ((u - self.prior_mean) ** 2 @ self.prior_precision)
+        return self.centre + u @ self.axes, log_prior
+
+
+def force(rows: Rows, frame: Frame, u: Tensor) -> Tensor:
     """The gradient of the log density, less that of a standard Normal's."""
-    centre, axes, prior_mean, prior_precision = frame
-    gradient = rows.reduce(score, (centre + u @ axes).astype(rows.dtype))
-    return gradient @ axes.T + (prior_mean - u) * prior_precision + u
+    centre, axes, prior_mean, prior_precision, ordering = frame
+    ordered = u if ordering is None else ordering.ordered(u, rows.xp)[0]
+    gradient = rows.reduce(score, (centre + ordered @ axes).astype(rows.dtype))
+    gradient = gradient @ axes.T + (prior_mean - ordered) * prior_precision
+    return u + (gradient if ordering is None else ordering.gradient(u, gradient, rows.xp))
 
 
 @dataclass(frozen=True, eq=False)
 class Whitened:
-    """theta = centre + u @ axes, with the axes turned so that the prior on u is independent.
+    """free = centre + u @ axes, with the axes turned so that the Gaussian prior is independent.
 
-    Every method takes u as (batch, coefficients). `force` reads `force_rows`, which may
-    be coarser than float64.
+    theta is the free vector itself, unless an `ordering` maps that to ordered logits. Every method
+    takes u as (batch, coefficients). `force` reads `force_rows`, which may be coarser than float64.
     """
 
     target: LogPosterior
@@ -36,47 +56,56 @@ class Whitened:
     prior_mean: Array
     prior_precision: Array
     force_rows: Rows
+    ordering: Ordering | None
 
     @classmethod
-    def of(cls, target: LogPosterior, centre: Array, axes: Array) -> "Whitened":
+    def of(
+        cls, target: LogPosterior, centre: Array, axes: Array, ordering: Ordering | None = None
+    ) -> "Whitened":
         """For the Gaussian with this centre and the covariance `axes.T @ axes`."""
         root = target.prior.root @ axes.T
         precision, turn = np.linalg.eigh(root.T @ root)
         # Rounding can leave a very wide prior's precision at zero or below.
         precision, axes = np.maximum(precision, 1e-30), turn.T @ axes
         mean = np.linalg.solve(axes.T, target.prior.mean - centre)
-        return cls(target, centre, axes, mean, precision, target.likelihood.rows)
+        return cls(target, centre, axes, mean, precision, target.likelihood.rows, ordering)
 
     @classmethod
     def at_mode(cls, target: LogPosterior, mode: Optimum) -> "Whitened":
         """By the Laplace approximation."""
-        root = linalg.cholesky(mode.information, lower=True)
+        ordering, centre, information = Ordering.of(target, mode), mode.theta, mode.information
+        if ordering is not None:
+            centre, information = ordering.mode(target, centre)
+        root = linalg.cholesky(information, lower=True)
         axes = linalg.solve_triangular(root, np.eye(len(root)), lower=True)
-        return cls.of(target, mode.theta, axes)
+        return cls.of(target, centre, axes, ordering)
 
     @property
     def size(self) -> int:
         return len(self.centre)
 
-    def theta(self, u: Array) -> Array:
+    @cached_property
+    def frame(self) -> Frame:
+        ordering = self.ordering and self.ordering.in_frame(self.centre, self.axes)
+        return Frame(self.centre, self.axes, self.prior_mean, self.prior_precision, ordering)
+
+    def free(self, u: Array) -> Array:
         return self.centre + u @ self.axes
 
-    def position(self, theta: Array) -> Array:
-        return np.linalg.solve(self.axes.T, (theta - self.centre).T).T
+    def position(self, free: Array) -> Array:
+        return np.linalg.solve(self.axes.T, (free - self.centre).T).T
+
+    def theta(self, u: Array) -> Array:
+        return self.frame.theta_and_log_prior(u)[0]
 
     def log_density(self, u: Array) -> Array:
-        return self.target.likelihood.value(self.theta(u)) + self._log_prior(u)
+        theta, log_prior = self.frame.theta_and_log_prior(u)
+        return self.target.likelihood.value(theta) + log_prior
 
     def log_densities(self, u: Array) -> Array:
         """`log_density` for a batch of any length."""
-        return self.target.likelihood.values(self.theta(u)) + self._log_prior(u)
-
-    def _log_prior(self, u: Array) -> Array:
-        return -0.5 * ((u - self.prior_mean) ** 2 @ self.prior_precision)
-
-    @property
-    def frame(self) -> tuple[Array, ...]:
-        return self.centre, self.axes, self.prior_mean, self.prior_precision
+        theta, log_prior = self.frame.theta_and_log_prior(u)
+        return self.target.likelihood.values(theta) + log_prior
 
     def force(self, u: Array) -> Array:
         return self.force_rows.run(force, self.frame, u)
@@ -100,7 +129,7 @@ class Whitened:
         """Moved from the mode to the mean, which for a slight skew is the average force."""
         noise = rng.standard_normal((8, self.size))
         shift = self.force(np.vstack([noise, -noise])).mean(axis=0)
-        return replace(self, centre=self.theta(shift), prior_mean=self.prior_mean - shift)
+        return replace(self, centre=self.free(shift), prior_mean=self.prior_mean - shift)
 
     def refitted(self, draws: Array) -> "Whitened":
         """Whitened again by draws of u, along the axes where they differ by more than chance."""
@@ -113,5 +142,5 @@ class Whitened:
         differs = (variances > (1 + chance) ** 4) | (variances < max(1 - chance, 0) ** 4)
         stretch = np.sqrt(np.maximum(variances[differs], 0.1)) - 1
         stretched = self.axes + (axes[differs].T * stretch) @ (axes[differs] @ self.axes)
-        fitted = Whitened.of(self.target, self.theta(mean), stretched)
+        fitted = Whitened.of(self.target, self.free(mean), stretched, self.ordering)
         return replace(fitted, force_rows=self.force_rows)

@@ -1,5 +1,7 @@
 """How far a posterior is from the Gaussian that matches it at the mode."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from probreg.array_types import Array
@@ -7,13 +9,14 @@ from probreg.inference.mode import LogPosterior
 from probreg.inference.pareto import fit_pareto
 from probreg.likelihood.likelihood import Likelihood
 
-_PROBE_SDS = 3.0
+PROBE_SDS = 3.0
 _MOST_PROBES = 100
 _LARGEST_GAP = 1.5
 _LARGEST_PARETO_K = 0.7
 _FIRST_DRAWS, _DRAWS = 32, 1_000
 # Below this sd of their logarithms the weights are nearly equal, whatever their tail's shape.
 _EVEN_WEIGHTS = 0.6
+_NO_WEIGHT = -1e6
 
 
 def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) -> str | None:
@@ -26,7 +29,7 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
     doubtful = np.argsort(-np.linalg.norm(steps, axis=1))[:_MOST_PROBES]
     if remainder is not None:
         doubtful = doubtful[_is_doubtful(target, remainder, steps[doubtful])]
-    gaps = probe_gaps(target, mode, steps[doubtful])
+    gaps = probe_gaps(target.values, mode, steps[doubtful])
     if gaps.max(initial=0) > _LARGEST_GAP:
         name = likelihood.parameters.name(doubtful[gaps.argmax()])
         return (
@@ -47,16 +50,15 @@ def probe_steps(likelihood: Likelihood, covariance: Array) -> Array:
     """For each coefficient, the likeliest step of theta that moves it by three Laplace sds."""
     steps = likelihood.parameters.to_data_units(covariance).T
     variances = likelihood.parameters.to_data_units(steps).diagonal()
-    return _PROBE_SDS * steps / np.sqrt(variances)[:, None]
+    return PROBE_SDS * steps / np.sqrt(variances)[:, None]
 
 
-def probe_gaps(target: LogPosterior, mode: Array, steps: Array) -> Array:
+def probe_gaps(log_densities: Callable[[Array], Array], mode: Array, steps: Array) -> Array:
     """How far the log posterior is from the Gaussian's, at the worse end of each step."""
     if not len(steps):
         return np.zeros(0)
-    points = np.vstack([mode, mode + steps, mode - steps])
-    values = target.likelihood.values(points) + target.prior.value(points)
-    return np.abs(values[1:] - values[0] + _PROBE_SDS**2 / 2).reshape(2, -1).max(axis=0)
+    values = log_densities(np.vstack([mode, mode + steps, mode - steps]))
+    return np.abs(values[1:] - values[0] + PROBE_SDS**2 / 2).reshape(2, -1).max(axis=0)
 
 
 class _Remainder:
@@ -78,7 +80,7 @@ def _is_doubtful(target: LogPosterior, subsample: _Remainder, steps: Array) -> A
     """The steps that a subsample cannot clear: it sees a gap, or lacks the rows that matter."""
     curvature = subsample.curvature(steps) + np.square(target.prior.root @ steps.T).sum(axis=0)
     gaps = np.maximum(np.abs(subsample(steps)), np.abs(subsample(-steps)))
-    return (np.abs(curvature / _PROBE_SDS**2 - 1) > 0.2) | (gaps > _LARGEST_GAP / 3)
+    return (np.abs(curvature / PROBE_SDS**2 - 1) > 0.2) | (gaps > _LARGEST_GAP / 3)
 
 
 def _importance_k(remainder: _Remainder, covariance: Array) -> float:
@@ -87,7 +89,9 @@ def _importance_k(remainder: _Remainder, covariance: Array) -> float:
     root = np.linalg.cholesky(covariance + 1e-12 * np.diag(covariance.diagonal())).T
 
     def log_weights(count: int) -> Array:
-        return remainder(rng.standard_normal((count, len(root))) @ root)
+        logs = remainder(rng.standard_normal((count, len(root))) @ root)
+        # A draw whose cutpoints cross has no weight.
+        return np.maximum(logs, _NO_WEIGHT)
 
     if log_weights(_FIRST_DRAWS).std() < _EVEN_WEIGHTS:
         return 0.0

@@ -1,0 +1,118 @@
+"""Unconstrained coordinates for an ordered outcome, whose logits must stay in order.
+
+A free vector may give a cut any gap z to the next. The ordered vector has the gap
+scale * log(1 + exp(z / scale)). So z is a log gap where cutpoints nearly touch, and the gap itself
+where they are far apart, which keeps a nearly Normal posterior so. With `each_cut`, a gap is that of
+the row where it is narrowest.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from probreg.array_types import Array, Tensor
+from probreg.inference.mode import LogPosterior
+from probreg.inference.optimise.objective import Penalised
+from probreg.inference.optimise.optimiser import Optimum
+
+_MOST_NEWTON_STEPS = 30
+# In squared standard deviations. The centre only preconditions the sampler.
+_CLOSE_ENOUGH = 0.01
+
+
+class Ordering(NamedTuple):
+    """The gaps of a vector v, (..., cuts - 1, rows), are (origin + v · slopes) @ rows.
+
+    `origin` is (cuts - 1, own columns), and `rows` is (own columns, rows). Each of `directions`
+    widens one gap by 1 at every row, and leaves the others. `xp` may be PyTensor too.
+    """
+
+    origin: Tensor
+    slopes: Tensor
+    rows: Tensor
+    directions: Tensor
+    scale: Tensor
+
+    @classmethod
+    def of(cls, target: LogPosterior, mode: Optimum) -> "Ordering | None":
+        """For theta. None if nothing has to be kept in order."""
+        parameters = target.likelihood.parameters
+        schema, predictor = parameters.schema, parameters.predictor
+        if not schema.ordinal or schema.shape[0] == 1:
+            return None
+        own, rows = list(schema.own_columns), _rows(target)
+        differences = -np.diff(predictor.matrix(np.eye(parameters.size))[..., own], axis=1)
+        intercepts = np.zeros((schema.shape[0] - 1, *schema.shape))
+        intercepts[..., 0] = np.linalg.pinv(-np.diff(np.eye(schema.shape[0]), axis=0)).T
+        unscaled = cls(
+            np.zeros(differences.shape[1:]),
+            differences.reshape(parameters.size, -1),
+            rows,
+            parameters.to_working(predictor.vector(intercepts)),
+            None,
+        )
+        gradients = unscaled.gradients(mode.theta)
+        sds = np.sqrt(np.vecdot(gradients @ mode.covariance(), gradients))
+        # A gap is about Gamma distributed, and at this scale z is about its cube root, which is
+        # nearly Normal. With several rows the narrowest has kinks, which a small scale avoids.
+        typical = unscaled.gaps(mode.theta) if rows.shape[1] == 1 else sds
+        return unscaled._replace(scale=typical + sds)
+
+    def in_frame(self, centre: Array, axes: Array) -> "Ordering":
+        """For u, where v = centre + u @ axes."""
+        return self._replace(
+            origin=self.origin + (centre @ self.slopes).reshape(self.origin.shape),
+            slopes=axes @ self.slopes,
+            directions=np.linalg.solve(axes.T, self.directions.T).T,
+        )
+
+    def _by_row(self, v: Tensor) -> Tensor:
+        change = (v @ self.slopes).reshape((*v.shape[:-1], *self.origin.shape))
+        return (self.origin + change) @ self.rows
+
+    def gaps(self, v: Tensor) -> Tensor:
+        return self._by_row(v).min(axis=-1)
+
+    def gradients(self, v: Array) -> Array:
+        """Of each of one vector's gaps, (cuts - 1, parameters)."""
+        narrowest = self.rows.T[self._by_row(v).argmin(axis=-1)]
+        return np.vecdot(self.slopes.reshape(-1, *self.origin.shape), narrowest).T
+
+    def ordered(self, free: Tensor, xp: Any = np) -> tuple[Tensor, Tensor]:
+        """The ordered vector, and the log of the Jacobian determinant."""
+        widening = xp.logaddexp(0, -self.gaps(free) / self.scale)
+        return free + (self.scale * widening) @ self.directions, -widening.sum(axis=-1)
+
+    def gradient(self, free: Tensor, by_ordered: Tensor, xp: Any = np) -> Tensor:
+        """By the free vector, of a log density and the Jacobian, from that by the ordered one."""
+        by_row = self._by_row(free)
+        shrinkage = 1 / (1 + xp.exp(by_row.min(axis=-1) / self.scale))
+        by_gap = shrinkage * (1 / self.scale - by_ordered @ self.directions.T)
+        by_own = by_gap[..., None] * self.rows.T[by_row.argmin(axis=-1)]
+        return by_ordered + by_own.reshape(*free.shape[:-1], -1) @ self.slopes.T
+
+    def mode(self, target: LogPosterior, theta: Array) -> tuple[Array, Array]:
+        """About the mode in free coordinates, and the information there, by Newton from theta."""
+        posterior, free = Penalised(target.likelihood, target.prior), theta
+        for _ in range(_MOST_NEWTON_STEPS):
+            _, gradient, information = posterior.evaluate(self.ordered(free)[0], information=True)
+            shrinkage, of_gaps = special.expit(-self.gaps(free) / self.scale), self.gradients(free)
+            jacobian = np.eye(len(free)) - (self.directions.T * shrinkage) @ of_gaps
+            # The transform's own curvature, less any part that is not concave.
+            narrowing = np.maximum(-self.scale * (self.directions @ gradient), 0)
+            curvature = shrinkage * (1 - shrinkage) * (1 + narrowing) / self.scale**2
+            information = jacobian.T @ information @ jacobian + (of_gaps.T * curvature) @ of_gaps
+            step = np.linalg.solve(information, self.gradient(free, gradient))
+            free = free + step / np.abs(of_gaps @ step / self.scale).max(initial=1)
+            if step @ information @ step < _CLOSE_ENOUGH:
+                break
+        return free, information
+
+
+def _rows(target):
+    own = list(target.likelihood.schema.own_columns)
+    parts = target.likelihood.rows.map(
+        lambda b: np.unique(b.z.times(np.eye(b.predictor.shape[1])[own]), axis=1)
+    )
+    return np.unique(np.hstack(parts), axis=1)
