@@ -2,23 +2,27 @@
 
 A free vector may give a cut any gap z to the next. The ordered vector has the gap
 scale * log(1 + exp(z / scale)). So z is a log gap where cutpoints nearly touch, and the gap itself
-where they are far apart, which keeps a nearly Normal posterior so. With `each_cut`, a gap is that of
-the row where it is narrowest.
+where they are far apart, which keeps a nearly Normal posterior so. With `each_cut`, a gap is that
+of the row where it is narrowest.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import spatial, special
 
 from probreg.array_types import Array, Tensor
 from probreg.inference.mode import LogPosterior
 from probreg.inference.optimise.objective import Penalised
 from probreg.inference.optimise.optimiser import Optimum
+from probreg.likelihood.block import Block
+from probreg.threads import spans
 
 _MOST_NEWTON_STEPS = 30
 # In squared standard deviations. The centre only preconditions the sampler.
 _CLOSE_ENOUGH = 0.01
+_MOST_COLUMNS_FOR_A_HULL, _FEWEST_ROWS_FOR_A_HULL = 4, 50
+_GAPS_AT_ONCE = 1_000_000
 
 
 class Ordering(NamedTuple):
@@ -41,7 +45,8 @@ class Ordering(NamedTuple):
         schema, predictor = parameters.schema, parameters.predictor
         if not schema.ordinal or schema.shape[0] == 1:
             return None
-        own, rows = list(schema.own_columns), _rows(target)
+        own = list(schema.own_columns)
+        rows = _corners(np.hstack(target.likelihood.rows.map(_corners_of_block, own)))
         differences = -np.diff(predictor.matrix(np.eye(parameters.size))[..., own], axis=1)
         intercepts = np.zeros((schema.shape[0] - 1, *schema.shape))
         intercepts[..., 0] = np.linalg.pinv(-np.diff(np.eye(schema.shape[0]), axis=0)).T
@@ -72,6 +77,12 @@ class Ordering(NamedTuple):
         return (self.origin + change) @ self.rows
 
     def gaps(self, v: Tensor) -> Tensor:
+        """At the narrowest rows. Many draws go a few at a time."""
+        if isinstance(v, np.ndarray) and v.ndim > 1:
+            most = _GAPS_AT_ONCE // (len(self.origin) * self.rows.shape[1])
+            if len(flat := v.reshape(-1, v.shape[-1])) > max(most, 1):
+                parts = [self.gaps(flat[part]) for part in spans(len(flat), most)]
+                return np.concatenate(parts).reshape(*v.shape[:-1], -1)
         return self._by_row(v).min(axis=-1)
 
     def gradients(self, v: Array) -> Array:
@@ -110,9 +121,17 @@ class Ordering(NamedTuple):
         return free, information
 
 
-def _rows(target):
-    own = list(target.likelihood.schema.own_columns)
-    parts = target.likelihood.rows.map(
-        lambda b: np.unique(b.z.times(np.eye(b.predictor.shape[1])[own]), axis=1)
-    )
-    return np.unique(np.hstack(parts), axis=1)
+def _corners_of_block(block: Block, own: list[int]) -> Array:
+    chosen = 1.0 * (np.arange(block.predictor.shape[1]) == np.array(own)[:, None])
+    return _corners(block.z.times(chosen))
+
+
+def _corners(rows: Array) -> Array:
+    """Fewer rows, among which every gap is still at its narrowest. The first column is constant."""
+    if len(rows) <= 2:
+        rows = rows[:, [rows[-1].argmin(), rows[-1].argmax()]]
+    rows = np.unique(rows, axis=1)
+    if len(rows) - 1 > _MOST_COLUMNS_FOR_A_HULL or rows.shape[1] < _FEWEST_ROWS_FOR_A_HULL:
+        return rows
+    # QJ lets the points lie in a plane.
+    return rows[:, spatial.ConvexHull(rows[1:].T, qhull_options="QJ").vertices]

@@ -14,6 +14,7 @@ from probreg.data.frames.source import in_memory
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.families import Family
+from probreg.families.sets import Sets
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.ordering import Ordering
 from probreg.inference.sampling.variables import DIMENSIONS, coordinates, variables
@@ -165,6 +166,8 @@ def _logits(posterior: Whitened, rows: GivenRows) -> Any:
 def _observe(logits: Any, rows: GivenRows, family: type[Family]) -> None:
     family.require("pymc_outcome", "A PyMC model")
     labels = _whole_numbers("labels", rows.labels)
+    if rows.sets is not None:
+        family = family.within(Sets(rows.sets, rows.labels == 1))
     if rows.trials is None:
         y = family.pymc_outcome("y", logits, observed=labels, dims="row")
     else:

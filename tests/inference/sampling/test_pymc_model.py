@@ -23,6 +23,11 @@ def with_trials():
     return simulated(40).assign(n=trials, y=rng.binomial(trials, 0.3))
 
 
+def with_sets():
+    frame = simulated(60).assign(set=np.random.default_rng(0).integers(0, 15, 60))
+    return frame.assign(count=1 + frame["set"] % 3)
+
+
 def from_sparse():
     frame = simulated(60, classes=3)
     x = sparse.csr_array(frame[["smoker", "dose"]].to_numpy())
@@ -39,6 +44,7 @@ def from_sparse():
         lambda: posterior_of("y ~ 0 + age + I(2 * age)", simulated(60, 3)),
         lambda: posterior_of("y ~ 1", simulated(60)),
         lambda: posterior_of(FORMULA, with_trials(), trials="n", weights="count", offset="shift"),
+        lambda: posterior_of(FORMULA, with_sets(), sets="set", weights="count", offset="shift"),
         from_sparse,
     ],
 )
@@ -57,6 +63,30 @@ def test_log_density_equals_ours_up_to_a_constant(make, for_nuts):
             logp - target.value(target.likelihood.parameters.to_working(beta.ravel()))
         )
     assert np.ptp(differences) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("formula", "classes"),
+    [(FORMULA, 4), (FORMULA, 2), ("y ~ 1", 3), ("y ~ each_cut(age) + each_cut(region) + dose", 4)],
+)
+def test_an_ordered_log_density_equals_ours_with_the_jacobian(formula, classes):
+    options = {"ordinal": True, "weights": "count", "offset": "shift"}
+    target, design = posterior_of(formula, simulated(60, classes), **options)
+    model, parameters = to_pymc(target, design), target.likelihood.parameters
+    outputs = [model.logp(), *model.replace_rvs_by_values([model["beta"], model["cutpoints"]])]
+    evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
+
+    def theta(u):
+        _, beta, cutpoints = evaluate({"whitened": u})
+        matrix = np.column_stack([-cutpoints, beta.repeat(len(cutpoints) // len(beta), axis=0)])
+        return parameters.to_working(parameters.predictor.vector(matrix))
+
+    differences = []
+    for u in np.random.default_rng(0).standard_normal((3, parameters.size)):
+        jacobian = [(theta(u + h) - theta(u - h)) / 2e-5 for h in 1e-5 * np.eye(len(u))]
+        ours = target.value(theta(u)) + np.linalg.slogdet(jacobian).logabsdet
+        differences.append(evaluate({"whitened": u})[0] - ours)
+    assert np.ptp(differences) < 1e-6
 
 
 @pytest.mark.parametrize(("classes", "name"), [(2, "bernoulli"), (3, "categorical")])
