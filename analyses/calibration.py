@@ -7,12 +7,15 @@ depends on the data alone leaves the ranks uniform.
 
 This check alone misses a small bias. The tests compare the samplers with quadrature too.
 
-Run: python analyses/calibration.py [data sets]
+Run: python analyses/calibration.py [classes | outcomes] [data sets]
+"classes" is the figure for two and three classes, and "outcomes" that for trials, grades and sets.
 """
 
 import itertools
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,52 +26,132 @@ from scipy import special, stats
 
 import probreg as pr
 
-FIGURE = Path(__file__).resolve().parents[1] / "docs" / "figures" / "calibration.png"
+FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
 TERMS = ("Intercept", "x0", "x1")
 DRAWS, THINNING, RANKS, BINS = 200, 8, 100, 10
 
 
+class Simulated(NamedTuple):
+    """`loglik` takes (draws, parameters), and is written apart from the package's own."""
+
+    model: pr.Model
+    truth: np.ndarray
+    loglik: Callable[[np.ndarray], np.ndarray]
+
+
 class Scenario(NamedTuple):
-    """`transition` is a phrase from the summary's account of the sampler."""
+    """`transition` is a phrase from the summary's account of the sampler.
+
+    `simulate` gives None for a data set that is not kept.
+    """
 
     likelihood: str
-    classes: int
+    simulate: Callable[..., Simulated | None]
     transition: str
     rows: int
     prior_sd: float
 
 
-SCENARIOS = [
-    Scenario("Bernoulli", 2, "Hamiltonian", 25, 2.5),
-    Scenario("Bernoulli", 2, "Metropolis-Hastings", 500, 0.7),
-    Scenario("Categorical", 3, "Hamiltonian", 40, 2.0),
-    Scenario("Categorical", 3, "Metropolis-Hastings", 1000, 0.5),
-]
+def unordered(classes, x, sd, rng):
+    def log_probabilities(beta):
+        logits = np.insert(x, 0, 1, axis=1) @ beta.reshape(-1, classes - 1, len(TERMS)).mT
+        return special.log_softmax(np.insert(logits, 0, 0, axis=-1), axis=-1)
+
+    truth = rng.normal(0, sd, (classes - 1) * len(TERMS))
+    y = (log_probabilities(truth)[0] + rng.gumbel(size=(len(x), classes))).argmax(axis=1)
+    if len(set(y)) < classes:
+        return None
+    return Simulated(
+        pr.Model.from_arrays(x, y),
+        truth,
+        lambda beta: log_probabilities(beta)[:, np.arange(len(y)), y].sum(axis=1),
+    )
 
 
-def log_probabilities(x, beta):
-    """(..., rows, classes), written apart from the package's own likelihood."""
-    logits = np.insert(x, 0, 1, axis=1) @ beta.swapaxes(-1, -2)
-    return special.log_softmax(np.insert(logits, 0, 0, axis=-1), axis=-1)
+def trials(x, sd, rng):
+    def chance(beta):
+        return special.expit(beta @ np.insert(x, 0, 1, axis=1).T)
+
+    truth, n = rng.normal(0, sd, len(TERMS)), rng.integers(1, 9, len(x))
+    y = rng.binomial(n, chance(truth))
+    if y.sum() in (0, n.sum()):
+        return None
+    model = pr.Model.from_arrays(x, y, trials=n)
+    return Simulated(model, truth, lambda beta: stats.binom.logpmf(y, n, chance(beta)).sum(axis=1))
+
+
+def grades(x, sd, rng):
+    """Four grades. Kept only if a middle one has a single row, so its cutpoints nearly touch."""
+    truth = np.append(rng.normal(0, sd, 2), np.sort(rng.normal(0, sd, 3)))
+    y = np.searchsorted(truth[2:], x @ truth[:2] + rng.logistic(size=len(x)))
+    counts = np.bincount(y, minlength=4)
+    if counts.min() == 0 or counts[1:3].min() > 1:
+        return None
+
+    def loglik(beta):
+        cuts = np.pad(beta[:, 2:], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+        low, high = (special.expit(cuts[:, k] - beta[:, :2] @ x.T) for k in (y, y + 1))
+        return np.log(high - low).sum(axis=1)
+
+    return Simulated(pr.Model.from_arrays(x, y, ordinal=True), truth, loglik)
+
+
+def sets(x, sd, rng):
+    """Sets of four rows, with one case or two."""
+    subsets = np.array(list(itertools.product([0, 1], repeat=4)))
+    by_set, each = x.reshape(-1, 4, 2), np.arange(len(x) // 4)
+    is_possible = subsets.sum(axis=1) == 1 + each[:, None] % 2
+
+    def log_probabilities(beta):
+        logits = np.einsum("ur,srt,...t->...su", subsets, by_set, beta)
+        return special.log_softmax(np.where(is_possible, logits, -np.inf), axis=-1)
+
+    truth = rng.normal(0, sd, 2)
+    chosen = (log_probabilities(truth) + rng.gumbel(size=is_possible.shape)).argmax(axis=1)
+    model = pr.Model.from_arrays(x, subsets[chosen].ravel(), sets=each.repeat(4))
+    return Simulated(model, truth, lambda b: log_probabilities(b)[:, each, chosen].sum(axis=1))
+
+
+# For each figure: its file, its data sets in a panel, and its panels.
+GROUPS = {
+    "classes": (
+        "calibration.png",
+        500,
+        [
+            Scenario("Bernoulli", partial(unordered, 2), "Hamiltonian", 25, 2.5),
+            Scenario("Bernoulli", partial(unordered, 2), "Metropolis-Hastings", 500, 0.7),
+            Scenario("Categorical", partial(unordered, 3), "Hamiltonian", 40, 2.0),
+            Scenario("Categorical", partial(unordered, 3), "Metropolis-Hastings", 1000, 0.5),
+        ],
+    ),
+    "outcomes": (
+        "calibration_outcomes.png",
+        200,
+        [
+            Scenario("Trials", trials, "Hamiltonian", 8, 2.0),
+            Scenario("Ordinal", grades, "Hamiltonian", 40, 1.5),
+            Scenario("Sets", sets, "Hamiltonian", 40, 1.5),
+        ],
+    ),
+}
 
 
 def ranks_of_one(scenario, rng):
-    """Of each coefficient and of the log-likelihood. None if the data set is not kept."""
+    """Of each parameter, each gap between cutpoints, and the log-likelihood. None if not kept."""
     shared = rng.standard_normal(scenario.rows)
     x = np.column_stack([shared, shared + rng.standard_normal(scenario.rows) > 0.5])
-    truth = rng.normal(0, scenario.prior_sd, (scenario.classes - 1, len(TERMS)))
-    logs = log_probabilities(x, truth)
-    y = (logs + rng.gumbel(size=logs.shape)).argmax(axis=1)
-    if len(set(y)) < scenario.classes:
+    if (data := scenario.simulate(x, scenario.prior_sd, rng)) is None:
         return None
-    prior = dict.fromkeys(TERMS, pr.Normal(0, scenario.prior_sd))
-    fit = pr.Model.from_arrays(x, y).posterior(prior, draws=DRAWS, seed=int(rng.integers(2**31)))
+    terms = TERMS[1:] if scenario.simulate is sets else TERMS
+    prior = dict.fromkeys(terms, pr.Normal(0, scenario.prior_sd))
+    fit = data.model.posterior(prior, draws=DRAWS, seed=int(rng.integers(2**31)))
     if scenario.transition not in " ".join(str(fit).split()):
         return None
-    draws = fit.idata.posterior["beta"].to_numpy()[:, ::THINNING].reshape(-1, *truth.shape)
-    betas = np.concatenate([truth[None], draws[: RANKS - 1]])
-    logliks = log_probabilities(x, betas)[:, np.arange(len(y)), y].sum(axis=1)
-    quantities = np.column_stack([betas.reshape(RANKS, -1), logliks])
+    thinned = (each.to_numpy()[:, ::THINNING] for each in fit.idata.posterior.data_vars.values())
+    draws = np.hstack([each.reshape(RANKS, -1) for each in thinned])
+    betas = np.vstack([data.truth, draws[: RANKS - 1]])
+    gaps = np.diff(betas[:, 2:]) if scenario.simulate is grades else betas[:, :0]
+    quantities = np.column_stack([betas, gaps, data.loglik(betas)])
     return (quantities[1:] < quantities[0]).sum(axis=0)
 
 
@@ -107,12 +190,11 @@ def draw(axes, scenario, ranks):
     axes.set(xlim=(0, 1), ylim=(-1.8 * band, 1.8 * band))
 
 
-def main(data_sets=500):
-    # The runs are short on purpose.
-    warnings.simplefilter("ignore", pr.ConvergenceWarning)
-    figure, table = Figure(figsize=(8, 5.5), layout="constrained"), []
-    panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
-    for seed, (scenario, axes) in enumerate(zip(SCENARIOS, panels, strict=True)):
+def calibrate(file, data_sets, scenarios):
+    shape = (2, 2) if len(scenarios) == 4 else (1, len(scenarios))
+    figure, table = Figure(figsize=(2 + 3 * shape[1], 1.5 + 2 * shape[0]), layout="constrained"), []
+    panels = figure.subplots(*shape, sharex=True, sharey=True).ravel()
+    for seed, (scenario, axes) in enumerate(zip(scenarios, panels, strict=True)):
         ranks, drawn = simulate(scenario, data_sets, np.random.default_rng(seed))
         table.append(summarise(scenario, ranks, drawn))
         draw(axes, scenario, ranks)
@@ -120,11 +202,18 @@ def main(data_sets=500):
     figure.suptitle(f"Simulation-based calibration, {data_sets} data sets in each panel")
     figure.supxlabel("Rank of the true value among the draws, as a fraction", size=10)
     figure.supylabel("Share of ranks below, less the uniform's", size=10)
-    FIGURE.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(FIGURE, dpi=150)
+    figure.savefig(FIGURES / file, dpi=150)
     print(pd.DataFrame(table).round(3).to_string(index=False))
     print(f"Each p is a chi-squared test that one quantity's ranks are uniform over {BINS} bins.")
 
 
+def main(only=None, data_sets=None):
+    # The runs are short on purpose.
+    warnings.simplefilter("ignore", pr.ConvergenceWarning)
+    for name in [only] if only else GROUPS:
+        file, usual, scenarios = GROUPS[name]
+        calibrate(file, int(data_sets or usual), scenarios)
+
+
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -17,6 +17,7 @@ from probreg.results.checks.loo import observation_coords, pointwise, unit_label
 from probreg.results.checks.predictive import prior_draws
 from probreg.results.checks.simulation import Generator, simulate_outcomes
 from probreg.results.estimates import Estimates
+from probreg.results.idata import as_dataset
 
 # A float64 and two int16 for each draw and observation, and a copy while parts are joined.
 _NUMBERS_FOR_EACH_VALUE = 3
@@ -65,9 +66,8 @@ def add_groups(
     if not schema.each_cut:
         from_prior = prior_draws(prior, draws, rng)
         prior_beta = draws.parameters.to_data_units(from_prior.uncertainty.vectors)
-        groups["prior"] = beta.copy(
-            data=draws.parameters.predictor.matrix(prior_beta).reshape(beta.shape)
-        ).to_dataset()
+        matrices = draws.parameters.predictor.matrix(prior_beta.reshape(*beta.shape[:2], -1))
+        groups["prior"] = as_dataset(schema, matrices)
         groups["prior_predictive"] = by_draw(simulate_outcomes(from_prior, units, rng))
     if isinstance(idata, xarray.DataTree):
         idata.update({name: xarray.DataTree(group) for name, group in groups.items()})
