@@ -1,5 +1,7 @@
 """Bambi at its best: standardised predictors, one BLAS thread, compiled code cached.
 
+An ordered Categorical `y` gets the cumulative family.
+
 Each sampler runs in a process of its own: python -m analyses.bench.bambi_peer SAMPLER FRAME FORMULA
 """
 
@@ -28,7 +30,7 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 def measure(sampler, frame, formula):
     """Seconds, the worst effective sample size, and each slope's mean, by term and outcome."""
     with tempfile.TemporaryDirectory() as folder:
-        frame.to_parquet(path := Path(folder) / "frame.parquet")
+        frame.to_pickle(path := Path(folder) / "frame.pickle")
         command = [sys.executable, "-m", "analyses.bench.bambi_peer", sampler, path, formula]
         done = subprocess.run(command, env=os.environ | ONE_THREAD, capture_output=True, text=True)
     if done.returncode:
@@ -39,8 +41,12 @@ def measure(sampler, frame, formula):
 def sample(sampler, frame, formula, draws=1000):
     import bambi
 
-    family = "bernoulli" if frame.y.max() == 1 else "categorical"
-    data = frame if family == "bernoulli" else frame.astype({"y": "category"})
+    if frame.y.dtype == "category":
+        family, data = "cumulative", frame
+    elif frame.y.max() == 1:
+        family, data = "bernoulli", frame
+    else:
+        family, data = "categorical", frame.astype({"y": "category"})
     # Close to probreg's default, so that the two posteriors can be compared.
     priors = {"common": bambi.Prior("Normal", mu=0, sigma=2.5)}
     return bambi.Model(formula, data, family=family, priors=priors).fit(
@@ -54,19 +60,22 @@ def sample(sampler, frame, formula, draws=1000):
     )
 
 
-def main(sampler, path, formula):
+def worst_ess(idata):
     import arviz_stats
 
-    frame = pd.read_parquet(path)
+    sizes = [arviz_stats.ess(idata, method=kind) for kind in ("bulk", "tail")]
+    return min(float(values.min()) for size in sizes for values in size.data_vars.values())
+
+
+def main(sampler, path, formula):
+    frame = pd.read_pickle(path)
     sample(sampler, frame, formula, draws=10)
     start = time.perf_counter()
     idata = sample(sampler, frame, formula)
     seconds = time.perf_counter() - start
-    sizes = [arviz_stats.ess(idata, method=kind) for kind in ("bulk", "tail")]
-    ess = min(float(values.min()) for size in sizes for values in size.data_vars.values())
     means = idata.posterior.to_dataset().mean(["chain", "draw"])
     slopes = {name: np.ravel(means[name]).tolist() for name in means.data_vars}
-    print(json.dumps({"seconds": seconds, "ess": ess, "means": slopes}))
+    print(json.dumps({"seconds": seconds, "ess": worst_ess(idata), "means": slopes}))
 
 
 if __name__ == "__main__":

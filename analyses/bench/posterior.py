@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 
 import probreg as pr
 from analyses.bench import bambi_peer, mle, workloads
@@ -43,7 +44,12 @@ def gap_in_sds(table, frame, means):
 
 
 def against_bambi(work, frame, formula):
-    seconds, table = timed(lambda: pr.Model(formula, frame).posterior(seed=1).coefficients(), 8, 3)
+    def ours():
+        fit = pr.Model(formula, frame, ordinal=frame.y.dtype == "category").posterior(seed=1)
+        return fit, fit.coefficients()
+
+    seconds, (fit, table) = timed(ours, 8, 3)
+    ess = bambi_peer.worst_ess(fit.idata)
     runs = {}
     for sampler in ("nutpie", "NumPyro"):
         run = runs[sampler] = bambi_peer.measure(sampler, workloads.standardised(frame), formula)
@@ -52,9 +58,9 @@ def against_bambi(work, frame, formula):
     best = runs[sampler]
     if (gap := gap_in_sds(table, frame, best["means"])) > AGREEMENT:
         raise SystemExit(f"{work}: the posterior means differ by {gap:.2f} sds.")
-    ratio = worst_ess(table) / seconds / (best["ess"] / best["seconds"])
+    ratio = ess / seconds / (best["ess"] / best["seconds"])
     theirs = f"Bambi, {sampler}: {rate(best['seconds'], best['ess'])}"
-    return work, rate(seconds, worst_ess(table)), theirs, f"{figure(ratio)}×", f"{gap:.1g}"
+    return work, rate(seconds, ess), theirs, f"{figure(ratio)}×", f"{gap:.1g}"
 
 
 def new_process():
@@ -81,12 +87,17 @@ def million_rows():
     return row(work, seconds, "statsmodels' MLE", timed(lambda: mle.statsmodels(x, y)).seconds)
 
 
+def ordered(frame, formula):
+    return frame.assign(y=pd.Categorical(frame.y, ordered=True)), formula
+
+
 def rows():
     pr.Model("y ~ age", workloads.election("vote")[0]).posterior(seed=1)
     cases = {
         "2 classes, 300 × 7": workloads.simulated(300, 5, 2, factors=(3,)),
         "2 classes, anes96": workloads.election("vote"),
         "7 classes, anes96": workloads.election("PID"),
+        "7 ordered classes, anes96": ordered(*workloads.election("PID")),
         "2 classes, 20,000 × 25": workloads.simulated(20_000, 17, 2, factors=(4, 6)),
         "5 classes, 10,000 × 15": workloads.simulated(10_000, 7, 5, factors=(4, 6)),
     }

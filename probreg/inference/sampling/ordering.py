@@ -59,10 +59,13 @@ class Ordering(NamedTuple):
         )
         gradients = unscaled.gradients(mode.theta)
         sds = np.sqrt(np.vecdot(gradients @ mode.covariance(), gradients))
-        # A gap is about Gamma distributed, and at this scale z is about its cube root, which is
-        # nearly Normal. With several rows the narrowest has kinks, which a small scale avoids.
-        typical = unscaled.gaps(mode.theta) if rows.shape[1] == 1 else sds
-        return unscaled._replace(scale=typical + sds)
+        if rows.shape[1] == 1:
+            # A gap is about Gamma distributed. Here z is about its cube root, so nearly Normal.
+            return unscaled._replace(scale=unscaled.gaps(mode.theta) + sds)
+        # The narrowest of several gaps has kinks, which a small scale keeps near the boundary.
+        # From a mode on the boundary, the posterior falls away at these rates.
+        rates = unscaled.directions @ target.gradient(mode.theta)
+        return unscaled._replace(scale=2 / np.hypot(1 / sds, rates))
 
     def in_frame(self, centre: Array, axes: Array) -> "Ordering":
         """For u, where v = centre + u @ axes."""
@@ -106,6 +109,11 @@ class Ordering(NamedTuple):
     def mode(self, target: LogPosterior, theta: Array) -> tuple[Array, Array]:
         """About the mode in free coordinates, and the information there, by Newton from theta."""
         posterior, free = Penalised(target.likelihood, target.prior), theta
+
+        def log_density(free: Array) -> Array:
+            theta, log_jacobian = self.ordered(free)
+            return target.value(theta) + log_jacobian
+
         for _ in range(_MOST_NEWTON_STEPS):
             _, gradient, information = posterior.evaluate(self.ordered(free)[0], information=True)
             shrinkage, of_gaps = special.expit(-self.gaps(free) / self.scale), self.gradients(free)
@@ -115,9 +123,14 @@ class Ordering(NamedTuple):
             curvature = shrinkage * (1 - shrinkage) * (1 + narrowing) / self.scale**2
             information = jacobian.T @ information @ jacobian + (of_gaps.T * curvature) @ of_gaps
             step = np.linalg.solve(information, self.gradient(free, gradient))
-            free = free + step / np.abs(of_gaps @ step / self.scale).max(initial=1)
-            if step @ information @ step < _CLOSE_ENOUGH:
+            value = log_density(free)
+            while (is_far := step @ information @ step > _CLOSE_ENOUGH) and not (
+                log_density(free + step) > value
+            ):
+                step /= 2
+            if not is_far:
                 break
+            free = free + step
         return free, information
 
 
