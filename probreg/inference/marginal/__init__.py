@@ -1,0 +1,1 @@
+"""Fits with the group effects integrated out."""

@@ -1,0 +1,225 @@
+"""Maximises a marginal likelihood or posterior, with as many nodes as it takes.
+
+The scales' entries are unconstrained, and the objective is even in each column of the root. So a
+maximum on the boundary is an ordinary stationary point, and the search needs no bounds.
+"""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from probreg.array_types import Array
+from probreg.errors import ConvergenceError
+from probreg.inference.marginal.information import coefficient_information
+from probreg.inference.marginal.likelihood import LARGEST_SD, MarginalLikelihood
+from probreg.inference.optimise.objective import WorkingPrior
+from probreg.inference.optimise.optimiser import Arrived
+from probreg.likelihood.likelihood import Evaluation
+from probreg.priors.groups import ScalesPrior
+
+# The counts of nodes to try, by the integral's dimensions.
+_LADDER = {
+    1: (5, 7, 11, 15, 21, 31, 45, 65, 101, 151, 225, 301),
+    2: (5, 7, 11, 15, 21, 31, 45, 65, 101),
+}
+# A rule is exact if the next one moves the log-likelihood, and the estimates in standard errors,
+# by less than these.
+_EXACT_VALUE, _EXACT_SHIFT = 1e-4, 2e-3
+# The search ends with one Newton step, once that is shorter than this in the logits' units.
+_LAST_STEP, _ROUGH_STEP = 4e-4, 2e-2
+_DIFFERENCES = 2e-5, 1e-2
+# A formula for the coefficients' information pays from this many, and may be this far out.
+_FEWEST_FOR_A_FORMULA, _FORMULA_ERROR = 6, 2e-3
+# Less information than this share of the rough one is none.
+_FLAT = 1e-3
+_MOST_ROUNDS = 20
+# Relative to the value. A line search cannot see such a gain.
+_GAIN_LOST_IN_ROUNDING = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A marginal likelihood, and any priors, along the columns of `axes`.
+
+    If it `adapts`, the likelihood's nodes are raised until they are enough.
+    """
+
+    likelihood: MarginalLikelihood
+    axes: Array
+    adapts: bool
+    priors: tuple[WorkingPrior, ScalesPrior] | None = None
+
+    def evaluate(self, vector: Array) -> Evaluation:
+        value, gradient, _ = self.likelihood.evaluate(vector)
+        if self.priors is None:
+            return Evaluation(value, gradient)
+        on_theta, on_scales = self.priors
+        theta, entries = np.split(vector, [len(on_theta.mean)])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            phi, jacobian = on_scales.scales.phi(entries)
+            value += float(on_theta.value(theta)) + on_scales.value(phi)
+        if not np.isfinite(value):
+            return Evaluation(-np.inf, gradient)
+        pull = np.append(on_theta.gradient(theta), on_scales.gradient(phi) @ jacobian)
+        return Evaluation(value, gradient + pull)
+
+    def rough_root(self, vector: Array) -> Array:
+        """Columns that span the axes, and are about one standard error long."""
+        information = self.likelihood.rough_information(vector)
+        if self.priors is not None:
+            on_theta, on_scales = self.priors
+            of_scales = on_scales.scales.phi(vector[len(on_theta.mean) :])[1]
+            information += linalg.block_diag(on_theta.precision, of_scales.T @ of_scales)
+        information = self.axes.T @ information @ self.axes
+        information += np.diag(1e-11 * information.diagonal() + 1e-12)
+        return linalg.solve_triangular(linalg.cholesky(information), self.axes.T, trans="T").T
+
+    def with_nodes(self, nodes: int) -> "Target":
+        return replace(self, likelihood=self.likelihood.with_nodes(nodes))
+
+    def refined(self, vector: Array, here: Evaluation, root: Array) -> "Refined":
+        """With enough nodes for this point, or with the most that are allowed."""
+        target, error, is_exact = self, np.nan, False
+        ladder = _LADDER[self.likelihood.dimensions or 1] if self.adapts else ()
+        # The last count only ever judges the one before it.
+        for nodes in (each for each in ladder if each > self.likelihood.nodes):
+            finer = self.with_nodes(nodes)
+            better = finer.evaluate(vector)
+            error, shift = abs(better.value - here.value), (better.gradient - here.gradient) @ root
+            allowed = _EXACT_VALUE + 1e-8 * abs(here.value)
+            is_exact = bool(error < allowed and np.linalg.norm(shift) < _EXACT_SHIFT)
+            if is_exact or nodes == ladder[-1]:
+                break
+            target, here = finer, better
+        return Refined(target, here, error, is_exact)
+
+    def length(self, step: Array) -> float:
+        """In the logits' units."""
+        return float(np.abs(step / self.likelihood.units).max())
+
+
+class Refined(NamedTuple):
+    target: Target
+    here: Evaluation
+    error: float
+    is_exact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """`root @ root.T` is the inverse of the information, leaving out the `flat` columns.
+
+    `error` is the change in `value` with more nodes, or NaN where the nodes were fixed. `is_exact`
+    says that they adapted, and did not run out.
+    """
+
+    target: Target
+    vector: Array
+    value: float
+    root: Array
+    flat: Array
+    error: float
+    is_exact: bool
+
+
+def climb(target: Target, vector: Array) -> Peak:
+    """BFGS, and then the information, which certifies the peak or shows the way on."""
+    root, here = target.rough_root(vector), target.evaluate(vector)
+    if target.adapts and target.likelihood.nodes == 1:
+        vector, here = _quasi_newton(target, vector, here, root, _ROUGH_STEP)
+        root = target.rough_root(vector)
+        target, here, *_ = target.refined(vector, here, root)
+    for _ in range(_MOST_ROUNDS):
+        vector, here = _quasi_newton(target, vector, here, root, _LAST_STEP / 2)
+        if here.value == -np.inf or runs_off(target, vector):
+            break
+        root = target.rough_root(vector)
+        finer, here, error, is_exact = target.refined(vector, target.evaluate(vector), root)
+        if finer is not target:
+            target = finer
+            continue
+        curvatures, axes = linalg.eigh(_information(target, vector, here, root))
+        flat = np.abs(curvatures) < _FLAT
+        root = root @ axes / np.sqrt(np.where(flat, 1, np.abs(curvatures)))
+        whitened = here.gradient @ root
+        step, gain = root @ whitened, whitened @ whitened / 2
+        if curvatures[0] < -_FLAT:
+            # A saddle, as where an sd is 0 and should not be.
+            away = root[:, 0] * np.copysign(0.1 / max(target.length(root[:, 0]), 0.1), whitened[0])
+            vector, here = vector + away, target.evaluate(vector + away)
+        elif target.length(step) < 2 * _LAST_STEP or gain < 1e-9:
+            return Peak(target, vector + step, here.value + gain, root, flat, error, is_exact)
+        elif gain < _GAIN_LOST_IN_ROUNDING * abs(here.value):
+            vector, here = vector + step, target.evaluate(vector + step)
+    raise no_maximum()
+
+
+def no_maximum() -> ConvergenceError:
+    return ConvergenceError(
+        "The optimiser found no maximum of the marginal likelihood. A group sd may be infinite, as "
+        "when the predictors and the groups together predict every outcome: the priors of map() "
+        "and posterior() keep it finite. Check the group slopes' predictors for extreme values too."
+    )
+
+
+def runs_off(target: Target, vector: Array) -> bool:
+    return target.likelihood.largest_sd(vector) > LARGEST_SD
+
+
+def _information(target: Target, vector: Array, here: Evaluation, root: Array) -> Array:
+    """Minus the Hessian along the root's columns, of which those of theta alone come first.
+
+    Differences of the exact gradient give the scales' part, and any part that has no formula.
+    """
+    # The gradient's rounding grows with the counts, as the value does.
+    difference = np.clip(np.sqrt(1e-13 * abs(here.value)), *_DIFFERENCES)
+
+    def along(direction: Array) -> Array:
+        size = difference / target.length(direction)
+        return (here.gradient - target.evaluate(vector + size * direction).gradient) @ root / size
+
+    count, known = root.shape[1] - target.likelihood.scales.size, None
+    if count >= _FEWEST_FOR_A_FORMULA:
+        known = coefficient_information(target.likelihood, vector)
+    if known is not None:
+        known = known if target.priors is None else known + target.priors[0].precision
+        known = root[: len(known), :count].T @ known @ root[: len(known), :count]
+        signs = np.sign(np.sin(np.arange(1.0, count + 1) ** 2))
+        gaps = along(root[:, :count] @ signs)[:count] - known @ signs
+        if (np.abs(gaps) < _FORMULA_ERROR * known.diagonal()).all():
+            rest = np.array([along(column) for column in root.T[count:]])
+            information = np.block([[known, rest[:, :count].T], [rest]])
+            return (information + information.T) / 2
+    information = np.array([along(column) for column in root.T])
+    return (information + information.T) / 2
+
+
+def _quasi_newton(
+    target: Target, origin: Array, first: Evaluation, root: Array, near: float
+) -> tuple[Array, Evaluation]:
+    """BFGS in the units that `root` whitens, until a step in those units is shorter than `near`."""
+    whitened = first.gradient @ root
+    newton, best = target.length(root @ whitened), (origin, first)
+    if newton < near / 10:
+        return best
+    # SciPy's first step has length 1. In these units that is the Newton step, if that is modest.
+    unit = np.linalg.norm(whitened) / max(newton, 1)
+
+    def loss(w: Array) -> tuple[float, Array]:
+        nonlocal best
+        vector = origin + root @ (unit * w)
+        here = target.evaluate(vector) if w.any() else first
+        gradient = here.gradient @ root
+        if w.any() and here.value >= best[1].value - 1e-13 * abs(first.value):
+            best = vector, here
+            if target.length(root @ gradient) < near or runs_off(target, vector):
+                raise Arrived
+        return min((first.value - here.value) / unit**2, 1e6), -gradient / unit
+
+    with contextlib.suppress(Arrived):
+        options = {"gtol": 0, "maxiter": 50}
+        optimize.minimize(loss, np.zeros(root.shape[1]), jac=True, method="BFGS", options=options)
+    return best

@@ -1,0 +1,1 @@
+"""Rows with group-level effects, and the linear algebra of those effects."""

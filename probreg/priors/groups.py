@@ -1,0 +1,68 @@
+"""The prior on the group effects' sds and correlations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from probreg.array_types import Array
+from probreg.errors import check_choice, names_its_keywords
+from probreg.predictors.group_scales import GroupScales
+from probreg.priors.spec import DEFAULT_SD, _positive
+
+LKJ_SHAPE = 2.0
+
+
+@names_its_keywords
+@dataclass(frozen=True)
+class HalfNormal:
+    """The positive half of Normal(0, sd), as the prior on a grouping factor's sds.
+
+    They are in log-odds. A slope's is per contrast, as in `ScaledNormal`.
+    """
+
+    sd: float = DEFAULT_SD
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sd", _positive("sd", self.sd))
+
+
+@dataclass(frozen=True, eq=False)
+class ScalesPrior:
+    """Half-Normal sds and LKJ correlations, as a density in phi = (log σ, atanh ρ).
+
+    `sds` has the half-Normal's scale for each term.
+    """
+
+    scales: GroupScales
+    sds: Array
+
+    @classmethod
+    def of(
+        cls, scales: GroupScales, stated: Mapping[str, HalfNormal] | None = None
+    ) -> "ScalesPrior":
+        """`stated` replaces the default for the factors that it names."""
+        stated = stated or {}
+        for name in stated:
+            check_choice("grouping factor", name, [factor.name for factor in scales.factors])
+        return cls(scales, np.array([stated.get(f, HalfNormal()).sd for f, _ in scales.names]))
+
+    def value(self, phi: Array) -> float:
+        """The log density up to a constant. It is -inf where no matrix has these correlations."""
+        log_sds, correlations = phi[: len(self.sds)], np.tanh(phi[len(self.sds) :])
+        # The Jacobians are σ and 1 - ρ².
+        value = (log_sds - (np.exp(log_sds) / self.sds) ** 2 / 2).sum()
+        if not len(correlations):
+            return float(value)
+        root, failed = linalg.lapack.dpotrf(self.scales.correlation_matrix(phi))
+        if failed:
+            return -np.inf
+        log_determinant = 2 * np.log(root.diagonal()).sum()
+        return float(value + (LKJ_SHAPE - 1) * log_determinant + np.log1p(-(correlations**2)).sum())
+
+    def gradient(self, phi: Array) -> Array:
+        log_sds, correlations = phi[: len(self.sds)], np.tanh(phi[len(self.sds) :])
+        inverse = np.linalg.inv(self.scales.correlation_matrix(phi))[tuple(self.scales.pairs)]
+        by_pair = 2 * (LKJ_SHAPE - 1) * inverse * (1 - correlations**2) - 2 * correlations
+        return np.append(1 - (np.exp(log_sds) / self.sds) ** 2, by_pair)
