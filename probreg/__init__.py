@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from probreg.inference.sampling.step import SplitHamiltonian as SplitHamiltonian
     from probreg.links import logit, odds, sigmoid, softmax
     from probreg.model import Model
+    from probreg.priors.groups import HalfNormal
     from probreg.priors.spec import Normal, ScaledNormal
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ __all__ = [
     "DescentFit",
     "FirthFit",
     "Fit",
+    "HalfNormal",
     "MAPFit",
     "MLEFit",
     "MissingExtraError",
@@ -76,6 +78,7 @@ _EXPORTS = {
     "inference.sampling.step": ["SplitHamiltonian"],
     "links": ["logit", "odds", "sigmoid", "softmax"],
     "model": ["Model"],
+    "priors.groups": ["HalfNormal"],
     "priors.spec": ["Normal", "ScaledNormal"],
     "fits.loading": ["load"],
 }

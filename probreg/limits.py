@@ -9,6 +9,8 @@ from probreg.errors import DataError
 
 MAX_CLASSES = 200
 MAX_LEVELS = 5_000
+# The terms that may vary by one grouping factor.
+MAX_GROUP_TERMS = 20
 MAX_FORMULA_COLUMNS = 20_000
 # Anything with standard errors holds several square matrices of this side.
 MAX_DENSE_COEFFICIENTS = 5_000

@@ -100,20 +100,36 @@ class Model(HasData):
             f"{schema.nobs:,} observations>"
         )
 
-    def mle(self, *, robust: bool = False, cluster: Any = None) -> "MLEFit":
+    def mle(
+        self, *, robust: bool = False, cluster: Any = None, nodes: int | None = None
+    ) -> "MLEFit":
         """Maximum likelihood. Separated terms are infinite and aliased ones NaN, with a warning.
 
         `robust` gives HC0 sandwich errors. `cluster` names a column of groups, and gives
         clustered errors with the factor G/(G-1) and t on G-1 degrees of freedom.
+
+        Group-level effects are integrated out exactly where that is feasible, and otherwise by
+        Laplace's approximation. `nodes` sets the quadrature's nodes, and 1 is Laplace's.
         """
+        from probreg.fits.grouped import fit_grouped_mle, refuse_nodes
         from probreg.fits.mle import fit_mle
 
         with blas_for(self._schema.size):
+            if robust is not False or cluster is not None:
+                self._training.without_groups("A sandwich error, from robust= or cluster=,")
+            if self._schema.groups:
+                return fit_grouped_mle(self._training, nodes)
+            refuse_nodes(nodes)
             return fit_mle(self._training, robust, cluster)
 
-    def map(self, prior: Prior = None) -> MAPFit:
-        """The posterior's mode under a Gaussian prior, with Laplace intervals."""
+    def map(self, prior: Prior = None, *, nodes: int | None = None) -> MAPFit:
+        """The posterior's mode, with Laplace intervals. `nodes` is as in `mle()`."""
+        from probreg.fits.grouped import fit_grouped_map, refuse_nodes
+
         with blas_for(self._schema.size):
+            if self._schema.groups:
+                return fit_grouped_map(self._training, prior, nodes)
+            refuse_nodes(nodes)
             return fit_map(self._training, prior)
 
     def posterior(
@@ -159,7 +175,7 @@ class Model(HasData):
         from probreg.fits.firth import fit_firth
 
         with blas_for(self._schema.size):
-            return fit_firth(self._training)
+            return fit_firth(self._training.without_groups("firth()"))
 
     def gradient_descent(
         self,
@@ -179,16 +195,15 @@ class Model(HasData):
         """
         from probreg.fits.descent import fit_descent
 
-        return fit_descent(
-            self._training, learning_rate, epochs, batch_size, standardize, prior, seed
-        )
+        training = self._training.without_groups("gradient_descent()")
+        return fit_descent(training, learning_rate, epochs, batch_size, standardize, prior, seed)
 
     def one_vs_rest(self) -> "OneVsRest":
         """A separate logistic regression of each class against all the others."""
         from probreg.fits.one_vs_rest import fit_one_vs_rest
 
         with blas_for(self._schema.size):
-            return fit_one_vs_rest(self._training)
+            return fit_one_vs_rest(self._training.without_groups("one_vs_rest()"))
 
     def validate(self) -> "Validation":
         """Check `mle()` on these data against statsmodels and against gradient descent."""

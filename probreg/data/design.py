@@ -17,7 +17,7 @@ from probreg.data.frames.frame import Frame, is_dask_frame, is_frame
 from probreg.data.frames.moments import Moments
 from probreg.data.frames.source import LocalSource, Source, parts_of
 from probreg.data.input_rows import InputRows, as_matrix, read_columns, read_matrix
-from probreg.data.learning import Plan, fitted_rows, learn
+from probreg.data.learning import Plan, fitted_rows, learn, with_levels
 from probreg.data.options import Options
 from probreg.data.schema import Schema
 from probreg.errors import DataError
@@ -46,7 +46,8 @@ class Design:
                 "Add it to the data as a column."
             )
         expressions, outcome = list(formula.expressions.values()), formula.outcome
-        inputs = tables.map(partial(_read_table, expressions, outcome, options))
+        labels = [name for variables in formula.group_variables for name in variables]
+        inputs = tables.map(partial(_read_table, expressions, labels, outcome, options))
         schema, fitted = learn(text, formula, inputs, options)
         return cls(schema, inputs, fitted)
 
@@ -72,7 +73,9 @@ class Design:
         given = options.by_row | {"y": y}
         del given["sampling_weights"]
         inputs = parts_of(data, **given).map(partial(schema.read_labelled, **given))
-        return cls(schema, inputs, fitted_rows(inputs, schema))
+        inputs = inputs.map(lambda rows: rows.with_groups(schema.group_variables))
+        fitted = fitted_rows(inputs, schema)
+        return cls(with_levels(schema, fitted), inputs, fitted)
 
     def against_the_rest(self, position: int) -> "Design":
         """With one class against all the others. The design matrix is shared, not built again."""
@@ -134,9 +137,13 @@ def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
 
 
 def _read_table(
-    predictors: list[Expression], outcome: Expression, options: Options, table: Frame
+    predictors: list[Expression],
+    labels: list[str],
+    outcome: Expression,
+    options: Options,
+    table: Frame,
 ) -> InputRows:
-    return options.apply(read_columns(table, predictors).with_outcome(outcome))
+    return options.apply(read_columns(table, predictors).with_groups(labels).with_outcome(outcome))
 
 
 def _read_arrays(

@@ -19,6 +19,7 @@ from probreg.data.frames.column import Column, check_finite, require_numbers, ro
 from probreg.data.frames.frame import MOST_NUMBERS_COPIED, Frame, as_series, is_frame
 from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.frames.pairing import check_same_order
+from probreg.data.groups import label_key
 from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
@@ -208,6 +209,18 @@ class InputRows:
         return replace(
             self._noting(given, "sets"), sets=sets, complete=self.complete & ~sets.missing()
         )
+
+    def with_groups(self, variables: Sequence[str]) -> "InputRows":
+        """With the frame's grouping columns among the predictors."""
+        if not variables:
+            return self
+        columns, complete = self.read(variables), self.complete
+        for column in columns.values():
+            complete = complete & ~column.missing()
+            if column.kind == "text":
+                check_groups(Tally.of_present(column))
+        labels = {label_key(name): column for name, column in columns.items()}
+        return replace(self, predictors=self.predictors | labels, complete=complete)
 
     def with_trials(self, given: Any) -> "InputRows":
         """The outcome must be there already, and becomes the number of events."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,13 +10,15 @@ import numpy as np
 
 from probreg.data.fingerprint import checksum, guard
 from probreg.data.formula.comparisons import learn_labels, tally_tested
-from probreg.data.formula.encoder import ArrayEncoder
+from probreg.data.formula.encoder import ArrayEncoder, FormulaEncoder
 from probreg.data.formula.expression import Expression
 from probreg.data.formula.parser import Finding, ParsedFormula, check_names, learn_encoder, survey
 from probreg.data.formula.transforms import learn_state
 from probreg.data.frames.levels import Tally, outcome_classes, refuse_counts_of_events
 from probreg.data.frames.source import Source
+from probreg.data.groups import group_labels, label_key, learn_levels
 from probreg.data.input_rows import InputRows
+from probreg.data.learning_groups import learn_groupings
 from probreg.data.options import Options
 from probreg.data.outcomes import (
     as_events_and_others,
@@ -51,6 +53,7 @@ class _Part(NamedTuple):
     events: Tally | None = None
     sets: tuple[int, int] = (0, 0)
     absorbed: frozenset[str] = frozenset()
+    groups: Sequence[Tally] = ()
 
 
 def learn(text: str | None, plan: Plan, inputs: Source, options: Options) -> tuple[Schema, Source]:
@@ -155,9 +158,27 @@ def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) 
         absorbed=_absorbed(plan, usable),
         outcome=Tally.of(usable.outcome, usable.weights),
         findings=findings,
+        groups=_tally_groups(getattr(plan, "group_variables", ()), counted),
         checksum=checksum(usable) if with_checksum else None,
         events=events,
     )
+
+
+def _tally_groups(factors: Sequence[Sequence[str]], rows: InputRows) -> list[Tally]:
+    return [Tally.of(group_labels(each, rows.predictors), rows.weights) for each in factors]
+
+
+def _merged(parts: Iterable[Sequence[Tally]]) -> list[Tally]:
+    return [Tally.merge(each) for each in zip(*parts, strict=True)]
+
+
+def with_levels(schema: Schema, fitted: Source) -> Schema:
+    """A saved fit may lack its groups' labels. Its training rows give them back."""
+    if all(each.levels for each in schema.groups):
+        return schema
+    tally = functools.partial(_tally_groups, [each.variables for each in schema.groups])
+    pairs = zip(schema.groups, _merged(fitted.collect(tally)), strict=True)
+    return replace(schema, groups=tuple(replace(g, levels=learn_levels(t)) for g, t in pairs))
 
 
 def _count_sets(rows: InputRows, fitted: InputRows) -> tuple[int, int]:
@@ -193,6 +214,10 @@ def _dropped_by(plan: Plan, options: Options, dropped: InputRows) -> dict[str, i
     else:
         required = (name for each in plan.expressions.values() for name in each.required)
         counts = {name: dropped.predictors[name].missing().sum() for name in required}
+        labels = {
+            name: dropped.predictors[label_key(name)] for g in plan.group_variables for name in g
+        }
+        counts |= {name: column.missing().sum() for name, column in labels.items()}
     unexplained, outcome = dropped.outcome.missing(), _outcome(plan)
     if outcome and not outcome.is_column:
         for name, column in dropped.read(outcome.required).items():
@@ -245,12 +270,21 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
         **{name: Argument.of(given) for name, given in options.by_row.items()},  # type: ignore[arg-type]
         dropped_by=tuple(sorted(dropped_by.items(), key=lambda item: (-item[1], item[0]))),
     )
+    if isinstance(plan, ParsedFormula) and isinstance(encoder, FormulaEncoder):
+        tallies = _merged(part.groups for part in parts if part.fitted)
+        schema = replace(schema, groups=learn_groupings(plan, encoder, tallies))
     _check(schema)
     return schema
 
 
 def _check(schema: Schema) -> None:
     check_names(schema.terms)
+    if schema.groups and (schema.sets or schema.sampling_weights):
+        raise DataError(
+            f"Group terms such as (1 | g) cannot be combined with "
+            f"{'sets=' if schema.sets else 'sampling_weights='}. Leave one out: mle(cluster=) "
+            "allows for groups in the standard errors."
+        )
     if schema.each_cut and not schema.ordinal:
         raise DataError("each_cut() is for an ordered outcome. Pass ordinal= too, or remove it.")
     if schema.ordinal and not schema.encoder.intercept:

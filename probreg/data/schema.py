@@ -12,6 +12,7 @@ from probreg.data.formula.comparisons import check_new_labels
 from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.frames.column import UNSEEN
+from probreg.data.groups import Grouping, GroupRows
 from probreg.data.input_rows import InputRows, read_predictors
 from probreg.data.outcomes import set_numbers, within_sets
 from probreg.errors import DataError, listing
@@ -38,9 +39,11 @@ class Observations(NamedTuple):
     weights: Array | None
     offset: Array | None
     sets: Array | None = None
+    groups: tuple[GroupRows, ...] = ()
 
     def take(self, rows: Any) -> "Observations":
-        return Observations(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+        arrays: list[Any] = [None if part is None else part[rows] for part in self[:-1]]
+        return Observations._make([*arrays, tuple(each.take(rows) for each in self.groups)])
 
 
 @dataclass(frozen=True)
@@ -77,10 +80,15 @@ class Schema:
     is_ordered: bool = False
     empty_classes: tuple[Any, ...] = ()
     each_cut: tuple[str, ...] = ()
+    groups: tuple[Grouping, ...] = ()
 
     @property
     def terms(self) -> tuple[str, ...]:
         return self.encoder.names
+
+    @property
+    def group_variables(self) -> list[str]:
+        return [name for grouping in self.groups for name in grouping.variables]
 
     @property
     def nobs(self) -> int:
@@ -179,7 +187,12 @@ class Schema:
         """`rows` must hold only complete rows."""
         x = self.encoder.matrix(rows.predictors, rows.index)
         if rows.sets is None:
-            return Observations(x, None, rows.weights, rows.offset)
+            columns, index = rows.predictors, rows.index
+            groups = tuple(
+                GroupRows(each.codes(columns, len(rows)), each.values(self.encoder, columns, index))
+                for each in self.groups
+            )
+            return Observations(x, None, rows.weights, rows.offset, groups=groups)
         sets = set_numbers(rows.sets)
         return Observations(within_sets(x, sets), None, rows.weights, rows.offset, sets)
 

@@ -14,6 +14,7 @@ from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, names_its_keywords
 from probreg.fits.data_access import HasData
+from probreg.fits.group_tables import GroupTables
 from probreg.fits.printing import Printable
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable, HasData):
+class Fit(Printable, HasData, GroupTables):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _record: FitRecord

@@ -41,7 +41,7 @@ class FirthFit(Fit):
         """
         with blas_for(self._schema.size):
             profile = self._profile("test_terms()")
-            tests = deviance_tests(profile.likelihood, profile.deviances)
+            tests = deviance_tests(self._parameters, profile.deviances)
         table = pd.DataFrame(tests, columns=TermTest._fields)
         table.attrs["test"] = "penalised likelihood ratio"
         return table

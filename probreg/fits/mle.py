@@ -78,8 +78,8 @@ class MLEFit(Fit):
         """
         estimates = self._estimates
         if self._sandwich is None:
-            likelihood = self._rows("test_terms()").likelihood()
-            tests = term_tests.likelihood_ratio_tests(likelihood, self._maximum)
+            self._rows("test_terms()")
+            tests = term_tests.deviance_tests(estimates.parameters, self._deviances)
             name = "likelihood ratio"
         else:
             df = self._point.df
@@ -188,9 +188,13 @@ class MLEFit(Fit):
         return profile_limits(likelihood, self._maximum, contrasts, level)
 
     def _ratio_p_values(self, contrasts: Array) -> Array:
-        likelihood = self._rows("A likelihood-ratio test").likelihood()
-        held = held_logliks(likelihood, self._maximum, list(contrasts[:, None]))
-        return special.chdtrc(1, 2 * np.maximum(self.loglik - held, 0))
+        return special.chdtrc(1, self._deviances(list(contrasts[:, None])))
+
+    def _deviances(self, held: list[Array]) -> Array:
+        return 2 * np.maximum(self.loglik - self._held_logliks(held), 0)
+
+    def _held_logliks(self, held: list[Array]) -> Array:
+        return held_logliks(self._rows("A likelihood-ratio test").likelihood(), self._maximum, held)
 
     def _printed_columns(self, level: float, rebase: Array | None) -> dict[str, Array]:
         """An infinite term has no Wald interval, so its row comes from the likelihood."""
@@ -275,14 +279,17 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
     record = FitRecord("mle", estimates, mle.loglik, kind)
     if training.schema.each_cut:
         record.findings["curves_cross"] = curves_cross(likelihood, mle.theta, mle.separation)
-    if note := aliasing_note(estimates):
-        warn(note, CollinearityWarning)
-    if note := separation_note(estimates):
-        warn(note, SeparationWarning)
-    for caution in _CAUTIONS:
-        if note := caution(record):
-            warn(note)
+    warn_of_notes(record)
     return MLEFit(record, training)
+
+
+def warn_of_notes(fit: FitRecord, *others: str) -> None:
+    if note := aliasing_note(fit.estimates):
+        warn(note, CollinearityWarning)
+    if note := separation_note(fit.estimates):
+        warn(note, SeparationWarning)
+    for note in filter(None, [*(caution(fit) for caution in _CAUTIONS), *others]):
+        warn(note)
 
 
 def _with_sandwich(

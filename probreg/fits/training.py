@@ -1,13 +1,17 @@
 """The training rows that a model and its fits share."""
 
+from dataclasses import replace
 from typing import Any
 
 from probreg.backends.device import Device
 from probreg.data.design import Design
+from probreg.data.frames.source import in_memory
 from probreg.errors import DataError
+from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.mode import LogPosterior
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.basis import Basis
+from probreg.priors.groups import ScalesPrior, split_prior
 from probreg.priors.resolve import resolve_prior
 from probreg.priors.spec import Prior
 
@@ -22,7 +26,10 @@ class Training:
                 "A Dask frame is fitted on its workers' CPUs. Leave device= out, or pass the "
                 "frame's .compute()."
             )
+        if self.device is not None and self.schema.groups:
+            raise DataError("A model with group-level effects runs on the CPU. Leave device= out.")
         self._design, self._basis = design, basis
+        self._marginal: MarginalLikelihood | None = None
         self._likelihood: Likelihood | None = None
 
     def design(self) -> Design:
@@ -37,6 +44,32 @@ class Training:
             self._basis = self._likelihood.parameters.basis
         return self._likelihood
 
+    def marginal(self) -> MarginalLikelihood:
+        """With group-level effects, their integral. `likelihood()` is then of the fixed part."""
+        parameters = self.likelihood().parameters
+        if self._marginal is None:
+            rows = in_memory(self._design.observations, "A grouped model", "Pass frame.compute().")
+            factors = [each.factor for each in self.schema.groups]
+            self._marginal = MarginalLikelihood.of(
+                parameters, rows._replace(groups=()), factors, rows.groups
+            )
+        return self._marginal
+
+    def grouped_prior(self, prior: Any) -> tuple[LogPosterior, ScalesPrior]:
+        """The coefficients' posterior were there no groups, and the prior on the groups' scales."""
+        on_coefficients, on_scales = split_prior(prior, self.marginal().scales)
+        target = self.log_posterior(on_coefficients)
+        words = f"{target.stated.description.removesuffix('.')}; {on_scales.description}."
+        return replace(target, stated=replace(target.stated, description=words)), on_scales
+
+    def without_groups(self, what: str) -> "Training":
+        if self.schema.groups:
+            raise DataError(
+                f"{what} does not take group-level effects. Use mle(), map() or posterior(), or "
+                "leave the group terms out of the formula."
+            )
+        return self
+
     def against_the_rest(self, position: int, basis: Basis | None = None) -> "Training":
         return Training(self.design().against_the_rest(position), self.device, basis)
 
@@ -50,4 +83,4 @@ class Training:
         return LogPosterior.of(self.likelihood(), resolve_prior(prior, self._design))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_likelihood": None}
+        return vars(self) | {"_likelihood": None, "_marginal": None}

@@ -38,9 +38,10 @@ def for_scales(rows: Observations) -> Matrix:
 def concatenate(parts: Sequence[Observations]) -> Observations:
     if len(parts) == 1:
         return parts[0]
-    x, *others = zip(*parts, strict=True)
+    x, *others, _ = zip(*parts, strict=True)
     stacked = sparse.vstack(x, format="csr") if sparse.issparse(x[0]) else np.concatenate(x)
-    return Observations(stacked, *(None if v[0] is None else np.concatenate(v) for v in others))
+    arrays = [None if each[0] is None else np.concatenate(each) for each in others]
+    return Observations._make([stacked, *arrays, ()])
 
 
 def distinct_keys(keys: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -48,6 +49,16 @@ class ScalesPrior:
             check_choice("grouping factor", name, [factor.name for factor in scales.factors])
         return cls(scales, np.array([stated.get(f, HalfNormal()).sd for f, _ in scales.names]))
 
+    @property
+    def description(self) -> str:
+        by_factor = {name: sd for (name, _), sd in zip(self.scales.names, self.sds, strict=True)}
+        clauses = [
+            f"HalfNormal({sd:.4g}) on the group sds of {name}" for name, sd in by_factor.items()
+        ]
+        if len(set(self.sds)) == 1:
+            clauses = [f"HalfNormal({self.sds[0]:.4g}) on each group sd"]
+        return "; ".join(clauses + ["LKJ(2) on their correlations"] * bool(self.scales.pairs.size))
+
     def value(self, phi: Array) -> float:
         """The log density up to a constant. It is -inf where no matrix has these correlations."""
         log_sds, correlations = phi[: len(self.sds)], np.tanh(phi[len(self.sds) :])
@@ -66,3 +77,14 @@ class ScalesPrior:
         inverse = np.linalg.inv(self.scales.correlation_matrix(phi))[tuple(self.scales.pairs)]
         by_pair = 2 * (LKJ_SHAPE - 1) * inverse * (1 - correlations**2) - 2 * correlations
         return np.append(1 - (np.exp(log_sds) / self.sds) ** 2, by_pair)
+
+
+def split_prior(prior: Any, scales: GroupScales) -> tuple[Any, ScalesPrior]:
+    """What a user states, as its part for the coefficients and its part for the groups."""
+    if isinstance(prior, HalfNormal):
+        prior = {factor.name: prior for factor in scales.factors}
+    if not isinstance(prior, Mapping):
+        return prior, ScalesPrior.of(scales)
+    stated = {key: each for key, each in prior.items() if isinstance(each, HalfNormal)}
+    others = {key: each for key, each in prior.items() if key not in stated}
+    return others, ScalesPrior.of(scales, stated)

@@ -9,6 +9,7 @@ from probreg.data.schema import Schema
 from probreg.inference.separation.directions import Separation
 from probreg.likelihood.block import Block
 from probreg.predictors.parameters import Parameters
+from probreg.results.group_estimates import GroupEstimates
 from probreg.results.uncertainty import Uncertainty
 
 
@@ -23,6 +24,7 @@ class Estimates:
     uncertainty: Uncertainty
     separation: Separation | None = None
     single_cluster_terms: tuple[int, ...] = ()
+    groups: GroupEstimates | None = None
 
     @property
     def schema(self) -> Schema:

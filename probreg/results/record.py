@@ -9,6 +9,7 @@ from probreg.inference.sampling.record import Run
 from probreg.predictors.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.estimates import Estimates
+from probreg.results.group_estimates import Integration
 
 
 class Sandwich(NamedTuple):
@@ -43,6 +44,7 @@ class FitRecord:
     prior: GaussianPrior | None = None
     run: Run | None = None
     descent: Descent | None = None
+    integration: Integration | None = None
     refits: dict[str, Array] = field(default_factory=dict)
     findings: dict[str, Any] = field(default_factory=dict)
 

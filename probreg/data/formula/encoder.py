@@ -103,7 +103,7 @@ class FormulaEncoder:
             f"The design matrix of {len(index):,} rows by {len(self.names):,} columns",
             "Use fewer terms, or pass a Dask frame.",
         )
-        return self._build(self.products, columns, index, self.is_sparse, extend=False)
+        return self.build(self.products, columns, index, self.is_sparse, extend=False)
 
     def columns_of(
         self, variable: str, columns: Mapping[str, Column], index: pd.Index, fixed: Fixed = ()
@@ -117,7 +117,7 @@ class FormulaEncoder:
         positions = np.array([position for _, span in chosen for position in span], dtype=int)
         products = [product for product, _ in chosen]
         as_sparse = self.is_sparse and len(positions) > 64
-        return positions, self._build(products, columns, index, as_sparse, True, fixed)
+        return positions, self.build(products, columns, index, as_sparse, True, fixed)
 
     def has_trained_levels(self, columns: Mapping[str, Column], size: int) -> Array:
         """Which rows hold only levels that the model has seen."""
@@ -127,7 +127,7 @@ class FormulaEncoder:
                 known &= factor.knows(columns)
         return known
 
-    def _build(
+    def build(
         self,
         products: Sequence[Product],
         columns: Mapping[str, Column],

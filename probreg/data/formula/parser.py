@@ -22,9 +22,10 @@ from probreg.data.formula.comparisons import learn_labels, tally_tested
 from probreg.data.formula.encoder import FormulaEncoder, Product
 from probreg.data.formula.expression import AsFactor, Expression
 from probreg.data.formula.factor import Factor, check_defined, check_row_by_row, evaluate
+from probreg.data.formula.group_terms import GroupTerm, split_group_terms
 from probreg.data.formula.removal import refuse_idle_minus, strict_parser
 from probreg.data.frames.levels import Tally, quoted
-from probreg.errors import DataError, listing, unknown_name
+from probreg.errors import DataError, check_choice, listing, unknown_name
 from probreg.limits import MAX_FORMULA_COLUMNS
 
 _LOOKUP, _LITERAL = ParsedFactor.EvalMethod.LOOKUP, ParsedFactor.EvalMethod.LITERAL
@@ -38,6 +39,7 @@ class ParsedFormula:
     terms: tuple[ParsedTerm, ...]
     expressions: dict[str, Expression]
     each_cut: tuple[str, ...] = ()
+    groups: tuple[tuple[GroupTerm, tuple[ParsedTerm, ...]], ...] = ()
 
     @classmethod
     def parse(
@@ -50,13 +52,19 @@ class ParsedFormula:
                 "For arrays, use Model.from_arrays(X, y)."
             )
         try:
+            fixed, group_terms = split_group_terms(text)
+            for name in (labels := [name for term in group_terms for name in term.variables]):
+                check_choice("column", name, columns)
+            reserved = [*reserved, *labels]
+            groups = tuple((term, _parse(f"_ ~ {term.effects}", (), ())[1]) for term in group_terms)
             free = tuple(c for c in columns if c not in reserved) if "." in text else ()
-            plain, marked = (_without_each_cut(text, mark) for mark in ("", f":{_MARK}"))
+            plain, marked = (_without_each_cut(fixed, mark) for mark in ("", f":{_MARK}"))
             outcome, terms = _parse(plain, free, tuple(reserved))
             if "-" in text or "0" in text:
                 refuse_idle_minus(plain, columns)
             each_cut = _marked_terms(terms, _parse(marked, free, tuple(reserved))[1])
-            factors = [outcome, *(f for term in terms for f in term.factors)]
+            every = [*terms, *(term for _, effects in groups for term in effects)]
+            factors = [outcome, *(f for term in every for f in term.factors)]
             expressions = {
                 factor.expr: _expression(factor, columns, scope)
                 for factor in factors
@@ -67,9 +75,9 @@ class ParsedFormula:
             if not isinstance(error, DataError):
                 message = f"The formula {text!r} cannot be read: {message}"
             raise DataError(message + _hint(text, columns)) from error
-        if any(outcome in term.factors for term in terms):
+        if any(outcome in term.factors for term in every):
             raise DataError(f"The outcome {outcome.expr!r} is also a predictor. Remove it there.")
-        return cls(expressions.pop(outcome.expr), terms, expressions, each_cut)
+        return cls(expressions.pop(outcome.expr), terms, expressions, each_cut, groups)
 
     @classmethod
     def of_columns(cls, names: Sequence[str], intercept: bool) -> "ParsedFormula":
@@ -77,6 +85,11 @@ class ParsedFormula:
         factors += [ParsedFactor(name, eval_method=_LOOKUP) for name in names]
         terms = tuple(ParsedTerm([factor]) for factor in factors)
         return cls(None, terms, {name: Expression.column(name) for name in names})
+
+    @property
+    def group_variables(self) -> list[tuple[str, ...]]:
+        """The columns of each grouping factor."""
+        return list(dict.fromkeys(term.variables for term, _ in self.groups))
 
     def with_intercept(self) -> "ParsedFormula":
         one = ParsedTerm([ParsedFactor("1", eval_method=_LITERAL)])
@@ -171,8 +184,6 @@ def _expression(
 
 
 def _hint(text: str, columns: Sequence[str]) -> str:
-    if re.search(r"\(\s*[01]\b[^()]*\|", text):
-        return " probreg fits no random effects. Use the group as a factor, or as mle(cluster=)."
     unquoted = re.sub(r"`[^`]*`", "", text)
     awkward = [name for name in columns if name.strip() and quoted(name) != name]
     awkward = [name for name in awkward if name in unquoted]
@@ -238,6 +249,11 @@ def learn_encoder(
             f"The term {widest.term} makes {encoder.width(widest):,}: drop it, or merge levels."
         )
     return encoder
+
+
+def full_rank_products(encoder: FormulaEncoder, terms: Sequence[ParsedTerm]) -> list[Product]:
+    """Of other terms in the same factors. The intercept's product has no factors."""
+    return _FullRank(encoder.factors, terms).products
 
 
 def check_names(names: Sequence[str]) -> None:

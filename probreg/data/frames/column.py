@@ -189,11 +189,11 @@ def find_labels(labels: Iterable[Any], levels: Sequence[Any]) -> list[int]:
     # Effects look up each level in turn, so spelling them all each time would be quadratic.
     if all(label in exact for label in labels):
         return [exact[label] for label in labels]
-    spelt = {_spelling(level): i for i, level in enumerate(levels)}
-    return [exact.get(label, spelt.get(_spelling(label), UNSEEN)) for label in labels]
+    spelt = {spelling(level): i for i, level in enumerate(levels)}
+    return [exact.get(label, spelt.get(spelling(label), UNSEEN)) for label in labels]
 
 
-def _spelling(label: Any) -> str:
+def spelling(label: Any) -> str:
     return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
 
 

@@ -9,8 +9,11 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.groups import GroupRows
-from probreg.inference.marginal.fit import MarginalFit
-from probreg.inference.marginal.likelihood import effects_by_coefficients, through_the_rows
+from probreg.inference.marginal.likelihood import (
+    MarginalLikelihood,
+    effects_by_coefficients,
+    through_the_rows,
+)
 from probreg.inference.marginal.modes import Run, conditional_mode
 from probreg.likelihood.fewer_rows import distinct_keys
 from probreg.likelihood.grouped.block import loading
@@ -47,10 +50,9 @@ class GroupEffects:
     explained: Matrix
 
     @classmethod
-    def of(cls, fit: MarginalFit) -> "GroupEffects":
-        likelihood = fit.likelihood
+    def at(cls, likelihood: MarginalLikelihood, vector: Array) -> "GroupEffects":
         scales, to_logits = likelihood.scales, loading(likelihood.parameters)
-        theta, root = likelihood.split(fit.vector)
+        theta, root = likelihood.split(vector)
         parts = likelihood.rows.map(_of_run, theta, root, scales)
         places, values, pairs, explained = (
             np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)

@@ -9,8 +9,6 @@ from scipy import linalg, special
 from probreg.array_types import Array
 from probreg.inference.mle import MaximumLikelihood
 from probreg.inference.separation.cone import unit_rows
-from probreg.inference.variance.profile import held_logliks
-from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.parameters import Parameters
 
 Columns = tuple[int, ...]
@@ -25,20 +23,13 @@ class TermTest(NamedTuple):
     p_value: float
 
 
-def likelihood_ratio_tests(likelihood: Likelihood, mle: MaximumLikelihood) -> list[TermTest]:
-    def deviances(held: list[Array]) -> Array:
-        return 2 * (mle.loglik - held_logliks(likelihood, mle, held))
-
-    return deviance_tests(likelihood, deviances)
-
-
 def deviance_tests(
-    likelihood: Likelihood, deviances: Callable[[list[Array]], Array]
+    parameters: Parameters, deviances: Callable[[list[Array]], Array]
 ) -> list[TermTest]:
     """`deviances` gives twice the log-likelihood lost by holding each set of contrasts at zero."""
     return [
         TermTest(term, df, statistic, special.chdtrc(df, statistic))
-        for term, df, statistic in _differences(likelihood.parameters, deviances)
+        for term, df, statistic in _differences(parameters, deviances)
     ]
 
 

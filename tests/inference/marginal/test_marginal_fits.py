@@ -264,7 +264,7 @@ def test_conditional_modes_against_a_dense_penalised_fit(structure):
             u += inverse @ (z.T @ (rows.weights * (rows.labels - p)) - u)
         return z @ u, (z @ inverse * z).sum(axis=1)
 
-    effects = GroupEffects.of(fit)
+    effects = GroupEffects.at(fit.likelihood, fit.vector)
     part, (value, variance) = effects.of_rows(model.groups), dense(fit.vector)
     assert_allclose(part.value[0], value, atol=1e-5)
     assert_allclose(part.covariance[0, 0], variance, atol=1e-5)

@@ -1,0 +1,58 @@
+"""The sentences about a point fit's groups, for warnings and summaries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from probreg.errors import listing
+from probreg.results.record import FitRecord
+
+_FEWEST_GROUPS = 5
+# In standard errors: a smaller error changes no conclusion.
+_NOTABLE = 0.25
+
+
+def how_integrated(fit: FitRecord) -> str:
+    assert fit.integration is not None
+    nodes, is_exact, loglik_error, standard_errors, _ = fit.integration
+    if nodes > 1:
+        way = f"{'exactly, ' * is_exact}by adaptive quadrature with {nodes} nodes"
+    else:
+        way = (
+            f"by Laplace's approximation, whose error is about {abs(loglik_error or 0):.2f} in the "
+            f"log-likelihood and {standard_errors:.2f} standard errors in the estimates"
+        )
+    return f"The group effects are integrated out {way}."
+
+
+def group_notes(fit: FitRecord) -> Iterator[str]:
+    groups, integration = fit.estimates.groups, fit.integration
+    assert groups is not None
+    for factor in groups.scales.factors:
+        if factor.n_levels < _FEWEST_GROUPS:
+            yield (
+                f"{factor.name!r} has only {factor.n_levels} groups, too few to estimate how "
+                f"groups vary. Make it a factor, as C({factor.name}), or use posterior() with a "
+                "prior on its sd that you can defend."
+            )
+    if integration is None:
+        return
+    if (integration.standard_errors or 0) > _NOTABLE:
+        yield (
+            "Laplace's approximation is poor here, since the groups hold little information each. "
+            "Use posterior(), which is exact."
+        )
+    if not integration.is_identified:
+        yield "Other group sds and correlations fit equally well. Use fewer group terms, or map()."
+    entries = groups.uncertainty.theta[-groups.scales.size :]
+    values, names = groups.scales.reported(entries)[0], groups.scales.names
+    edges = [
+        f"{'an sd of 0' if values[term] == 0 else 'perfectly correlated effects'} for "
+        f"{names[term][1]!r} by {names[term][0]!r}"
+        for term in np.flatnonzero(entries[: groups.scales.n_terms] == 0)
+    ]
+    if edges:
+        yield (
+            f"The fit is on the boundary, with {listing(edges, show=str)}. The data allow more "
+            "than that: see the limits in group_sds(), or use map(), which is never on the boundary."
+        )

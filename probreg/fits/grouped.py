@@ -1,0 +1,141 @@
+"""The MLE and the MAP of a model with group-level effects."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.errors import DataError, check_count
+from probreg.fits.base import Fit
+from probreg.fits.group_notes import group_notes, how_integrated
+from probreg.fits.map import MAPFit
+from probreg.fits.mle import MLEFit, warn_of_notes
+from probreg.fits.training import Training
+from probreg.inference.marginal.effects import GroupEffects
+from probreg.inference.marginal.error import laplace_error
+from probreg.inference.marginal.fit import MarginalFit, held_maximum, marginal_map, marginal_mle
+from probreg.inference.marginal.profile import contrast_limits, scale_limits
+from probreg.predictors.parameters import Parameters
+from probreg.priors.spec import Prior
+from probreg.results.description import Description
+from probreg.results.estimates import Estimates
+from probreg.results.group_estimates import GroupEstimates, Integration
+from probreg.results.record import FitRecord
+from probreg.results.uncertainty import DeltaMethod, tails
+
+
+class _AtAPoint(Fit):
+    """The groups' effects follow from the rows and the estimates, so they wait until asked for."""
+
+    def _with_group_effects(self) -> Estimates:
+        if self._groups.effects is None and self._training is not None:
+            return self._with_modes
+        return super()._with_group_effects()
+
+    @cached_property
+    def _with_modes(self) -> Estimates:
+        estimates, groups = self._estimates, self._groups
+        likelihood = self._rows("group_effects()").marginal().at_limit(estimates.separation)
+        effects = GroupEffects.at(likelihood, groups.uncertainty.theta)
+        return replace(estimates, groups=replace(groups, effects=effects))
+
+    def _describe(self) -> Description:
+        plain = super()._describe()  # type: ignore[safe-super]
+        how = f"{plain.how} {how_integrated(self._record)}"
+        return replace(plain, how=how, notes=(*plain.notes, *group_notes(self._record)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedMLEFit(_AtAPoint, MLEFit):
+    """The maximum of the marginal likelihood. `_found` is the search's result, if it is at hand."""
+
+    _found: MarginalFit | None = None
+
+    @cached_property
+    def _marginal(self) -> MarginalFit:
+        if self._found is not None:
+            return self._found
+        integration = self._record.integration
+        assert integration is not None
+        likelihood = self._rows("A profile limit or a test of this fit").marginal()
+        return marginal_mle(likelihood, None if integration.is_exact else integration.nodes)
+
+    @property
+    def _rank(self) -> int:
+        return super()._rank + self._groups.scales.size
+
+    def _scale_summary(self, level: float) -> Array:
+        tails(level)
+        key, groups = f"scales at {float(level)}", self._groups
+        if key not in self._refits:
+            self._refits[key] = scale_limits(self._marginal, level).T
+        point = groups.scales.reported(groups.uncertainty.theta[-groups.scales.size :])[0]
+        return np.vstack([point, self._refits[key]])
+
+    def _profile(self, contrasts: Array, level: float) -> tuple[Array, Array]:
+        tails(level)
+        limits, finite = (
+            np.full((2, len(contrasts)), np.nan),
+            self._estimates.limits(contrasts) == 0,
+        )
+        limits[:, finite] = contrast_limits(self._marginal, contrasts[finite], level).T
+        return limits[0], limits[1]
+
+    def _held_logliks(self, held: list[Array]) -> Array:
+        likelihood, fit = self._rows("A likelihood-ratio test").marginal(), self._marginal
+        return np.array(
+            [held_maximum(likelihood, fit, h).loglik if len(h) else fit.loglik for h in held]
+        )
+
+    def _null_loglik(self) -> float:
+        """McFadden's R² has no agreed meaning with groups."""
+        return np.nan
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedMAPFit(_AtAPoint, MAPFit):
+    """The mode of the marginal posterior, as a density in the coefficients, log σ and atanh ρ."""
+
+    @property
+    def _laplace_problem(self) -> str | None:
+        return None
+
+
+def fit_grouped_mle(training: Training, nodes: int | None) -> GroupedMLEFit:
+    likelihood = training.marginal()
+    found = marginal_mle(likelihood, nodes)
+    record = _record("mle", likelihood.parameters, found)
+    warn_of_notes(record, *group_notes(record))
+    return GroupedMLEFit(record, training, found)
+
+
+def fit_grouped_map(training: Training, prior: Prior, nodes: int | None) -> GroupedMAPFit:
+    target, on_scales = training.grouped_prior(prior)
+    likelihood = training.marginal()
+    likelihood = replace(likelihood, parameters=likelihood.parameters.regularised())
+    found = marginal_map(likelihood, target.prior, on_scales, nodes)
+    return GroupedMAPFit(
+        _record("map", likelihood.parameters, found, prior=target.stated), training
+    )
+
+
+def refuse_nodes(nodes: Any) -> None:
+    if nodes is not None:
+        check_count("nodes", nodes)
+        raise DataError("nodes= is for a formula with groups, such as (1 | g). Leave it out.")
+
+
+def _record(method: str, parameters: Parameters, found: MarginalFit, **fields: Any) -> FitRecord:
+    size, nodes = parameters.size, found.likelihood.nodes
+    groups = GroupEstimates(found.likelihood.scales, DeltaMethod(found.vector, found.covariance))
+    fixed = DeltaMethod(found.theta, found.covariance[:size, :size])
+    loglik_error, shift = found.peak.error, None
+    if nodes == 1:
+        loglik_error, _, shift = laplace_error(found)
+    integration = Integration(
+        nodes, bool(found.peak.is_exact), loglik_error, shift, found.is_identified
+    )
+    estimates = Estimates(parameters, fixed, found.separation, groups=groups)
+    return FitRecord(method, estimates, found.loglik, integration=integration, **fields)
