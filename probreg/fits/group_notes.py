@@ -54,5 +54,5 @@ def group_notes(fit: FitRecord) -> Iterator[str]:
     if edges:
         yield (
             f"The fit is on the boundary, with {listing(edges, show=str)}. The data allow more "
-            "than that: see the limits in group_sds(), or use map(), which is never on the boundary."
+            "than that: see the limits in group_sds(), or use map(), which is never on it."
         )
