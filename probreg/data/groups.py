@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.data.formula.encoder import Fixed, Product
+from probreg.data.formula.encoder import Product
 from probreg.data.frames.column import Column, spelling
 from probreg.data.frames.levels import Tally
 from probreg.errors import DataError
@@ -60,18 +60,9 @@ class Grouping:
             return np.full(size, -1)
         return group_labels(self.variables, columns).positions_in(self.levels)
 
-    def values(
-        self, encoder: Any, columns: Mapping[str, Column], index: pd.Index, fixed: Fixed = ()
-    ) -> Array:
+    def values(self, encoder: Any, columns: Mapping[str, Column], index: pd.Index) -> Array:
         """(rows, terms). A spline is extended, since the fixed terms have checked its range."""
-        return np.hstack(
-            [
-                encoder.build([each], columns, index, False, True, fixed)
-                if each.factors
-                else np.ones((len(index), 1))
-                for each in self.products
-            ]
-        )
+        return encoder.build(self.products, columns, index, as_sparse=False, extend=True)
 
 
 def label_key(variable: str) -> str:

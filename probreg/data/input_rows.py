@@ -214,6 +214,11 @@ class InputRows:
         """With the frame's grouping columns among the predictors."""
         if not variables:
             return self
+        if self.table and (absent := [name for name in variables if name not in self.table.names]):
+            raise DataError(
+                f"The data have no column {absent[0]!r} to say which group each row is in. Add it, "
+                'or pass groups="average" to average over the population of groups.'
+            )
         columns, complete = self.read(variables), self.complete
         for column in columns.values():
             complete = complete & ~column.missing()

@@ -12,7 +12,7 @@ from probreg.data.formula.comparisons import check_new_labels
 from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.frames.column import UNSEEN
-from probreg.data.groups import Grouping, GroupRows
+from probreg.data.groups import Grouping, GroupRows, group_labels, label_key
 from probreg.data.input_rows import InputRows, read_predictors
 from probreg.data.outcomes import set_numbers, within_sets
 from probreg.errors import DataError, listing
@@ -170,6 +170,31 @@ class Schema:
             )
             raise DataError(f"The model has {what}. {add} {keyword}= for the new rows.")
         return trained.column
+
+    def with_groups(self, rows: InputRows, which: str) -> InputRows:
+        """With the labels of the groups whose own effects are to be used. See `predict_proba`."""
+        keys = set(map(label_key, self.group_variables))
+        if not keys:
+            return rows
+        if which == "average":
+            return replace(
+                rows, predictors={k: v for k, v in rows.predictors.items() if k not in keys}
+            )
+        is_training = keys <= rows.predictors.keys()
+        labelled = rows if is_training else rows.with_groups(self.group_variables)
+        if which == "any":
+            return replace(labelled, complete=rows.complete)
+        for grouping in self.groups:
+            unseen = labelled.complete & (grouping.codes(labelled.predictors, len(rows)) < 0)
+            if unseen.any() and not is_training:
+                labels = group_labels(grouping.variables, labelled.predictors).take(unseen)
+                raise DataError(
+                    f"{grouping.factor.name!r} has the group {listing(labels.counts(None), 5)}, "
+                    'which no training row had. Pass groups="any" to average over the population '
+                    'of groups for such rows, or groups="average" to do so for every row.'
+                )
+            labelled = replace(labelled, complete=labelled.complete & ~unseen)
+        return labelled
 
     def labels(self, rows: InputRows) -> Array:
         """Each row's position in `classes`."""

@@ -1,6 +1,5 @@
 """What every fit can do, whatever its method."""
 
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import pandas as pd
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Schema
-from probreg.errors import DataError, listing, names_its_keywords
+from probreg.errors import DataError, check_choice, listing, names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.fits.group_tables import GroupTables
 from probreg.fits.printing import Printable
@@ -90,14 +89,24 @@ class Fit(Printable, HasData, GroupTables):
         return tables.odds_ratio_table(self._parameters, outcomes, columns, steps)
 
     def predict_proba(
-        self, data: Any = None, temperature: float = 1.0, *, offset: Any = None, sets: Any = None
+        self,
+        data: Any = None,
+        temperature: float = 1.0,
+        *,
+        offset: Any = None,
+        sets: Any = None,
+        groups: str = "known",
     ) -> pd.DataFrame:
         """A column for each class and a row for each input row, NaN where a value is missing.
 
         `data=None` means the training data. A posterior averages probabilities over its draws.
         A `temperature` above 1 flattens them. Pass `offset` or `sets` if the model's was an array.
+
+        With group-level effects, `groups="known"` uses each row's own group, and refuses an unseen
+        one. "any" averages over the population of groups where one is unseen or missing, and
+        "average" does so for every row.
         """
-        frame = functools.partial(predictions.probability_frame, self._estimates, temperature)
+        frame = self._predicting(groups, predictions.probability_frame, temperature)
         return self._for_rows(frame, data, offset=offset, sets=sets)
 
     def predict(
@@ -107,16 +116,23 @@ class Fit(Printable, HasData, GroupTables):
         *,
         offset: Any = None,
         sets: Any = None,
+        groups: str = "known",
     ) -> pd.Series:
         """The most probable label, or the event wherever its probability reaches `threshold`."""
-        labels = functools.partial(predictions.label_series, self._estimates, threshold)
+        labels = self._predicting(groups, predictions.label_series, threshold)
         return self._for_rows(labels, data, offset=offset, sets=sets)
 
     def predict_interval(
-        self, data: Any = None, level: float = 0.95, *, offset: Any = None, sets: Any = None
+        self,
+        data: Any = None,
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        sets: Any = None,
+        groups: str = "known",
     ) -> pd.DataFrame:
         """Columns: row, outcome, probability, lower, upper. The limits lie inside [0, 1]."""
-        frame = functools.partial(predictions.interval_frame, self._with_intervals(), level)
+        frame = self._predicting(groups, predictions.interval_frame, level)
         return self._for_rows(frame, data, offset=offset, sets=sets)
 
     def effects(
@@ -145,13 +161,14 @@ class Fit(Printable, HasData, GroupTables):
         offset: Any = None,
         trials: Any = None,
         sets: Any = None,
+        groups: str = "known",
     ) -> Scores:
         """Confusion matrix, accuracy, precision, recall, F1, log loss, Brier score and AUC.
 
         `data=None` means the training rows. A model made from arrays takes the outcomes as `y`.
         """
         given = {"y": y, "weights": weights, "offset": offset, "trials": trials, "sets": sets}
-        return score(self, functools.partial(predicted, self._estimates), data, **given)
+        return score(self, self._predicting(groups, predicted), data, **given)
 
     def plot_probabilities(
         self, variable: str, by: str | None = None, level: float = 0.95, *, ax: Any = None
@@ -224,6 +241,18 @@ class Fit(Printable, HasData, GroupTables):
     @property
     def _schema(self) -> Schema:
         return self._record.schema
+
+    def _predicting(self, groups: str, compute: Callable[..., Any], *settings: Any) -> Any:
+        """`compute(estimates, *settings, rows)`, as a function of the rows that holds no others."""
+        check_choice("groups", groups, ("known", "any", "average"))
+        estimates = self._estimates
+        if estimates.groups is not None and groups != "average":
+            estimates = self._with_group_effects()
+        elif compute is predictions.interval_frame:
+            estimates = self._with_intervals()
+        return lambda rows: compute(
+            estimates, *settings, estimates.schema.with_groups(rows, groups)
+        )
 
     def _finding(self, key: str, work_out: Callable[[], Any]) -> Any:
         if key not in self._record.findings:

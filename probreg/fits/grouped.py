@@ -21,7 +21,7 @@ from probreg.predictors.parameters import Parameters
 from probreg.priors.spec import Prior
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
-from probreg.results.group_estimates import GroupEstimates, Integration
+from probreg.results.group_estimates import GroupEstimates, Integration, Modes
 from probreg.results.record import FitRecord
 from probreg.results.uncertainty import DeltaMethod, tails
 
@@ -38,7 +38,7 @@ class _AtAPoint(Fit):
     def _with_modes(self) -> Estimates:
         estimates, groups = self._estimates, self._groups
         likelihood = self._rows("group_effects()").marginal().at_limit(estimates.separation)
-        effects = GroupEffects.at(likelihood, groups.uncertainty.theta)
+        effects = Modes(GroupEffects.at(likelihood, groups.uncertainty.theta))
         return replace(estimates, groups=replace(groups, effects=effects))
 
     def _describe(self) -> Description:

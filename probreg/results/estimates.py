@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.schema import Schema
+from probreg.data.schema import Observations, Schema
 from probreg.inference.separation.directions import Separation
 from probreg.likelihood.block import Block
 from probreg.predictors.parameters import Parameters
@@ -37,6 +37,10 @@ class Estimates:
             signs = self.separation.signs(contrasts)
             np.multiply(signs, np.inf, out=limits, where=signs != 0)
         return limits
+
+    def for_rows(self, rows: Observations, copy: bool) -> tuple["Estimates", Block]:
+        """New rows as a block, and the estimates whose vectors it takes."""
+        return self, self.at_limit(Block.of(self.parameters, rows, copy))
 
     def at_limit(self, block: Block) -> Block:
         """New rows, as separation leaves them. A row that is not determined has NaN logits."""

@@ -108,6 +108,12 @@ class DeltaMethod:
                 summary["p_value"] = 2 * self._tail(-np.abs(value / error))
         return summary
 
+    def of(self, quantity: Quantity) -> "DeltaMethod":
+        """That of a quantity which is itself a vector."""
+        value, along, _ = quantity.linearised(self.theta)
+        rates = along(self._deviations)
+        return DeltaMethod(value, rates.T @ rates, self.df)
+
     def _tail(self, ratio: Array) -> Array:
         return special.ndtr(ratio) if self.df is None else special.stdtr(self.df, ratio)
 
@@ -126,6 +132,7 @@ class Draws:
     """`vectors` is (draws, parameters), one chain after another."""
 
     vectors: Array
+    allows_float32: bool = True
 
     has_intervals = True
 
@@ -139,7 +146,11 @@ class Draws:
 
     def precision(self, logits: int) -> type:
         many = logits * len(self.vectors) > _MOST_LOGITS_IN_DOUBLE_PRECISION
-        return np.float32 if many else np.float64
+        return np.float32 if many and self.allows_float32 else np.float64
+
+    def of(self, quantity: Quantity) -> "Draws":
+        """Unlike theta, such a vector need not be well scaled."""
+        return Draws(quantity.values(self.vectors).T, allows_float32=False)
 
     def summarise(self, quantity: Quantity, level: float, details: bool = True) -> Summary:
         probabilities = np.array([*tails(level), 0.5])

@@ -150,6 +150,8 @@ class FormulaEncoder:
                 self.factors[f].encode(values[f][..., rows], r, as_sparse)
                 for f, r in product.factors
             )
+            if not product.factors:
+                return np.ones((len(index[rows]), 1))
             result = functools.reduce(_row_products, parts)
             return result if product.scale == 1 else result * product.scale
 

@@ -64,8 +64,11 @@ class GroupEffects:
         return cls(scales, to_logits, root, whole[0], whole[1:], matrix)
 
     def of_rows(self, groups: Sequence[GroupRows]) -> GroupPart:
-        """For rows whose levels are all known."""
-        return self._part(self.scales.working_columns(groups), [each.codes for each in groups])
+        """A factor adds nothing to a row whose code is negative."""
+        counts = [len(factor.terms) for factor in self.scales.factors]
+        is_known = np.repeat([each.codes >= 0 for each in groups], counts, axis=0)
+        codes = [np.maximum(each.codes, 0) for each in groups]
+        return self._part(self.scales.working_columns(groups) * is_known, codes)
 
     def of_term(self, term: int) -> GroupPart:
         """Each level's effect for one of the stacked terms, in the data's units."""

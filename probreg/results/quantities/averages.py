@@ -43,7 +43,9 @@ class AverageRisks:
 
         def sums(block: Block, changes: Changes) -> Array:
             moved = [changes.of(each) for each in scenarios]
-            return _sums_for_each_draw(block.astype(dtype), moved, theta, dtype)
+            return _sums_for_each_draw(
+                block.astype(dtype), moved, theta, dtype, len(schema.classes)
+            )
 
         return self._means(sums, 4_000)
 
@@ -100,9 +102,8 @@ def _members(rows: InputRows, is_member: Array) -> InputRows:
 
 
 def _sums_for_each_draw(
-    block: Block, changes: Sequence[Change | None], theta: Array, dtype: Any
+    block: Block, changes: Sequence[Change | None], theta: Array, dtype: Any, classes: int
 ) -> Array:
-    classes = block.predictor.shape[0] + 1
     sums = np.empty((len(changes), classes, len(theta)))
     changes = [change and change.astype(dtype) for change in changes]
     weights = block.weighted(np.ones(block.size, dtype))

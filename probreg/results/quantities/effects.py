@@ -13,6 +13,7 @@ from probreg.data.input_rows import InputRows
 from probreg.data.outcomes import is_constant_within
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
 from probreg.results.estimates import Estimates
+from probreg.results.population import population
 from probreg.results.quantities.averages import AverageRisks
 from probreg.results.quantities.coefficients import coefficient_limits
 from probreg.results.quantities.predictions import warn_undetermined
@@ -48,8 +49,10 @@ def effects(
     scenarios = list(dict.fromkeys(s for c in contrasts for s in (c.baseline, c.changed) if s))
     groups = [None] if by is None else groups_of(design, by)
     shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
-    risks = AverageRisks(estimates, design, scenarios, by, groups)
-    summary = estimates.uncertainty.summarise(Effects(risks, contrasts, as_ratio, shown), level)
+    risks = AverageRisks(population(estimates), design, scenarios, by, groups)
+    summary = risks.estimates.uncertainty.summarise(
+        Effects(risks, contrasts, as_ratio, shown), level
+    )
     values = np.stack([summary[name] for name in _VALUES], axis=2)
     _mark_unknowns(estimates, contrasts, values)
     if as_ratio and estimates.separation is None:

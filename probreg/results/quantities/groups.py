@@ -1,6 +1,6 @@
 """The groups' sds and correlations, and each group's own effects."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -57,32 +57,14 @@ def correlation_table(scales: GroupScales, summary: Array) -> pd.DataFrame:
     return pd.DataFrame(names, columns=["group", "first", "second"]).join(values)
 
 
-class TermEffects(NamedTuple):
-    """(logits, levels): each group's effect for one of the stacked terms."""
-
-    effects: Any
-    term: int
-
-    def values(self, vectors: Array) -> Array:
-        return self.effects.draws_of_term(self.term)
-
-    def linearised(self, vector: Array) -> Linearised:
-        """Besides moving with the parameters, an effect has an error of its own."""
-        value, covariance, jacobian = self.effects.of_term(self.term)
-        own_error = np.sqrt(np.maximum(np.einsum("jjn->jn", covariance), 0))[None]
-        return Linearised(
-            value, lambda d: np.concatenate([np.tensordot(d, jacobian, 1), own_error])
-        )
-
-
 def group_effect_table(estimates: Estimates, level: float) -> pd.DataFrame:
     groups, schema, parts = estimates.groups, estimates.schema, []
-    assert groups is not None
+    assert groups is not None and groups.effects is not None
     # An ordered outcome's logits share one effect.
     outcomes = ("higher",) if schema.ordinal else schema.classes[1:]
     for grouping, terms in zip(schema.groups, groups.scales.terms, strict=True):
         summaries = [
-            groups.uncertainty.summarise(TermEffects(groups.effects, term), level)
+            groups.uncertainty.summarise(groups.effects.of_term(term), level)
             for term in range(terms.start, terms.stop)
         ]
         keys = [

@@ -13,9 +13,9 @@ from probreg.data.outcomes import set_numbers
 from probreg.data.schema import Schema
 from probreg.errors import CollinearityWarning, DataError, SeparationWarning, warn
 from probreg.families.sets import Sets
-from probreg.likelihood.block import Block
 from probreg.limits import check_dense
 from probreg.results.estimates import Estimates
+from probreg.results.population import by_known_groups
 from probreg.results.quantities.probabilities import mean_probabilities, probability_intervals
 from probreg.results.tables import label_index
 from probreg.results.uncertainty import tails
@@ -98,6 +98,13 @@ def _by_block(
     length: int,
 ) -> Array:
     result = np.full((*shape, len(inputs)), np.nan)
+    if estimates.groups is not None:
+        temperature = setting if compute is mean_probabilities else 1.0
+        for own, chosen in by_known_groups(estimates, inputs, temperature):
+            result[..., chosen] = _by_block(
+                compute, setting, own, inputs.where(chosen), shape, length
+            )
+        return result
     positions, sets = _predictable(inputs)
     complete = inputs.where(inputs.complete) if sets is None else inputs.take(positions)
     dtype = estimates.uncertainty.precision(len(inputs) * estimates.schema.shape[0])
@@ -108,9 +115,9 @@ def _by_block(
         encoded = estimates.schema.to_predict(part)
 
         def of_span(rows: slice) -> None:
-            block = estimates.at_limit(Block.of(estimates.parameters, encoded.take(rows), copy))
+            own, block = estimates.for_rows(encoded.take(rows), copy)
             block = block if dtype is np.float64 else block.astype(dtype)
-            result[..., where[rows]] = compute(estimates, block, dtype, setting)
+            result[..., where[rows]] = compute(own, block, dtype, setting)
 
         thread_map(of_span, spans(len(part), length, encoded.sets))
 
