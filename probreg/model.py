@@ -153,7 +153,7 @@ class Model(HasData):
         from probreg.fits.posterior import fit_posterior
 
         return fit_posterior(
-            self._training,
+            self._training.without_groups("posterior()"),
             prior,
             draws=draws,
             chains=chains,
@@ -209,7 +209,7 @@ class Model(HasData):
         """Check `mle()` on these data against statsmodels and against gradient descent."""
         from probreg.validation import validate
 
-        return validate(self._training)
+        return validate(self._training.without_groups("validate()"))
 
     def to_pymc(self, prior: Prior = None, *, observed: bool = True) -> Any:
         """A `pm.Model` to extend. It samples whitened coefficients; `beta` is in data units.
@@ -219,4 +219,5 @@ class Model(HasData):
         """
         from probreg.inference.sampling.pymc_model import to_pymc
 
+        self._training.without_groups("to_pymc()")
         return to_pymc(self._training.log_posterior(prior), self._training.design(), observed)

@@ -38,6 +38,8 @@ _STATE_KEYS = {
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     """Raises DataError if the formula or a label is of a kind that cannot be saved."""
+    if schema.groups:
+        raise DataError("A fit with group-level effects cannot be saved.")
     for expression, text_variables in _expressions(schema):
         if problem := _unsafe(expression, text_variables):
             raise DataError(

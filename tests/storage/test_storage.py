@@ -211,7 +211,7 @@ def test_a_released_file_gives_its_values_and_knows_its_rows(file):
 
 def test_there_is_a_released_file_of_every_kind():
     kinds = {json.loads(members(file)["probreg.json"])["content"]["kind"] for file in RELEASED}
-    methods = {fit.method for fit in pr.Fit.__subclasses__()}
+    methods = {fit.method for fit in pr.Fit.__subclasses__() if hasattr(fit, "method")}
     assert kinds == methods | {"one_vs_rest", "comparison"}
 
 
