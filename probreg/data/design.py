@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class Design:
         given = options.by_row | {"y": y}
         del given["sampling_weights"]
         inputs = parts_of(data, **given).map(partial(schema.read_labelled, **given))
-        inputs = inputs.map(lambda rows: rows.with_groups(schema.group_variables))
+        inputs = inputs.map(methodcaller("with_groups", schema.group_variables))
         fitted = fitted_rows(inputs, schema)
         return cls(with_levels(schema, fitted), inputs, fitted)
 
