@@ -64,7 +64,7 @@ def load(
         design = design_of(fit.schema, fit)
         fit = with_relations(fit, design)
         basis = fit.estimates.parameters.basis
-        return _FITS[fit.method](fit, design and Training(design, basis=basis))
+        return _FITS[fit.method](fit, None if design is None else Training(design, basis=basis))
 
     if isinstance(saved, dict):
         loaded: Any = Comparison({name: opened(fit) for name, fit in saved.items()})
@@ -74,7 +74,7 @@ def load(
             with_relations(fit, design and design.against_the_rest(k))
             for k, fit in enumerate(saved.fits)
         )
-        loaded = OneVsRest(saved._replace(fits=fits), design and Training(design))
+        loaded = OneVsRest(saved._replace(fits=fits), None if design is None else Training(design))
     else:
         loaded = opened(saved)
     if len(refusals) == (len(saved) if isinstance(saved, dict) else 1):

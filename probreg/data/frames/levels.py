@@ -18,7 +18,9 @@ _NUMBER = re.compile(r"\s*[-+−(]?[$€£]?\s*(\d[\d,. ]*|[.,]\d+)([eE][-+]?\d+
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
 _BOUND = re.compile(r"[<>+≤≥]|\d\s*(-|–|to)\s*\d|more|less|fewer|over|under|above|below|plus", re.I)
 _HEDGED = re.compile(r"\s*(?:about|approx\w*\.?|around|ca?\.|circa|[~≈])\s*[\d.,]+\s*", re.I)
-_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+# Invisible characters, and what pasting leaves: a terminal's colours and a web page's emphasis.
+_MARKUP = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]|\x1b\[[\d;]*m|</?(b|i|em|strong|p)>")
+_BOLD = re.compile(r"^\*\*(.+)\*\*$")
 _NON_ANSWERS = {"n/a", "n.a.", "n.a", "nan", "<na>", "null", "?", "??", "???", "."}
 _NON_ANSWERS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 # These are missing values among numbers, but can be real labels among words.
@@ -187,8 +189,8 @@ def _looks_continuous(tally: Tally, classes: Sequence[Any]) -> bool:
 
 def folded(label: Any) -> str:
     """What the spellings of one label have in common. Signs, as in A+ or <5, are part of it."""
-    text = unicodedata.normalize("NFKC", str(label)).translate(_INVISIBLE)
-    text = " ".join(text.casefold().split())
+    text = unicodedata.normalize("NFKC", str(label)).casefold().replace("&nbsp;", " ")
+    text = " ".join(_BOLD.sub(r"\1", _MARKUP.sub("", text) or text).split())
     return text.rstrip(".,;: ") or text
 
 

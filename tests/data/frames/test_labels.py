@@ -193,7 +193,10 @@ def test_an_arrow_dictionary_keeps_its_order_only_if_ordered(ordered, as_pandas)
     assert (model.classes, model.terms[1]) == ([first, second], f"s[T.{second}]")
 
 
-@pytest.mark.parametrize("label", ["yes.", "yes,", "Yes ;", "\u200byes", "n.a.", ".", "??", "NaT"])
+PASTED = ["\u200byes", "<b>yes</b>&nbsp;", "**yes**", "\x1b[31myes\x1b[0m"]
+
+
+@pytest.mark.parametrize("label", ["yes.", "yes,", "Yes ;", "n.a.", ".", "??", "NaT", *PASTED])
 def test_a_stray_stop_or_mark_does_not_make_a_level(label):
     for formula in ("y ~ s", "s ~ y", "y ~ I(s == 'yes')"):
         with pytest.raises(pr.DataError, match=r"several ways|looks like a missing value"):
