@@ -144,6 +144,22 @@ def test_limits_follow_the_highest_of_several_maxima():
     assert deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-5)
 
 
+@pytest.mark.parametrize(("seed", "position", "side"), [(9, 2, 0), (14, 2, 0), (56, 1, 1)])
+def test_no_start_finds_a_higher_maximum_at_a_limit(seed, position, side):
+    x, y = brute_force.small_problem(seed, 2)
+    table = pr.Model.from_arrays(x[:, 1:], y).firth().coefficients()
+    limit, counts = table[["lower", "upper"]].iloc[position, side], np.ones(len(y))
+
+    def loss(others):
+        return -brute_force.jeffreys(x, y, 2, counts, np.insert(others, position, limit))[0]
+
+    starts = np.random.default_rng(0).normal(0, 3, (12, x.shape[1] - 1))
+    with np.errstate(all="ignore"):
+        lowest = min(optimize.minimize(loss, start).fun for start in starts)
+    top = brute_force.jeffreys(x, y, 2, counts, table.estimate.to_numpy())[0]
+    assert 2 * (top + lowest) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-5)
+
+
 def test_large_data_agree_with_brute_force():
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(8_000), rng.normal(size=(8_000, 10)), np.arange(8_000) < 6])

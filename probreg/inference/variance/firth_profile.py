@@ -25,6 +25,8 @@ from probreg.likelihood.likelihood import Likelihood
 
 _MOST_IN_A_PASS, _NUMBERS_AT_A_TIME = 64, 10_000_000
 _MOST_STEPS, _MOST_HALVINGS = 1_000, 30
+# Random starts, and their spread in standard errors, to look for a higher maximum.
+_STARTS, _SPREAD = 100, 3
 # The error allowed in a log-likelihood. The larger one moves a limit by 0.00005 standard errors,
 # and saves most of the work where an information matrix takes many operations.
 _TOLERANCE, _TOLERANCE_IF_COSTLY, _COSTLY = 1e-11, 1e-4, 1e6
@@ -49,19 +51,17 @@ class PenalisedProfile:
     """`theta` is flat, and maximises the penalised likelihood."""
 
     def __init__(self, likelihood: Likelihood, theta: Array) -> None:
-        self.likelihood, self._theta, self._free = (
-            likelihood,
-            theta,
-            likelihood.parameters.identified,
-        )
-        self._subspace = subspace = Subspace.of(self._free)
+        self.likelihood, self._theta = likelihood, theta
+        self._free = likelihood.parameters.identified
+        subspace = Subspace.of(self._free)
         self._objective = Jeffreys(likelihood, subspace)
         is_costly = likelihood.n_rows * likelihood.size**2 > _COSTLY
         self._tolerance = _TOLERANCE_IF_COSTLY if is_costly else _TOLERANCE
-        self._has_few_rows = (
-            not is_costly and min(likelihood.schema.class_weights) < 10 * likelihood.size
-        )
-        self._batch = int(np.clip(_NUMBERS_AT_A_TIME // likelihood.size**2, 1, _MOST_IN_A_PASS))
+        counts, size = likelihood.schema.class_weights, likelihood.size
+        # The fewer the rows for each coefficient, the more maxima there may be.
+        has_few = not is_costly and min(counts) < 10 * size
+        self._extra_climbs = has_few * (20 if sum(counts) < 6 * size else 4)
+        self._batch = int(np.clip(_NUMBERS_AT_A_TIME // size**2, 1, _MOST_IN_A_PASS))
         self._top = float(self._values(theta[None])[0])
 
         def at_maximum(rows: Likelihood) -> MaximumLikelihood:
@@ -136,23 +136,31 @@ class PenalisedProfile:
         )
 
     def _highest(self, point: _Point, held: Array) -> _Point:
-        """With few rows for each coefficient there may be several maxima, so try other starts."""
-        if self._has_few_rows:
-            for start in self._starts(held, held @ point.theta):
-                other = self._climbed(start, held, to_beat=point.value)
-                point = other if other.value > point.value + 1e-6 else point
+        """The highest maximum found by climbing again from the most promising of many starts."""
+        if not self._extra_climbs:
+            return point
+        covariance = self._maximum.covariance
+        moves = np.random.default_rng(0).multivariate_normal(0 * self._theta, covariance, _STARTS)
+        moves -= moves @ held.T @ np.linalg.solve(held @ covariance @ held.T, held @ covariance)
+        starts = np.concatenate(
+            [self._starts(held, held @ point.theta), point.theta + _SPREAD * moves * self._free]
+        )
+        for start in starts[np.argsort(-self._values(starts))[: self._extra_climbs]]:
+            other = self._climbed(start, held, to_beat=point.value)
+            point = other if other.value > point.value + 1e-6 else point
         return point
 
     def _climbed(self, start: Array, held: Array, to_beat: float = -np.inf) -> _Point:
-        """A maximum with the contrasts as at `start`. It gives up one that is not `to_beat`."""
+        """A maximum with the contrasts as at `start`. It gives up on one below `to_beat`."""
         point = self._at(start, held)
         for _ in range(_MOST_STEPS):
             enough = self._tolerance * max(self._top - point.value, 1e-3)
-            if point.rise < enough or point.value + 1e3 * point.rise < to_beat:
+            is_lower = point.value + (10 * point.rise if point.rise > 1e-3 else 0) < to_beat
+            if point.rise < enough or is_lower:
                 return point
-            if np.isinf(point.value):
+            last, point = point, self._moved(point, point.step, held, point.value)
+            if point is last or np.isinf(point.value):
                 break
-            point = self._moved(point, point.step, held, point.value)
         if np.isfinite(to_beat):
             return point
         raise not_reached("a maximum of Firth's penalised likelihood with a term held")
@@ -161,20 +169,22 @@ class PenalisedProfile:
         """Newton's method on the profile, with the other coefficients refitted as it goes."""
         held, target = contrast[None], self._top - drop
         stride = np.sqrt(2 * drop * contrast @ self._maximum.covariance @ contrast)
-        point = self._at(start, held)
+        point, share = self._at(start, held), 1.0
         for _ in range(_MOST_STEPS):
             excess, slope = point.value + point.rise - target, point.slopes[0]
             if max(point.rise, excess**2) < self._tolerance * min(drop, 1) and slope < 0:
                 reached, point = point, self._highest(point, held)
                 if point is reached:
                     return float(contrast @ point.theta - excess / slope)
+                # A long stride could lose the higher maximum again.
+                share /= 4
                 continue
             if point.rise > abs(excess) / 10:
                 point = self._moved(point, point.step, held, point.value)
                 continue
             # Each stride is a share of the distance so far, since the profile may be nearly flat.
             distance = contrast @ (point.theta - self._theta)
-            longest = max(stride, distance) if excess > 0 else distance / 2
+            longest = share * max(stride, distance) if excess > 0 else distance / 2
             change = (
                 -excess / slope if abs(excess) < -slope * longest else np.sign(excess) * longest
             )
