@@ -26,10 +26,6 @@ def _pair_positions(size: int) -> Array:
     return positions
 
 
-def dense(matrix: Matrix) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
 def _over_rows(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, for a long inner axis, in a way that lets other threads run.
 

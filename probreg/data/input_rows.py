@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probreg.array_types import Array, Matrix
+from probreg.array_types import Array, Matrix, dense
 from probreg.data.formula.comparisons import tested_variables
 from probreg.data.formula.encoder import ArrayEncoder, Encoder
 from probreg.data.formula.expression import Expression
@@ -125,7 +125,7 @@ class InputRows:
         if isinstance(self.predictors, dict):
             return self.predictors[name]
         values = self.predictors[:, [encoder.variables.index(name)]]
-        values = values.toarray() if sparse.issparse(values) else values
+        values = dense(values)
         return Column(name, "real", values[:, 0].astype(float))
 
     def read(self, names: Sequence[str]) -> dict[str, Column]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from probreg.array_types import Array, Tensor
-from probreg.backends.matrices import Dense, dense
+from probreg.array_types import Array, Tensor, dense
+from probreg.backends.matrices import Dense
 from probreg.data.schema import Observations
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.likelihood import kernels

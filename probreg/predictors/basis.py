@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from probreg.array_types import Array, Matrix
-from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied, dense
+from probreg.array_types import Array, Matrix, dense
+from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied
 from probreg.data.frames.moments import Moments
 from probreg.errors import DataError
 

@@ -12,9 +12,8 @@ from typing import Any
 import formulaic
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Array, dense
 from probreg.data.design import Design
 from probreg.data.formula.encoder import INTERCEPT, FormulaEncoder
 from probreg.data.formula.expression import learner_name
@@ -105,7 +104,7 @@ def _labels(schema: Schema, rows: InputRows) -> Array:
 
 
 def _from_arrays(schema: Schema, rows: InputRows) -> dict[str, Array]:
-    x = rows.predictors.toarray() if sparse.issparse(rows.predictors) else rows.predictors
+    x = dense(rows.predictors)
     ones = {INTERCEPT: np.ones(len(x))} if schema.encoder.intercept else {}
     return ones | dict(zip(schema.encoder.variables, x.T.astype(float), strict=True))
 
@@ -227,9 +226,7 @@ def _in_our_order(columns: dict[str, Array], schema: Schema, rows: InputRows, ke
             unnamed.append(j)
     if unnamed:
         ours = schema.to_predict(rows).x[:, positions[unnamed] - schema.encoder.intercept]
-        x[:, unnamed] = _projected(
-            ours.toarray() if sparse.issparse(ours) else ours, [*columns.values()]
-        )
+        x[:, unnamed] = _projected(dense(ours), [*columns.values()])
     if unused:
         rest = np.column_stack(list(unused.values()))
         gaps = np.linalg.norm(rest - _projected(rest, list(x.T)), axis=0)

@@ -6,8 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from probreg.array_types import Array, Matrix
-from probreg.backends.matrices import dense
+from probreg.array_types import Array, Matrix, dense
 from probreg.likelihood.likelihood import Evaluation
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior

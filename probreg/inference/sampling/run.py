@@ -15,7 +15,7 @@ from probreg.inference.sampling.diagnostics import FEWEST_DRAWS, Diagnostics, di
 from probreg.inference.sampling.record import Run
 from probreg.inference.sampling.warm_up import warm_up
 from probreg.inference.sampling.whitening import Whitened
-from probreg.limits import check_dense, check_memory
+from probreg.limits import check_memory
 from probreg.predictors.parameters import Parameters
 from probreg.threads import single_threaded_blas
 
@@ -83,7 +83,6 @@ def _check_arguments(
     check_choice("sampler", sampler, ["auto", "nuts"])
     if progress not in (None, True, False):
         raise DataError(f"progress must be True, False or None, not {progress!r}.")
-    check_dense(schema.size, "the posterior")
     check_memory(
         3.0 * chains * draws * (schema.size + 4),
         f"{chains:,} chains of {draws:,} draws of {schema.size:,} coefficients",

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from probreg.array_types import Array
-from probreg.backends.matrices import dense
+from probreg.array_types import Array, dense
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.frames.source import DaskSource
