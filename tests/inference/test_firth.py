@@ -1,5 +1,7 @@
 """Firth's fit, against R, closed forms and the penalised likelihood itself."""
 
+import itertools
+
 import brute_force
 import numpy as np
 import pandas as pd
@@ -153,9 +155,12 @@ def test_no_start_finds_a_higher_maximum_at_a_limit(seed, position, side):
     def loss(others):
         return -brute_force.jeffreys(x, y, 2, counts, np.insert(others, position, limit))[0]
 
-    starts = np.random.default_rng(0).normal(0, 3, (12, x.shape[1] - 1))
+    # The penalty is high where as many rows as there are free coefficients have even odds.
+    rest = np.delete(x, position, axis=1)
+    subsets = np.array(list(itertools.combinations(range(len(y)), rest.shape[1])))
+    starts = (np.linalg.pinv(rest[subsets]) @ (-limit * x[subsets, position, None]))[..., 0]
     with np.errstate(all="ignore"):
-        lowest = min(optimize.minimize(loss, start).fun for start in starts)
+        lowest = min(optimize.minimize(loss, start).fun for start in sorted(starts, key=loss)[:8])
     top = brute_force.jeffreys(x, y, 2, counts, table.estimate.to_numpy())[0]
     assert 2 * (top + lowest) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-5)
 
