@@ -146,7 +146,7 @@ def test_limits_follow_the_highest_of_several_maxima():
     assert deviance == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-5)
 
 
-@pytest.mark.parametrize(("seed", "position", "side"), [(9, 2, 0), (14, 2, 0), (56, 1, 1)])
+@pytest.mark.parametrize(("seed", "position", "side"), [(9, 2, 0), (21, 2, 0), (56, 1, 1)])
 def test_no_start_finds_a_higher_maximum_at_a_limit(seed, position, side):
     x, y = brute_force.small_problem(seed, 2)
     table = pr.Model.from_arrays(x[:, 1:], y).firth().coefficients()

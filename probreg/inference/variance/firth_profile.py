@@ -10,7 +10,7 @@ many contrasts in each pass. The true penalty then corrects those answers.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -25,8 +25,8 @@ from probreg.likelihood.likelihood import Likelihood
 
 _MOST_IN_A_PASS, _NUMBERS_AT_A_TIME = 64, 10_000_000
 _MOST_STEPS, _MOST_HALVINGS = 1_000, 30
-# Random starts, and their spread in standard errors, to look for a higher maximum.
-_STARTS, _SPREAD = 100, 3
+# Of each kind of random start: how many are drawn, and how many of the highest are climbed.
+_STARTS, _STARTS_CLIMBED = 100, 12
 # The error allowed in a log-likelihood. The larger one moves a limit by 0.00005 standard errors,
 # and saves most of the work where an information matrix takes many operations.
 _TOLERANCE, _TOLERANCE_IF_COSTLY, _COSTLY = 1e-11, 1e-4, 1e6
@@ -59,8 +59,9 @@ class PenalisedProfile:
         self._tolerance = _TOLERANCE_IF_COSTLY if is_costly else _TOLERANCE
         counts, size = likelihood.schema.class_weights, likelihood.size
         # The fewer the rows for each coefficient, the more maxima there may be.
-        has_few = not is_costly and min(counts) < 10 * size
-        self._extra_climbs = has_few * (20 if sum(counts) < 6 * size else 4)
+        self._has_few_rows = not is_costly and min(counts) < 10 * size
+        # In more dimensions, random starts seldom land near a maximum.
+        self._is_tiny = sum(counts) < 6 * size and size <= 12
         self._batch = int(np.clip(_NUMBERS_AT_A_TIME // size**2, 1, _MOST_IN_A_PASS))
         self._top = float(self._values(theta[None])[0])
 
@@ -136,27 +137,38 @@ class PenalisedProfile:
         )
 
     def _highest(self, point: _Point, held: Array) -> _Point:
-        """The highest maximum found by climbing again from the most promising of many starts."""
-        if not self._extra_climbs:
-            return point
-        covariance = self._maximum.covariance
-        moves = np.random.default_rng(0).multivariate_normal(0 * self._theta, covariance, _STARTS)
-        moves -= moves @ held.T @ np.linalg.solve(held @ covariance @ held.T, held @ covariance)
-        starts = np.concatenate(
-            [self._starts(held, held @ point.theta), point.theta + _SPREAD * moves * self._free]
-        )
-        for start in starts[np.argsort(-self._values(starts))[: self._extra_climbs]]:
+        """With few rows for each coefficient there may be several maxima, so try other starts."""
+        starts = [*self._starts(held, held @ point.theta)] if self._has_few_rows else []
+        for some in self._random_starts(point.theta, held) if self._is_tiny else ():
+            starts.extend(some[np.argsort(-self._values(some))[:_STARTS_CLIMBED]])
+        for start in starts:
             other = self._climbed(start, held, to_beat=point.value)
             point = other if other.value > point.value + 1e-6 else point
         return point
+
+    def _random_starts(self, theta: Array, held: Array) -> tuple[Array, Array]:
+        """Some standard errors away, and with sets of rows at even odds, as the penalty favours."""
+        rng, covariance = np.random.default_rng(0), self._maximum.covariance
+        scatter = 3 * rng.multivariate_normal(0 * theta, covariance, _STARTS) * self._free
+        scatter -= scatter @ held.T @ np.linalg.solve(held @ covariance @ held.T, held @ covariance)
+        each = np.eye(len(theta))
+        axes: Any = Subspace.of(self._free, held).axes
+        blocks = self.likelihood.rows.map(lambda block: block.predictor.logits(block.z, each))
+        logits = np.concatenate(blocks, axis=2).reshape(len(theta), -1).T
+        sets = rng.choice(logits, (_STARTS, axes.shape[1]))
+        moves = np.linalg.pinv(sets @ axes) @ (sets @ theta)[..., None]
+        return theta + scatter, theta - moves[..., 0] @ axes.T
 
     def _climbed(self, start: Array, held: Array, to_beat: float = -np.inf) -> _Point:
         """A maximum with the contrasts as at `start`. It gives up on one below `to_beat`."""
         point = self._at(start, held)
         for _ in range(_MOST_STEPS):
             enough = self._tolerance * max(self._top - point.value, 1e-3)
-            is_lower = point.value + (10 * point.rise if point.rise > 1e-3 else 0) < to_beat
-            if point.rise < enough or is_lower:
+            hope = 1e3 * point.rise
+            if self._is_tiny:
+                # With many starts, each is given up sooner.
+                hope = 10 * point.rise if point.rise > 1e-3 else 0
+            if point.rise < enough or point.value + hope < to_beat:
                 return point
             last, point = point, self._moved(point, point.step, held, point.value)
             if point is last or np.isinf(point.value):
