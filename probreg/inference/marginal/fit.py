@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from probreg.array_types import Array
-from probreg.backends.matrices import dense
+from probreg.array_types import Array, dense
 from probreg.errors import DataError
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.modes import Run, conditional_mode
