@@ -76,7 +76,7 @@ def _indexed_by_row(compute: Callable[[InputRows], Any], rows: InputRows) -> Any
 
 
 def _predictable(schema: Schema, inputs: InputRows) -> InputRows:
-    """A dropped training row may hold a level that no fitted row had. It has no prediction."""
+    """A dropped training row with a new level, or past a spline's range, has no prediction."""
     # A usable row too is dropped if its set has only one outcome.
     doubtful = inputs.complete & (~inputs.usable | bool(schema.n_sets_dropped))
     if not doubtful.any():

@@ -66,9 +66,9 @@ def small_levels_note(fit: FitRecord) -> str | None:
             return (
                 f"{term.name!r} has {count:,} coefficients, and about {rows:.0f} rows a level. "
                 "With so few, maximum likelihood is biased: the other terms' odds ratios are too "
-                "far from 1, and more levels do not help. If the levels are matched sets or "
-                "people, take the term out of the formula and name its column in sets=, for "
-                "conditional logistic regression. Group-level effects are not in probreg yet."
+                "far from 1, and more levels do not help. Take the term out of the formula. For "
+                "matched sets, name its column in sets=, for conditional logistic regression. For "
+                "people or sites, add group-level effects, as (1 | g)."
             )
     return None
 

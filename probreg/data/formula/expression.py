@@ -156,6 +156,16 @@ class Expression:
         """A transform's (args, keywords), or the value of a summary such as x.mean()."""
         return self._run(_program(self.source).learner_code[position], columns, False)
 
+    def covers(self, columns: Mapping[str, Column]) -> Any:
+        """Which rows lie within the range of each spline that refuses others."""
+        inside: Any = True
+        for position, call in enumerate(self.learners):
+            if learner_name(call) == "bs":
+                args, options = self.evaluate_learner(position, columns)
+                if options.get("extrapolation", "raise") == "raise":
+                    inside &= ~_outside(args[0], self.state[position])
+        return inside
+
     def _run(self, code: Any, columns: Mapping[str, Column], extend: bool) -> Any:
         logical = bool(re.search(r"[&|~^]|\b(where|mask)\b", self.source))
         names = {**self.context, "__transform": functools.partial(self._transform, extend)}
@@ -194,7 +204,7 @@ class Expression:
         state = self.state[position]
         if name == "bs" and options.get("extrapolation", "raise") == "raise":
             low, high = state["lower_bound"], state["upper_bound"]
-            outside = np.asarray(args[0])[np.asarray((args[0] < low) | (args[0] > high))]
+            outside = np.asarray(args[0])[_outside(args[0], state)]
             if len(outside) and not extend:
                 raise DataError(
                     f"{self.source} covers {low:g} to {high:g}, and {outside[0]:g} is outside that "
@@ -308,3 +318,7 @@ def _compile(code: str) -> Any:
 
 
 _program = functools.lru_cache(maxsize=1024)(_Program)
+
+
+def _outside(values: Any, spline: Mapping[str, Any]) -> Any:
+    return np.asarray((values < spline["lower_bound"]) | (values > spline["upper_bound"]))

@@ -188,8 +188,8 @@ class Factor:
         return positions
 
     def knows(self, columns: Mapping[str, Column]) -> Array | bool:
-        """Which rows hold only labels that the training rows had."""
-        known: Array | bool = True
+        """Which rows hold only labels that the training rows had, and lie within its splines."""
+        known: Array | bool = self.expression.covers(columns)
         for name, labels in self.expression.labels.items():
             known &= columns[name].positions_in(labels) != UNSEEN
         if self.levels is not None:

@@ -147,7 +147,7 @@ def _as_narwhals(data: Any) -> Any:
     except TypeError as error:
         way_out = "For arrays, use Model.from_arrays(X, y)."
         if isinstance(data, str | os.PathLike):
-            way_out = "Read a file first, as with pandas.read_csv, and call Model(formula, frame)."
+            way_out = "Read a file first, as with probreg.read, and call Model(formula, frame)."
         raise DataError(
             f"data must be a pandas, polars, pyarrow or Dask frame, not {type(data).__name__}. "
             + way_out

@@ -54,8 +54,16 @@ def check_columns(columns: Mapping[Any, Any]) -> None:
 
 
 def _refuse_renumbered(index: pd.Index, name: str, rows: pd.Index, rows_name: str) -> None:
-    """The exception is rows that were only filtered, beside a column of the whole frame."""
-    is_filtered = len(rows) < len(index) and rows.is_monotonic_increasing and rows.isin(index).all()
+    """The exception is rows that were only filtered, beside a column of the whole frame.
+
+    They must end on its last label, which rows that were renumbered after a drop cannot reach.
+    """
+    is_filtered = (
+        0 < len(rows) < len(index)
+        and rows.is_monotonic_increasing
+        and rows.isin(index).all()
+        and rows[-1] == index[-1]
+    )
     if _is_fresh(rows) or (_is_fresh(index) and not is_filtered):
         cause = "one runs 0, 1, 2..., as after reset_index() or pd.Series(values)"
         if len(index) != len(rows):

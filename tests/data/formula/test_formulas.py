@@ -10,6 +10,7 @@ from designs import FORMULAS, design, fitted_matrix, new_matrix
 from formulaic import model_matrix
 from scipy import sparse
 
+import probreg as pr
 from probreg.errors import DataError
 
 
@@ -202,3 +203,11 @@ def test_formulaic_itself_is_left_as_it_was():
     design("y ~ region", simulated())
     materializer = model_matrix("age", simulated()).model_spec.get_materializer(simulated())
     assert type(materializer).__module__.startswith("formulaic")
+
+
+def test_a_dropped_row_past_a_splines_range_has_no_prediction():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 80), "y": rng.integers(0, 2, 80).astype(float)})
+    frame.loc[[40, 79], "y"] = np.nan
+    predicted = pr.Model("y ~ bs(x, df=4)", frame).mle().predict_proba()
+    assert predicted.index[predicted.isna().any(axis=1)].tolist() == [79]

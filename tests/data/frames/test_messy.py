@@ -129,7 +129,7 @@ def test_a_series_of_the_only_predictor_keeps_its_index(frame):
 def test_wrong_arguments_are_named(frame):
     with pytest.raises(pr.DataError, match="intercept must be True or False"):
         pr.Model.from_arrays(frame.age, frame.y, intercept="False")
-    with pytest.raises(pr.DataError, match="read_csv"):
+    with pytest.raises(pr.DataError, match="probreg.read"):
         pr.Model("y ~ age", "rows.csv")
     with pytest.raises(pr.DataError, match="Did you mean 'data'"):
         pr.load("fit.probreg", dta=frame)

@@ -111,6 +111,12 @@ def test_rows_renumbered_after_dropna_are_refused_and_rows_only_filtered_are_not
     assert_allclose(numbers(pr.Model.from_arrays(x, ROWS.y).mle()), numbers(expected))
 
 
+def test_rows_renumbered_and_then_filtered_are_refused():
+    x = ROWS[["age"]].drop(index=[3, 20]).reset_index(drop=True).drop(index=7)
+    with pytest.raises(pr.DataError, match=BOTH_WAYS):
+        pr.Model.from_arrays(x, ROWS.y)
+
+
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("kept", [60, 50])
 def test_shuffled_rows_beside_a_fresh_series_are_refused(use, kept):
