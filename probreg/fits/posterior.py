@@ -39,7 +39,10 @@ class PosteriorFit(Fit):
 
     @cached_property
     def idata(self) -> Any:
-        """ArviZ data. `idata.posterior["beta"]` is (chain, draw, outcome, term), in data units."""
+        """ArviZ data. `idata.posterior["beta"]` is (chain, draw, outcome, term), in data units.
+
+        An ordered outcome has the slopes in `beta`, and `cutpoints` as (chain, draw, between).
+        """
         return self._new_idata()
 
     def loo(self) -> Any:
