@@ -121,12 +121,13 @@ class Cumulative(Family):
     def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:
         """Not pm.OrderedLogistic, whose differences of probabilities round to 0 in the tails."""
         import pymc as pm
+        import pytensor.tensor as pt
 
-        zero, log1pexp = pm.math.zeros_like(logits[:, :1]), pm.math.log1pexp
-        at_least = pm.math.concatenate([zero, -log1pexp(-logits)], axis=1)
-        at_most = pm.math.concatenate([-log1pexp(logits), zero], axis=1)
-        gaps = pm.math.log(-pm.math.expm1(logits[:, 1:] - logits[:, :-1]))
-        log_p = at_least + at_most + pm.math.concatenate([zero, gaps, zero], axis=1)
+        zero = pt.zeros_like(logits[:, :1])
+        at_least = pt.concatenate([zero, -pt.softplus(-logits)], axis=1)
+        at_most = pt.concatenate([-pt.softplus(logits), zero], axis=1)
+        gaps = pt.log(-pt.expm1(logits[:, 1:] - logits[:, :-1]))
+        log_p = at_least + at_most + pt.concatenate([zero, gaps, zero], axis=1)
         return pm.Categorical(name, logit_p=log_p, **keywords)
 
 

@@ -163,6 +163,7 @@ def test_idata_and_the_diagnostics_have_slopes_and_cutpoints():
     np.testing.assert_allclose(means, cuts.estimate)
     r_hat = max(float(arviz_stats.rhat(each).max()) for each in (beta, cutpoints))
     assert f"{r_hat:.3f}" in str(fit)
+    assert (fit.to_arviz(seed=1).prior["cutpoints"].diff("between") > 0).all()
 
 
 def test_the_laplace_check_copes_with_cutpoints_that_nearly_touch():

@@ -142,6 +142,20 @@ def test_a_model_without_its_outcome_has_the_prior_and_the_logits():
         SplitHamiltonian()
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_an_ordered_model_without_its_outcome_has_a_logit_for_each_cut(is_sparse):
+    frame = simulated(40, classes=4)
+    x = frame[["dose", "smoker"]].to_numpy()
+    model = pr.Model.from_arrays(sparse.csr_array(x) if is_sparse else x, frame.y, ordinal=True)
+    model = model.to_pymc(observed=False)
+    assert tuple(model.named_vars_to_dims["logits"]) == ("row", "between")
+    outputs = model.replace_rvs_by_values([model[name] for name in ("logits", "beta", "cutpoints")])
+    evaluate = model.compile_fn(outputs, inputs=model.value_vars, mode="FAST_COMPILE")
+    logits, beta, cutpoints = evaluate({"whitened": np.array([3.0, -9, 6, 1, -7])})
+    np.testing.assert_allclose(logits, x @ beta.T - cutpoints)
+    assert (np.diff(cutpoints) > 0).all()
+
+
 def test_the_step_serves_a_users_own_call():
     """The prior's mean, where PyMC starts, is far out, and the skew makes it whiten again."""
     ours = posterior_of("y ~ x", two_by_two((1000, 40_000), (0, 400)))
