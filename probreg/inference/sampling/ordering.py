@@ -116,6 +116,7 @@ class Ordering(NamedTuple):
 
         for _ in range(_MOST_NEWTON_STEPS):
             _, gradient, information = posterior.evaluate(self.ordered(free)[0], information=True)
+            assert information is not None
             shrinkage, of_gaps = special.expit(-self.gaps(free) / self.scale), self.gradients(free)
             jacobian = np.eye(len(free)) - (self.directions.T * shrinkage) @ of_gaps
             # The transform's own curvature, less any part that is not concave.
