@@ -9,6 +9,9 @@ nav:
   - files.md
   - choosing.md
   - pymc.md
+  - trials.md
+  - ordinal.md
+  - sets.md
   - separation.md
   - effects.md
   - checks.md

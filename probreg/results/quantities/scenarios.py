@@ -92,7 +92,10 @@ def contrasts_of(
         }
     if levels is not None or named:
         first, *others = named
-        return [Contrast(variable, f"{named[s]} vs {named[first]}", s, first) for s in others]
+        joint = "" if levels is not None else _joint_conditions(design.schema.encoder, variable)
+        return [
+            Contrast(variable, f"{joint}{named[s]} vs {named[first]}", s, first) for s in others
+        ]
     assert isinstance(found, Moments)
     unit = float(found.sd[0])
     if as_ratio or not _has_slope(design, variable, unit):
@@ -123,6 +126,13 @@ def _bands(design: Design, variable: str) -> dict[Fixed, str]:
         tuple(zip(sources, values, strict=True)): ", ".join(map(name, factors, values))
         for values in (found if len(found) > 1 else [])
     }
+
+
+def _joint_conditions(encoder: Encoder, variable: str) -> str:
+    """Their effect is the whole condition's, and must not be read as one variable's."""
+    expressions = [factor.expression for factor in factors_of(encoder, variable)]
+    is_joint = any(len(each.variables) > 1 for each in expressions)
+    return f"{', '.join(each.source for each in expressions)}: " * is_joint
 
 
 def _transforms_of(encoder: Encoder, variable: str) -> list[Any]:

@@ -124,7 +124,7 @@ def test_a_number_that_enters_as_a_condition_gets_true_against_false(condition, 
     frame = simulated(400)
     row = pr.Model(f"y ~ I({condition})", frame).mle().effects(scale=scale).iloc[0]
     false, true = frame.groupby(frame.eval(condition)).y.mean()
-    assert row.contrast == "True vs False"
+    assert row.contrast == f"I({condition}): " * ("dose" in condition) + "True vs False"
     assert_allclose(row.estimate, true - false if scale == "difference" else true / false)
 
 
