@@ -184,9 +184,13 @@ class Fit(Printable, HasData, GroupTables):
         curves = probability_curves(self._with_intervals(), design, variable, by, level)
         return probability_plot(curves, ax)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, with no pickle and no training rows, that `probreg.load` reads."""
-        archive.write(self._record_to_save(), path)
+    def save(self, path: str | os.PathLike[str], group_effects: bool = False) -> None:
+        """Write one file, with no pickle and no training rows, that `probreg.load` reads.
+
+        Groups are often people, so their labels and effects are left out, and the file predicts
+        only with `groups="average"`. `group_effects=True` saves them too.
+        """
+        archive.write(self._record_to_save(group_effects), path)
 
     def __repr__(self) -> str:
         schema = self._schema
@@ -276,12 +280,13 @@ class Fit(Printable, HasData, GroupTables):
     def _design(self, what: str = "Comparing fits") -> Design:
         return self._rows(what).design()
 
-    def _record_to_save(self) -> FitRecord:
+    def _record_to_save(self, group_effects: bool = False) -> FitRecord:
         # A formula that cannot be saved is refused before any pass over the rows.
-        schema_to_json(self._schema)
+        schema_to_json(self._estimates.without_group_effects().schema)
+        estimates = self._shared(group_effects)
         if self._training is not None:
             self._work_out_findings()
-        return replace(self._record, estimates=self._with_intervals())
+        return replace(self._record, estimates=estimates)
 
     def _fit_summary(self, level: float, classes: Sequence[Any] | None = None) -> FitSummary:
         """`classes` puts the outcomes in another order, with any reference first."""

@@ -111,9 +111,12 @@ class Comparison(Printable):
         title = f"{term} ({plot_title(self._first._schema, heading)})"
         return coefficient_plot(shapes, title, ax)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write all the fits to one file, which `probreg.load` reads."""
-        records = {name: fit._record_to_save() for name, fit in self._fits.items()}
+    def save(self, path: str | os.PathLike[str], group_effects: bool = False) -> None:
+        """Write all the fits to one file, which `probreg.load` reads.
+
+        Groups' labels and effects are left out, unless `group_effects=True`.
+        """
+        records = {name: fit._record_to_save(group_effects) for name, fit in self._fits.items()}
         # Ranking the fits may add their LOO to the records.
         self.summary()
         archive.write(records, path)
@@ -193,7 +196,8 @@ def _model(fit: Fit) -> tuple[Any, ...]:
     """Names are not enough: every array's first column is x0."""
     schema = fit._schema
     terms = schema.family, schema.terms, tuple(schema.own_columns)
-    return *terms, schema.offset, schema.sampling_weights, fit._fingerprints()[1]
+    groups = frozenset(each.factor for each in schema.groups)
+    return *terms, groups, schema.offset, schema.sampling_weights, fit._fingerprints()[1]
 
 
 def _aliased(fits: Iterable[Fit]) -> list[str]:

@@ -1,7 +1,8 @@
 """What every fit with group-level effects says about its groups."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
@@ -14,9 +15,12 @@ from probreg.results.quantities import groups
 @names_its_keywords
 class GroupTables:
     if TYPE_CHECKING:
+        method: ClassVar[str]
 
         @property
         def _estimates(self) -> Estimates: ...
+
+        def _with_intervals(self) -> Estimates: ...
 
     def group_sds(self, level: float = 0.95) -> pd.DataFrame:
         """How much each term varies between groups, in log-odds.
@@ -46,10 +50,19 @@ class GroupTables:
     def _scale_summary(self, level: float) -> Array:
         return groups.scale_summary(self._groups, level)
 
+    def _shared(self, group_effects: bool) -> Estimates:
+        """What a file or a report may hold."""
+        if not isinstance(group_effects, bool | np.bool_):
+            raise DataError(f"group_effects must be True or False, not {group_effects!r}.")
+        if group_effects and self._estimates.groups:
+            return self._with_group_effects()
+        return self._with_intervals().without_group_effects()
+
     def _with_group_effects(self) -> Estimates:
         if self._groups.effects is None:
+            reopen = ", open it with probreg.load(path, data=...)" * (self.method != "posterior")
             raise DataError(
                 "This fit was saved without its groups' labels and effects. Predict with "
-                'groups="average", or save it with save(path, group_effects=True).'
+                f'groups="average"{reopen}, or save it with save(path, group_effects=True).'
             )
         return self._estimates

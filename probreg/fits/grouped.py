@@ -1,5 +1,6 @@
 """The MLE and the MAP of a model with group-level effects."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.errors import DataError, check_count
+from probreg.errors import ConvergenceError, DataError, check_count
 from probreg.fits.base import Fit
 from probreg.fits.group_notes import group_notes, how_integrated
 from probreg.fits.map import MAPFit
@@ -61,6 +62,15 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
         assert integration is not None
         likelihood = self._rows("A profile limit or a test of this fit").marginal()
         return marginal_mle(likelihood, None if integration.is_exact else integration.nodes)
+
+    def _restored(self) -> Estimates:
+        parameters = self._record.estimates.parameters
+        return _estimates(parameters, self._marginal)
+
+    def _work_out_findings(self) -> None:
+        with contextlib.suppress(ConvergenceError):
+            self._scale_summary(0.95)
+        super()._work_out_findings()
 
     @property
     def _rank(self) -> int:
@@ -127,15 +137,20 @@ def refuse_nodes(nodes: Any) -> None:
         raise DataError("nodes= is for a formula with groups, such as (1 | g). Leave it out.")
 
 
-def _record(method: str, parameters: Parameters, found: MarginalFit, **fields: Any) -> FitRecord:
-    size, nodes = parameters.size, found.likelihood.nodes
+def _estimates(parameters: Parameters, found: MarginalFit) -> Estimates:
+    size = parameters.size
     groups = GroupEstimates(found.likelihood.scales, DeltaMethod(found.vector, found.covariance))
     fixed = DeltaMethod(found.theta, found.covariance[:size, :size])
+    return Estimates(parameters, fixed, found.separation, groups=groups)
+
+
+def _record(method: str, parameters: Parameters, found: MarginalFit, **fields: Any) -> FitRecord:
+    nodes = found.likelihood.nodes
     loglik_error, shift = found.peak.error, None
     if nodes == 1:
         loglik_error, _, shift = laplace_error(found)
     integration = Integration(
         nodes, bool(found.peak.is_exact), loglik_error, shift, found.is_identified
     )
-    estimates = Estimates(parameters, fixed, found.separation, groups=groups)
-    return FitRecord(method, estimates, found.loglik, integration=integration, **fields)
+    estimates = _estimates(parameters, found)
+    return FitRecord(method, estimates, float(found.loglik), integration=integration, **fields)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from dataclasses import replace
 from typing import Any
 
 from probreg.data.design import Design
@@ -11,6 +12,7 @@ from probreg.errors import DataError, checks_keywords
 from probreg.fits.comparison import Comparison
 from probreg.fits.descent import DescentFit
 from probreg.fits.firth import FirthFit
+from probreg.fits.grouped import GroupedMAPFit, GroupedMLEFit
 from probreg.fits.map import MAPFit
 from probreg.fits.mle import MLEFit
 from probreg.fits.one_vs_rest import OneVsRest
@@ -21,6 +23,7 @@ from probreg.storage import archive
 from probreg.storage.aliased_rows import with_relations
 
 _FITS = {fit.method: fit for fit in (MLEFit, FirthFit, MAPFit, PosteriorFit, DescentFit)}
+_GROUPED_FITS = _FITS | {fit.method: fit for fit in (GroupedMLEFit, GroupedMAPFit)}
 
 
 @checks_keywords
@@ -39,6 +42,7 @@ def load(
     It prints and predicts without its training rows. For `effects()`, `loo()`, `test_terms()`
     and the like, pass those rows as `data`, which is checked against the file's fingerprint.
     Pass `y`, `weights` (of either kind), `offset`, `trials` and `sets` too if they were arrays.
+    They also give a grouped MLE or MAP its groups' labels and effects back.
     """
     options = Options(weights=weights, offset=offset, trials=trials, sets=sets)
     for name, given in (options.by_row | {"y": y}).items():
@@ -64,7 +68,11 @@ def load(
         design = design_of(fit.schema, fit)
         fit = with_relations(fit, design)
         basis = fit.estimates.parameters.basis
-        return _FITS[fit.method](fit, None if design is None else Training(design, basis=basis))
+        if design is not None and fit.schema.groups:
+            # The rows give the groups' labels back.
+            fit = replace(fit, estimates=fit.estimates.with_schema(design.schema))
+        kind = (_GROUPED_FITS if fit.schema.groups else _FITS)[fit.method]
+        return kind(fit, None if design is None else Training(design, basis=basis))
 
     if isinstance(saved, dict):
         loaded: Any = Comparison({name: opened(fit) for name, fit in saved.items()})

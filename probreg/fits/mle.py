@@ -126,7 +126,10 @@ class MLEFit(Fit):
         saved = self._record.estimates
         if self._training is None or not isinstance(saved.separation, SignsOnly):
             return saved
-        return _restored(self._record, self._training)
+        return self._restored()
+
+    def _restored(self) -> Estimates:
+        return _restored(self._record, self._rows("A separated fit"))
 
     @property
     def _point(self) -> Any:

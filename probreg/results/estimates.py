@@ -1,6 +1,6 @@
 """What a fit knows of its parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,17 @@ class Estimates:
     @property
     def schema(self) -> Schema:
         return self.parameters.schema
+
+    def with_schema(self, schema: Schema) -> "Estimates":
+        return replace(self, parameters=replace(self.parameters, schema=schema))
+
+    def without_group_effects(self) -> "Estimates":
+        """With nothing of any one group: neither its label nor its effects."""
+        if self.groups is None:
+            return self
+        unlabelled = tuple(replace(each, levels=None) for each in self.schema.groups)
+        estimates = self.with_schema(replace(self.schema, groups=unlabelled))
+        return replace(estimates, groups=replace(self.groups, effects=None))
 
     def limits(self, contrasts: Array) -> Array:
         """For rows of weights on theta: 0 if the value is finite, else inf, -inf or NaN."""

@@ -6,6 +6,7 @@ and a function in migrations.py that gives it to earlier files.
 """
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from scipy import sparse
@@ -25,6 +26,7 @@ from probreg.results.uncertainty import DeltaMethod, Draws
 from probreg.storage import codecs
 from probreg.storage.aliased_rows import without_relations
 from probreg.storage.codecs import ARRAY, COUNT, FLAG, NUMBER, TEXT, Codec, optional, record
+from probreg.storage.groups import GROUPS, INTEGRATION, with_groups
 from probreg.storage.schema_json import schema_from_json, schema_to_json
 from probreg.storage.separating_rows import SignsOnly, fit_to_share
 from probreg.storage.shapes import checked
@@ -79,6 +81,7 @@ _ESTIMATES = record(
     degrees_of_freedom=(_of_a_point("df"), optional(NUMBER)),
     separation=optional(_SEPARATION),
     single_cluster_terms=codecs.tuple_of(COUNT),
+    groups=optional(GROUPS),
 )
 _PRIOR = record(
     GaussianPrior,
@@ -121,6 +124,7 @@ _FIT = record(
     descent=optional(
         record(Descent, basis=_BASIS, losses=ARRAY, weights=ARRAY, status=TEXT, steps=TEXT)
     ),
+    integration=optional(INTEGRATION),
     refits=codecs.named(ARRAY),
     findings=Codec(
         lambda found, store: {
@@ -142,7 +146,11 @@ def _read_fit(stored: dict[str, Any], store: codecs.Store) -> FitRecord:
     parameters = Parameters.of(saved.pop("model"), saved.pop("basis"))
     point = DeltaMethod(*map(saved.pop, ("theta", "covariance", "degrees_of_freedom")))
     uncertainty = Draws(run.theta.reshape(-1, run.theta.shape[2])) if run else point
-    return checked(FitRecord(stored["kind"], Estimates(parameters, uncertainty, **saved), **fields))
+    groups = saved.pop("groups")
+    if groups and not run and fields["integration"] is None:
+        raise KeyError("integration")
+    fit = FitRecord(stored["kind"], Estimates(parameters, uncertainty, **saved), **fields)
+    return checked(replace(fit, estimates=with_groups(fit.estimates, groups)))
 
 
 def _kind(saved: Saved) -> str:

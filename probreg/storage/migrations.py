@@ -27,7 +27,7 @@ def from_version_1(content: Json, arrays: dict[str, Array]) -> None:
 
 
 def _model_from_version_1(model: Json) -> Json:
-    model |= {key: [] for key in ("dropped_by", "rest", "empty_classes", "each_cut")}
+    model |= {key: [] for key in ("dropped_by", "rest", "empty_classes", "each_cut", "groups")}
     model |= {"trials": None, "sets": None, "n_sets": 0, "n_sets_dropped": 0}
     model |= {"ordinal": False, "is_ordered": False}
     return model
@@ -37,7 +37,7 @@ def _fit_from_version_1(fit: Json, arrays: dict[str, Array]) -> None:
     """Version 1 had keys of its own for each kind, and parameters as (outcomes, terms)."""
     estimates, findings, run = fit["estimates"], fit["findings"], fit.setdefault("run", None)
     _model_from_version_1(estimates["model"])
-    for key in ("theta", "covariance", "degrees_of_freedom", "separation"):
+    for key in ("theta", "covariance", "degrees_of_freedom", "separation", "groups"):
         estimates.setdefault(key, None)
     estimates["single_cluster_terms"] = estimates.pop("unmeasured", [])
     for basis in filter(None, (estimates["basis"], fit.get("basis"))):
@@ -50,6 +50,7 @@ def _fit_from_version_1(fit: Json, arrays: dict[str, Array]) -> None:
     descent = {key: fit.get(key) for key in ("basis", "losses", "weights", "status", "steps")}
     fit["descent"] = descent if fit["kind"] == "gradient_descent" else None
     fit["prior"], fit["refits"] = fit.get("prior"), fit.get("refits", [])
+    fit["integration"] = None
     fit["sandwich"] = _sandwich(fit.get("sandwich"), estimates["degrees_of_freedom"])
     if fit["kind"] == "firth":
         findings["wald_by_default"] = True

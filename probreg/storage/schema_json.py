@@ -16,10 +16,11 @@ from scipy import sparse
 from probreg.data.formula.encoder import ArrayEncoder, FormulaEncoder, Product
 from probreg.data.formula.expression import Expression, learner_name
 from probreg.data.formula.factor import Coding, Factor
+from probreg.data.groups import GroupFactor, Grouping
 from probreg.data.options import BY_ROW
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError
-from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_LEVELS
+from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_GROUP_TERMS, MAX_LEVELS
 from probreg.storage import codecs
 from probreg.storage.allow_list import forbidden_part
 from probreg.storage.codecs import COUNT, FLAG, NUMBER, TEXT, items, optional, record, require
@@ -38,8 +39,6 @@ _STATE_KEYS = {
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     """Raises DataError if the formula or a label is of a kind that cannot be saved."""
-    if schema.groups:
-        raise DataError("A fit with group-level effects cannot be saved.")
     for expression, text_variables in _expressions(schema):
         if problem := _unsafe(expression, text_variables):
             raise DataError(
@@ -48,6 +47,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
             )
     labels = {source: factor.levels for source, factor in _factors(schema).items()}
     labels[schema.outcome_name] = schema.classes + schema.rest + schema.empty_classes
+    labels |= {each.factor.name: each.levels for each in schema.groups if each.levels}
     for name, each in labels.items():
         try:
             value_to_json(each)
@@ -67,12 +67,29 @@ def schema_from_json(stored: dict[str, Any]) -> Schema:
     require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")
     require(all(0 < each < math.inf for each in schema.class_weights), "a class has no weight")
     require(len(set(schema.terms)) == len(schema.terms) > 0, "the terms are not distinct")
+    for grouping in schema.groups:
+        _check_grouping(grouping, schema.encoder)
     for expression, text_variables in _expressions(schema):
         if problem := _unsafe(expression, text_variables):
             raise DataError(
                 f"The saved model is not loaded: its term {expression.source} {problem}."
             )
     return schema
+
+
+def _check_grouping(grouping: Grouping, encoder: Any) -> None:
+    factor, levels = grouping.factor, grouping.levels
+    count, blocks = len(factor.terms), sorted(t for block in factor.correlated for t in block)
+    require(
+        0 < count == sum(map(encoder.width, grouping.products)) <= MAX_GROUP_TERMS
+        and blocks == list(range(count))
+        and all(math.isfinite(each.scale) for each in grouping.products),
+        f"the terms that vary by {factor.name} are incomplete",
+    )
+    require(
+        grouping.variables and (levels is None or len(levels) == factor.n_levels),
+        f"the groups of {factor.name} are incomplete",
+    )
 
 
 def _factors(schema: Schema) -> dict[str, Factor]:
@@ -196,6 +213,19 @@ _ENCODER = codecs.one_of(
         products=codecs.tuple_of(_PRODUCT),
     ),
 )
+_GROUPING = record(
+    Grouping,
+    factor=record(
+        GroupFactor,
+        name=TEXT,
+        terms=items(str),
+        correlated=codecs.tuple_of(items(int)),
+        n_levels=COUNT,
+    ),
+    variables=items(str),
+    products=codecs.tuple_of(_PRODUCT),
+    levels=optional(_LABELS),
+)
 _SCHEMA = record(
     Schema,
     formula=optional(TEXT),
@@ -206,6 +236,7 @@ _SCHEMA = record(
     rest=_LABELS,
     empty_classes=_LABELS,
     each_cut=items(str),
+    groups=codecs.tuple_of(_GROUPING),
     n_sets=COUNT,
     n_sets_dropped=COUNT,
     ordinal=FLAG,

@@ -99,15 +99,26 @@ def _tables_only(estimates: Estimates) -> Estimates:
         functions = project(rows[definite], directions) * signs[definite, None]
         rising.append(distinct(unit_rows(functions)))
 
-    def finite_part(theta: Array) -> Array:
+    def finite_part(vectors: Array) -> Array:
+        theta, of_groups = np.split(vectors, [parameters.size], axis=-1)
         beta = parameters.to_data_units(theta)
-        return parameters.to_working(beta - np.where(leader >= 0, beta[..., leader], 0))
+        theta = parameters.to_working(beta - np.where(leader >= 0, beta[..., leader], 0))
+        return np.concatenate([theta, of_groups], axis=-1)
 
-    assert point.covariance is not None
-    covariance = finite_part(finite_part(point.covariance).T)
+    def finite(point: Any) -> DeltaMethod:
+        covariance = finite_part(finite_part(point.covariance).T)
+        return DeltaMethod(finite_part(point.theta), covariance, point.df)
+
+    if groups := estimates.groups:
+        if groups.effects is not None:
+            raise DataError(
+                "The classes are separated, so the group effects depend on the training rows at "
+                "the boundary, which a saved fit does not hold. Save it without group_effects=, "
+                "and open it with probreg.load(path, data=...), or save map()."
+            )
+        groups = replace(groups, uncertainty=finite(groups.uncertainty))
     stand_in: Any = SignsOnly(directions, distinct(np.concatenate(rising)))
-    finite = DeltaMethod(finite_part(point.theta), covariance, point.df)
-    return replace(estimates, uncertainty=finite, separation=stand_in)
+    return replace(estimates, uncertainty=finite(point), separation=stand_in, groups=groups)
 
 
 def _tabulated(

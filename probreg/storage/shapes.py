@@ -33,4 +33,7 @@ def checked(record: FitRecord) -> FitRecord:
         if cone := getattr(separation, "cone", None):
             check_shape("constraints", cone.constraints, None, count)
             check_shape("interior", cone.interior, count)
+    for key, limits in record.refits.items():
+        if key.startswith("scales at"):
+            check_shape(key, limits, 2, estimates.groups.scales.size if estimates.groups else 0)
     return record

@@ -90,6 +90,15 @@ OTHERS = {
         model("ill ~ age + alone").mle(),
     ),
 }
+GROUPED = {
+    "grouped": lambda: model("ill ~ age + (1 | clinic)").mle(),
+    "grouped and separated": lambda: model("partly ~ region * age + (1 | clinic)").mle(),
+    "nested, with a slope": lambda: model("grade ~ age + (1 + age || clinic/smoker)").map(),
+    "grouped beside plain": lambda: pr.compare(
+        model("ill ~ age").mle(), model("ill ~ age + (1 | clinic)").map()
+    ),
+}
+OTHERS |= GROUPED
 EVERY = ON_A_NUMBER | ON_A_LEVEL | OTHERS
 
 
@@ -132,6 +141,18 @@ def test_no_label_or_value_is_in_a_saved_file_or_an_export(name, tmp_path):
         assert_clean(fit.effects().to_csv() + str(fit.evaluate()), "effects and scores")
 
 
+def test_groups_that_were_used_or_loaded_stay_out_of_the_next_file(tmp_path):
+    fit, path = GROUPED["grouped"](), tmp_path / "fit"
+    effects = fit.group_effects()
+    fit.save(path, group_effects=True)
+    assert "MARK clinic 11" in contents(path)[0]
+    for each in (fit, pr.load(path), pr.load(path, DATA)):
+        each.save(path)
+        text, arrays = contents(path)
+        assert_clean(text + each.group_sds().to_csv(), "the document")
+        assert all(len(effects) not in array.shape for array in arrays.values())
+
+
 def values_within_reach(path):
     """Each ratio of two numbers in a row of an array, read as a value of each column.
 
@@ -148,7 +169,7 @@ def values_within_reach(path):
     return np.concatenate(found)
 
 
-@pytest.mark.parametrize("name", ON_A_NUMBER | ON_A_LEVEL)
+@pytest.mark.parametrize("name", [*ON_A_NUMBER, *ON_A_LEVEL, "grouped and separated"])
 def test_no_value_can_be_worked_out_from_a_separated_fit(name, tmp_path):
     EVERY[name]().save(tmp_path / "fit")
     assert_no_value(values_within_reach(tmp_path / "fit"), name)

@@ -148,7 +148,7 @@ def document(source="center(age)"):
         "class_weights": [30.0, 12.0],
         "n_rows": 20,
         "n_dropped": 1,
-        **{key: [] for key in ("rest", "empty_classes", "each_cut")},
+        **{key: [] for key in ("rest", "empty_classes", "each_cut", "groups")},
         **{"trials": None, "sets": None, "n_sets": 0, "n_sets_dropped": 0},
         **{"ordinal": False, "is_ordered": False},
         "dropped_by": [{"column": "age", "rows": 1}],
