@@ -115,14 +115,13 @@ class Ordering(NamedTuple):
             return target.value(theta) + log_jacobian
 
         for _ in range(_MOST_NEWTON_STEPS):
-            _, gradient, information = posterior.evaluate(self.ordered(free)[0], information=True)
-            assert information is not None
+            _, gradient, by_theta = posterior.evaluate(self.ordered(free)[0], information=True)
             shrinkage, of_gaps = special.expit(-self.gaps(free) / self.scale), self.gradients(free)
             jacobian = np.eye(len(free)) - (self.directions.T * shrinkage) @ of_gaps
             # The transform's own curvature, less any part that is not concave.
             narrowing = np.maximum(-self.scale * (self.directions @ gradient), 0)
             curvature = shrinkage * (1 - shrinkage) * (1 + narrowing) / self.scale**2
-            information = jacobian.T @ information @ jacobian + (of_gaps.T * curvature) @ of_gaps
+            information = jacobian.T @ by_theta @ jacobian + (of_gaps.T * curvature) @ of_gaps
             step = np.linalg.solve(information, self.gradient(free, gradient))
             value = log_density(free)
             while (is_far := step @ information @ step > _CLOSE_ENOUGH) and not (
