@@ -35,22 +35,27 @@ class Chains(NamedTuple):
 
 
 def run_tuned(tuned: Tuned, draws: int, rng: np.random.Generator, bar: ProgressBar) -> Chains:
-    # The step knows the density, so PyMC needs only the shapes, and compiles nothing for it.
-    with pm.Model() as model:
-        for name, value in tuned.state._asdict().items():
-            pm.Flat(name, shape=value.shape)
-        step = AllChains(model.value_vars, tuned=tuned)
-    bar.stage("Sampling", draws)
-    result = _sample(model, step, tuned.state._asdict(), draws, 0, rng, bar).posterior
-    position, lp, acceptance = (
-        result[name].to_numpy()[0].swapaxes(0, 1) for name in tuned.state._fields
-    )
+    position, lp, acceptance = run_transition(tuned.transition, tuned.state, draws, rng, bar)
     return Chains(
         tuned.transition.posterior.theta(position),
         {"lp": lp, "acceptance_rate": acceptance},
         tuned.transition.key,
         f"PyMC ran probreg's {tuned.transition}, after {tuned.draws:,} warm-up draws a chain.",
     )
+
+
+def run_transition(
+    transition: Any, state: Any, draws: int, rng: np.random.Generator, bar: ProgressBar
+) -> list[Array]:
+    """Each field of the state, a named tuple with `acceptance`, as (chains, draws, ...)."""
+    # The step knows the density, so PyMC needs only the shapes, and compiles nothing for it.
+    with pm.Model() as model:
+        for name, value in state._asdict().items():
+            pm.Flat(name, shape=value.shape)
+        step = AllChains(model.value_vars, transition=transition, state=state)
+    bar.stage("Sampling", draws)
+    result = _sample(model, step, state._asdict(), draws, 0, rng, bar).posterior
+    return [result[name].to_numpy()[0].swapaxes(0, 1) for name in state._fields]
 
 
 def run_nuts(
@@ -62,28 +67,44 @@ def run_nuts(
     rng: np.random.Generator,
     bar: ProgressBar,
 ) -> Chains:
-    bar.stage("Sampling with NUTS", chains * (_NUTS_WARM_UP + draws))
     starts = 0.1 * rng.standard_normal((chains, posterior.size))
     if posterior.target.likelihood.rows.device is None:
         model = build_model(posterior, GivenRows.of(design, "NUTS"))
         points = [{FREE_VARIABLE: u} for u in starts]
-        step = pm.NUTS(model=model, target_accept=acceptance, initial_point=points[0])
-        # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
-        runs = [_sample(model, step, point, draws, _NUTS_WARM_UP, rng, bar) for point in points]
-        position = np.concatenate([run.posterior[FREE_VARIABLE] for run in runs])
-        stats = {
-            key: np.concatenate([run.sample_stats[key] for run in runs]) for key in _NUTS_STATS
-        }
-        who = "PyMC"
+        values, stats = run_pymc_nuts(model, points, draws, acceptance, rng, bar)
+        position, who = values[FREE_VARIABLE], "PyMC"
     else:
         from probreg.inference.sampling.numpyro_nuts import sample_with_numpyro
 
+        bar.stage("Sampling with NUTS")
         seed, who = int(rng.integers(2**31)), "NumPyro"
         position, stats = sample_with_numpyro(
             posterior, starts, draws, _NUTS_WARM_UP, acceptance, seed
         )
-    how = f"{who} ran its No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain."
-    return Chains(posterior.theta(position), stats, "nuts", how)
+    return Chains(posterior.theta(position), stats, "nuts", describe_nuts(who))
+
+
+def describe_nuts(who: str) -> str:
+    return f"{who} ran its No-U-Turn sampler (NUTS), after {_NUTS_WARM_UP} warm-up draws a chain."
+
+
+def run_pymc_nuts(
+    model: pm.Model,
+    points: list[dict[str, Array]],
+    draws: int,
+    acceptance: float,
+    rng: np.random.Generator,
+    bar: ProgressBar,
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """A chain from each point. Returns the draws of the points' variables, and the statistics."""
+    bar.stage("Sampling with NUTS", len(points) * (_NUTS_WARM_UP + draws))
+    step = pm.NUTS(model=model, target_accept=acceptance, initial_point=points[0])
+    # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
+    runs = [_sample(model, step, point, draws, _NUTS_WARM_UP, rng, bar) for point in points]
+    return (
+        {key: np.concatenate([run.posterior[key] for run in runs]) for key in points[0]},
+        {key: np.concatenate([run.sample_stats[key] for run in runs]) for key in _NUTS_STATS},
+    )
 
 
 def _sample(
@@ -127,6 +148,7 @@ def _sample(
             callback=count,
             progressbar=False,
             compute_convergence_checks=False,
+            idata_kwargs={"include_transformed": True},
         )
     except ValueError as error:
         if "Not enough samples" in str(error):

@@ -1,5 +1,6 @@
 """The posterior as a PyMC model, for NUTS and for users to extend."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,36 +83,48 @@ class GivenRows(NamedTuple):
         return self.take(rows[order])._replace(counts=np.ones(total), sets=sets[order])
 
 
+# Puts more variables in the model, and returns what they add to these rows' logits.
+Added = Callable[[GivenRows], Any]
+
+
 def rows_in_memory(design: Design, what: str) -> InputRows:
     way_out = "Use posterior() with its default sampler, or build the model on frame.compute()."
     return in_memory(design.fitted, what, way_out)
 
 
 def to_pymc(target: LogPosterior, design: Design, observed: bool = True) -> pm.Model:
-    """A model for users. Counted rows are repeated, so that each log-likelihood is of one."""
-    if not isinstance(observed, bool | np.bool_):
-        raise DataError(f"observed must be True or False, not {observed!r}.")
     rows = GivenRows.of(design, "to_pymc()")
     check_dense(design.schema.size, "to_pymc()")
-    posterior = Whitened.at_mode(target, target.mode())
+    return for_users(Whitened.at_mode(target, target.mode()), rows, observed)
+
+
+def for_users(
+    posterior: Whitened, rows: GivenRows, observed: bool, added: Added | None = None
+) -> pm.Model:
+    """Counted rows are repeated, so that each log-likelihood is of one."""
+    if not isinstance(observed, bool | np.bool_):
+        raise DataError(f"observed must be True or False, not {observed!r}.")
     if observed:
-        return build_model(posterior, rows.repeated())
+        return build_model(posterior, rows.repeated(), added)
     with pm.Model(coords={"row": rows.positions}) as model:
-        dims = "row", "between" if design.schema.ordinal else "outcome"
-        pm.Deterministic("logits", _logits(posterior, rows), dims=dims)
+        dims = "row", "between" if posterior.target.likelihood.schema.ordinal else "outcome"
+        pm.Deterministic("logits", _logits(posterior, rows, added), dims=dims)
         for name in ("labels", "counts", "trials", "sets"):
             if getattr(rows, name) is not None:
                 _whole_numbers(name, getattr(rows, name))
     return model
 
 
-def build_model(posterior: Whitened, rows: GivenRows) -> pm.Model:
+def build_model(posterior: Whitened, rows: GivenRows, added: Added | None = None) -> pm.Model:
     """`y` observes each row once. Where rows carry counts, a Potential adds the rest."""
     # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
     with pm.Model() as model:
         model.add_coord("row", length=len(rows.labels))
-        _observe(_logits(posterior, rows), rows, posterior.target.likelihood.parameters.family)
-    model.probreg_origin = Origin(posterior, contents(model))
+        _observe(
+            _logits(posterior, rows, added), rows, posterior.target.likelihood.parameters.family
+        )
+    if added is None:
+        model.probreg_origin = Origin(posterior, contents(model))
     return model
 
 
@@ -145,7 +158,7 @@ def _coefficients(posterior: Whitened) -> dict[str, Any]:
     }
 
 
-def _logits(posterior: Whitened, rows: GivenRows) -> Any:
+def _logits(posterior: Whitened, rows: GivenRows, added: Added | None) -> Any:
     """(rows, logits)."""
     schema, named = posterior.target.likelihood.schema, _coefficients(posterior)
     beta, intercept = named["beta"], schema.encoder.intercept and not schema.ordinal
@@ -158,6 +171,8 @@ def _logits(posterior: Whitened, rows: GivenRows) -> Any:
         logits = pm.Data("x", x, dims=("row", "term")) @ beta.T
     if schema.ordinal:
         logits = (logits if schema.each_cut else logits[:, 0, None]) - named["cutpoints"]
+    if added is not None:
+        logits = logits + added(rows)
     if rows.offset is None:
         return logits
     return logits + pm.Data("offset", rows.offset, dims="row")[:, None]

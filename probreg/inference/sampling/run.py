@@ -1,6 +1,7 @@
 """Samples a posterior, checks the draws, and turns to NUTS if they are poor."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,17 +17,17 @@ from probreg.inference.sampling.record import Run
 from probreg.inference.sampling.warm_up import warm_up
 from probreg.inference.sampling.whitening import Whitened
 from probreg.limits import check_memory
-from probreg.predictors.parameters import Parameters
 from probreg.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     from probreg.inference.sampling.engines import Chains
+    from probreg.inference.sampling.progress import ProgressBar
 
 _LARGEST_R_HAT = 1.01
 _FEWEST_EFFECTIVE_DRAWS = 400
 # A run this long that fails its checks is the sampler's fault. A shorter one may only be short.
 _LONG_CHAIN, _LONG_RUN = 1_000, 4_000
-_NUTS_ACCEPTANCE, _CAREFUL_NUTS_ACCEPTANCE = 0.85, 0.97
+NUTS_ACCEPTANCE, CAREFUL_NUTS_ACCEPTANCE = 0.85, 0.97
 
 
 def sample_posterior(
@@ -40,40 +41,51 @@ def sample_posterior(
     progress: bool | None = None,
 ) -> Run:
     """`draws` for each chain. Gives a ConvergenceWarning if the run has problems."""
-    _check_arguments(design.schema, draws, chains, seed, sampler, progress)
+    check_arguments(design.schema, draws, chains, seed, sampler, progress)
     from probreg.inference.sampling.engines import run_nuts, run_tuned
-    from probreg.inference.sampling.progress import ProgressBar
     from probreg.inference.sampling.pymc_model import rows_in_memory
 
     if sampler == "nuts":
         rows_in_memory(design, 'sampler="nuts"')
     draws, chains, rng = int(draws), int(chains), np.random.default_rng(seed)
+    with sampling(progress) as bar:
+        laplace = Whitened.at_mode(target, target.mode())
+        if sampler == "nuts":
+            run = _checked(
+                target, run_nuts(laplace, design, chains, draws, NUTS_ACCEPTANCE, rng, bar)
+            )
+        else:
+            bar.stage("Warming up")
+            tuned = warm_up(laplace, chains, draws, rng, bar.tick)
+            run = _checked(target, run_tuned(tuned, draws, rng, bar))
+            if mixes_badly(run) and design.observations.is_local:
+                whitened, acceptance = tuned.transition.posterior, CAREFUL_NUTS_ACCEPTANCE
+                again = run_nuts(whitened, design, chains, draws, acceptance, rng, bar)
+                run = as_fallback(_checked(target, again))
+    if run.problems:
+        warn(" ".join(run.problems), ConvergenceWarning)
+    return run
+
+
+@contextlib.contextmanager
+def sampling(progress: bool | None) -> Iterator["ProgressBar"]:
+    from probreg.inference.sampling.progress import ProgressBar
+
     # A trajectory that overflows is refused by the Metropolis correction.
     with (
         contextlib.closing(ProgressBar(progress)) as bar,
         single_threaded_blas(),
         np.errstate(all="ignore"),
     ):
-        laplace = Whitened.at_mode(target, target.mode())
-        if sampler == "nuts":
-            run = _checked(
-                target, run_nuts(laplace, design, chains, draws, _NUTS_ACCEPTANCE, rng, bar)
-            )
-        else:
-            bar.stage("Warming up")
-            tuned = warm_up(laplace, chains, draws, rng, bar.tick)
-            run = _checked(target, run_tuned(tuned, draws, rng, bar))
-            if _mixes_badly(run) and design.observations.is_local:
-                whitened, acceptance = tuned.transition.posterior, _CAREFUL_NUTS_ACCEPTANCE
-                again = run_nuts(whitened, design, chains, draws, acceptance, rng, bar)
-                reason = f"{again.description[:-1]}, because probreg's own sampler mixed poorly."
-                run = replace(_checked(target, again), description=reason)
-    if run.problems:
-        warn(" ".join(run.problems), ConvergenceWarning)
-    return run
+        yield bar
 
 
-def _check_arguments(
+def as_fallback(run: Run) -> Run:
+    reason = f"{run.description[:-1]}, because probreg's own sampler mixed poorly."
+    return replace(run, description=reason)
+
+
+def check_arguments(
     schema: Schema, draws: int, chains: int, seed: Any, sampler: str, progress: bool | None
 ) -> None:
     check_count("draws", draws, FEWEST_DRAWS)
@@ -93,22 +105,22 @@ def _check_arguments(
 def _checked(target: LogPosterior, draws: "Chains") -> Run:
     parameters = target.likelihood.parameters
     found = diagnose(parameters.to_data_units(draws.theta))
-    problems = _problems(parameters, found, draws.stats)
+    problems = problems_of(parameters.name, found, draws.stats)
     return Run(draws.theta, draws.sampler, draws.description, *found, draws.stats, problems)
 
 
-def _problems(
-    parameters: Parameters, found: Diagnostics, stats: dict[str, Array]
+def problems_of(
+    name: Callable[[Any], str], found: Diagnostics, stats: dict[str, Array]
 ) -> tuple[str, ...]:
     problems, ess = [], np.minimum(found.ess_bulk, found.ess_tail)
     if not found.r_hat.max() <= _LARGEST_R_HAT:
         problems.append(
-            f"The chains disagree about {parameters.name(found.r_hat.argmax())} "
+            f"The chains disagree about {name(found.r_hat.argmax())} "
             f"(R-hat is {found.r_hat.max():.3f}, above {_LARGEST_R_HAT})."
         )
     if ess.min() < _FEWEST_EFFECTIVE_DRAWS:
         problems.append(
-            f"The draws of {parameters.name(ess.argmin())} are worth only {ess.min():.0f} "
+            f"The draws of {name(ess.argmin())} are worth only {ess.min():.0f} "
             f"independent ones, and a reliable interval needs {_FEWEST_EFFECTIVE_DRAWS}."
         )
     if problems:
@@ -121,7 +133,7 @@ def _problems(
     return tuple(problems)
 
 
-def _mixes_badly(run: Run) -> bool:
+def mixes_badly(run: Run) -> bool:
     chains, draws = run.theta.shape[:2]
     if draws >= _LONG_CHAIN and chains * draws >= _LONG_RUN:
         return bool(run.problems)

@@ -10,7 +10,7 @@ from probreg.array_types import Array
 from probreg.errors import DataError
 from probreg.inference.sampling.pymc_model import FREE_VARIABLE, contents
 from probreg.inference.sampling.transitions import State
-from probreg.inference.sampling.warm_up import Tuned, tuned_hamiltonian
+from probreg.inference.sampling.warm_up import tuned_hamiltonian
 from probreg.inference.sampling.whitening import Whitened
 
 Point = dict[str, Array]
@@ -77,8 +77,8 @@ class AllChains(BlockedStep):
     name = "all_chains"
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"acceptance_rate": (np.float64, [])}
 
-    def __init__(self, vars: Any, *, tuned: Tuned) -> None:
-        self.vars, self._transition, self._state = vars, tuned.transition, tuned.state
+    def __init__(self, vars: Any, *, transition: Any, state: Any) -> None:
+        self.vars, self._transition, self._state = vars, transition, state
         self.rng = np.random.default_rng()
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:

@@ -1,5 +1,6 @@
 """Two exact Markov transitions for a whitened posterior. Each moves all the chains at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -32,6 +33,7 @@ def trajectory(
     momentum: Tensor,
     angle: Tensor,
     steps: int,
+    force: Callable[..., Tensor] = force,
 ) -> tuple[Tensor, Tensor]:
     """Rotate, kick, rotate (Casas, Sanz-Serna and Shaw 2022). `angle` is (chains, 1).
 
@@ -78,13 +80,15 @@ class Hamiltonian:
         momentum = rng.standard_normal(state.position.shape)
         turn, uniform = rng.random((2, len(momentum)))
         angle = _SHORTEST_TURN + (_LONGEST_TURN - _SHORTEST_TURN) * turn[:, None]
-        position, last_momentum = self.posterior.force_rows.run(
-            trajectory, self.posterior.frame, state.position, momentum, angle, self.steps
-        )
+        position, last_momentum = self._travel(state.position, momentum, angle)
         log_density = self.posterior.log_density(position)
         kinetic_gain = half_square(last_momentum) - half_square(momentum)
         log_ratio = log_density - state.log_density - kinetic_gain
         return metropolis(state, position, log_density, log_ratio, uniform)
+
+    def _travel(self, position: Array, momentum: Array, angle: Array) -> tuple[Array, Array]:
+        rows, frame = self.posterior.force_rows, self.posterior.frame
+        return rows.run(trajectory, frame, position, momentum, angle, self.steps)
 
     def __str__(self) -> str:
         return f"split Hamiltonian Monte Carlo ({self.steps} step{'s' * (self.steps > 1)} a draw)"
