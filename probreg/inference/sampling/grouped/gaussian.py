@@ -1,0 +1,123 @@
+"""A Gaussian for the group effects and the coefficients together, for each chain's own scales.
+
+Its precision is H = [Z X]' W [Z X] + the prior's = L L', eliminated in the order of `Cholesky`.
+Here the effects are b and not u, so the scales only add to H's diagonal blocks, and all the chains
+share its large tables. Every array has the chains first, or a 1 if they share it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from probreg.array_types import Array
+from probreg.likelihood.grouped.cholesky import Products, _inverse_cholesky
+from probreg.likelihood.grouped.layout import Layout, joined
+
+
+class Stage(NamedTuple):
+    """One nested factor: its blocks of L⁻¹, and its rows of H by its ancestors and the border."""
+
+    inverse: Array
+    up: Array
+    across: Array
+
+
+class Factorisation(NamedTuple):
+    """`border` is the last block of L⁻¹, and `log_jacobian` is log |L⁻¹|."""
+
+    layout: Layout
+    stages: tuple[Stage, ...]
+    border: Array
+    log_jacobian: Array
+
+    @classmethod
+    def of(cls, layout: Layout, products: Products, priors: Sequence[Array]) -> "Factorisation":
+        """`priors` has each factor's precision, (chains, width, width, 1)."""
+        front, across, corner = (each[None] for each in products)
+        stages, log_jacobian, chains = [], 0, len(priors[0])
+        for depth, f in enumerate(layout.chain):
+            width = layout.widths[f]
+            blocks = (front[:, :width, :width] + priors[f]).transpose(1, 2, 0, 3)
+            inverse = _inverse_cholesky(blocks.reshape(width, width, -1))
+            inverse = inverse.reshape(blocks.shape).transpose(2, 0, 1, 3)
+            log_jacobian += np.log(inverse.diagonal(0, 1, 2)).sum(axis=(1, 2))
+            stages.append(Stage(inverse, front[:, :width, width:], across[:, :width]))
+            out = _times_table(inverse, across[:, :width])
+            flat = out.reshape(chains, -1, out.shape[-1])
+            corner = corner - flat.mT @ flat
+            if depth < len(layout.parents):
+                down, parents = (
+                    np.einsum("cijn,cjkn->ckin", inverse, stages[-1].up),
+                    layout.parents[depth],
+                )
+                front = parents.sum(
+                    front[:, width:, width:] - np.einsum("cijn,ckjn->cikn", down, down)
+                )
+                across = parents.sum((across[:, width:] - _times_table(down, out)).mT).mT
+        end = 0
+        for f in layout.crossed:
+            places = end + np.arange(layout.widths[f] * layout.levels[f].count)
+            places, end = places.reshape(layout.widths[f], -1), end + len(places)
+            corner[:, places[:, None], places] += priors[f]
+        for each in corner:
+            root, failed = lapack.dpotrf(each, lower=True)
+            each[:] = np.nan if failed else lapack.dtrtri(root, lower=True)[0]
+        log_jacobian += np.log(corner.diagonal(0, 1, 2)).sum(axis=1)
+        return cls(layout, tuple(stages), corner, log_jacobian)
+
+    def whiten(self, vector: Array) -> Array:
+        """L⁻¹ v. The result has the nested factors in their order, and then the border."""
+        layout, parts, passed = self.layout, [], None
+        border = [vector[:, layout.spans[f]] for f in layout.crossed]
+        left = joined([*border, vector[:, layout.size :]], axis=1)[:, None]
+        for depth, (inverse, up, across) in enumerate(self.stages):
+            part, width = layout.part(vector, layout.chain[depth]), inverse.shape[1]
+            part = times(inverse, part if passed is None else part - passed[:, :width])
+            parts.append(part.reshape(len(part), -1))
+            solved = times(inverse.swapaxes(1, 2), part)
+            left = left - solved.reshape(len(part), 1, -1) @ _flat(across)
+            if depth < len(layout.parents):
+                own = times(up.swapaxes(1, 2), solved)
+                passed = layout.parents[depth].sum(
+                    own if passed is None else own + passed[:, width:]
+                )
+        return np.concatenate([*parts, (left @ self.border.mT)[:, 0]], axis=1)
+
+    def unwhiten(self, z: Array) -> Array:
+        """L⁻ᵀ z: the effects as in `Layout`, and then the coefficients."""
+        layout, result, ancestors = self.layout, np.empty(z.shape), None
+        end = z.shape[1] - self.border.shape[1]
+        border, first = z[:, None, end:] @ self.border, 0
+        for span in [*(layout.spans[f] for f in layout.crossed), slice(layout.size, z.shape[1])]:
+            result[:, span] = border[:, 0, first : (first := first + span.stop - span.start)]
+        for depth, (inverse, up, across) in reversed(list(enumerate(self.stages))):
+            known = (border @ _flat(across).mT).reshape(len(z), inverse.shape[1], -1)
+            if ancestors is not None:
+                known += times(up, ancestors)
+            own = z[:, end - known[0].size : end].reshape(known.shape)
+            part, end = (
+                times(inverse.swapaxes(1, 2), own - times(inverse, known)),
+                end - own[0].size,
+            )
+            result[:, layout.spans[layout.chain[depth]]] = part.reshape(len(z), -1)
+            if depth:
+                both = [part] if ancestors is None else [part, ancestors]
+                ancestors = layout.parents[depth - 1].spread(joined(both, axis=1))
+        return result
+
+
+def times(blocks: Array, vectors: Array) -> Array:
+    """A small matrix times a vector, at each level: (chains, i, j, levels) by (chains, j, levels)."""
+    if blocks.shape[2] == 1:
+        return blocks[:, :, 0] * vectors
+    return np.einsum("cijn,cjn->cin", blocks, vectors)
+
+
+def _times_table(blocks: Array, table: Array) -> Array:
+    return np.einsum("cijn,cjnb->cinb", blocks, table)
+
+
+def _flat(table: Array) -> Array:
+    return table.reshape(len(table), -1, table.shape[-1])

@@ -1,0 +1,152 @@
+"""Samples a posterior with group-level effects, checks the draws, and turns to NUTS if need be."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.groups import GroupRows
+from probreg.errors import ConvergenceWarning, warn
+from probreg.inference.mode import LogPosterior
+from probreg.inference.sampling import run as ungrouped
+from probreg.inference.sampling.diagnostics import Diagnostics, diagnose
+from probreg.inference.sampling.grouped.start import Start
+from probreg.inference.sampling.grouped.variables import reported
+from probreg.inference.sampling.grouped.warm_up import warm_up
+from probreg.inference.sampling.record import Run
+from probreg.likelihood.grouped.block import loading
+from probreg.limits import check_memory
+from probreg.predictors.group_scales import GroupScales
+from probreg.predictors.parameters import Parameters
+from probreg.priors.groups import ScalesPrior
+
+if TYPE_CHECKING:
+    from probreg.inference.sampling.engines import Chains
+    from probreg.inference.sampling.progress import ProgressBar
+
+# For each draw of an effect, while sampling. Four are kept.
+_BYTES_AT_THE_PEAK = {"auto": 16, "nuts": 32}
+
+
+class GroupDraws(NamedTuple):
+    """`entries` is (chains, draws, scales), and `reported` has their sds and correlations.
+
+    Each factor's `effects` are float32, (chains, draws, levels, terms, channels), in the data's
+    units. A channel is a logit, or all of an ordered outcome's. The diagnostics have the shapes of
+    one draw of `reported` and of the effects.
+    """
+
+    entries: Array
+    reported: Array
+    effects: tuple[Array, ...]
+    scales_diagnostics: Diagnostics
+    effects_diagnostics: tuple[Diagnostics, ...]
+
+
+def sample_grouped(
+    target: LogPosterior,
+    design: Design,
+    groups: Sequence[GroupRows],
+    prior: ScalesPrior,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Any = None,
+    sampler: str = "auto",
+    progress: bool | None = None,
+) -> tuple[Run, GroupDraws]:
+    """`target` is the model without its groups, and `groups` has the rows of its observations.
+
+    The run's `problems` cover the scales and the effects too, and are given as a warning.
+    """
+    ungrouped.check_arguments(design.schema, draws, chains, seed, sampler, progress)
+    draws, chains, rng = int(draws), int(chains), np.random.default_rng(seed)
+    parameters, scales = target.likelihood.parameters, prior.scales
+    size = loading(parameters).shape[1] * sum(f.n_levels * len(f.terms) for f in scales.factors)
+    check_memory(
+        _BYTES_AT_THE_PEAK[sampler] / 8 * chains * draws * size,
+        f"{chains:,} chains of {draws:,} draws of {size:,} group effects",
+        "Ask for fewer draws or chains, or use map().",
+    )
+    from probreg.inference.sampling.engines import Chains, describe_nuts, run_pymc_nuts
+    from probreg.inference.sampling.grouped.pymc_model import NonCentred
+    from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
+
+    def nuts(acceptance: float) -> tuple[Run, GroupDraws]:
+        effects, whitened = NonCentred(parameters, design, groups, prior), start.whitened
+        model = build_model(whitened, GivenRows.of(design, "NUTS"), effects)
+        entries = start.linearised.given(start.psi[None]).entries[0]
+        starts = 0.1 * rng.standard_normal((chains, whitened.size))
+        points = [{FREE_VARIABLE: u} | effects.point(entries, rng) for u in starts]
+        values, stats = run_pymc_nuts(model, points, draws, acceptance, rng, bar)
+        found = Chains(whitened.theta(values[FREE_VARIABLE]), stats, "nuts", describe_nuts("PyMC"))
+        return _checked(parameters, scales, found, *effects.read(values))
+
+    with ungrouped.sampling(progress) as bar:
+        start = Start.of(target, design, groups, prior)
+        if sampler == "nuts":
+            run, of_groups = nuts(ungrouped.NUTS_ACCEPTANCE)
+        else:
+            run, of_groups = _checked(parameters, scales, *_swept(start, chains, draws, rng, bar))
+            if ungrouped.mixes_badly(run):
+                del of_groups
+                again, of_groups = nuts(ungrouped.CAREFUL_NUTS_ACCEPTANCE)
+                run = ungrouped.as_fallback(again)
+    if run.problems:
+        warn(" ".join(run.problems), ConvergenceWarning)
+    return run, of_groups
+
+
+def _swept(
+    start: Start, chains: int, draws: int, rng: np.random.Generator, bar: "ProgressBar"
+) -> tuple["Chains", Array, list[Array]]:
+    """The coefficients, the entries, and each factor's working effects."""
+    from probreg.inference.sampling.engines import Chains, run_transition
+
+    bar.stage("Warming up")
+    sweeps, count = warm_up(start, chains, rng, bar.tick)
+    theta, entries, flat, lp, acceptance = run_transition(sweeps, sweeps.draw(), draws, rng, bar)
+    block, scales = sweeps.given.joint.block, sweeps.given.joint.scales_prior.scales
+    effects, root = [], scales.root(entries)
+    for f, (factor, terms) in enumerate(zip(scales.factors, scales.terms, strict=True)):
+        shape, seen = (len(factor.terms), block.layout.channels), block.level_ids[f]
+        own = np.empty((chains, draws, factor.n_levels, *shape), np.float32)
+        own[:, :, seen] = block.layout.part(flat, f).mT.reshape(chains, draws, -1, *shape)
+        # A level with no rows has only its prior.
+        unseen = np.setdiff1d(np.arange(factor.n_levels), seen)
+        noise = rng.standard_normal((chains, draws, len(unseen), *shape))
+        own[:, :, unseen] = root[..., None, terms, terms] @ noise
+        effects.append(own)
+    how = f"PyMC ran probreg's {sweeps}, after {count:,} warm-up draws a chain."
+    stats = {"lp": lp, "acceptance_rate": acceptance}
+    return Chains(theta, stats, "split_hmc", how), entries, effects
+
+
+def _checked(
+    parameters: Parameters,
+    scales: GroupScales,
+    draws: "Chains",
+    entries: Array,
+    effects: list[Array],
+) -> tuple[Run, GroupDraws]:
+    """It turns the effects into the data's units, in place."""
+    to_logits = loading(parameters)
+    for own, terms in zip(effects, scales.terms, strict=True):
+        both = np.kron(scales.transform[terms, terms], to_logits[: own.shape[-1]])
+        for chain in own:
+            chain[:] = np.dot(chain.reshape(-1, len(both)), both.T).reshape(chain.shape)
+    values, of_effects = reported(scales, entries), tuple(map(diagnose, effects))
+    found = [diagnose(parameters.to_data_units(draws.theta)), diagnose(values), *of_effects]
+
+    # Levels' labels stay out of messages, which reach reports and saved files.
+    names = [parameters.name(i) for i in range(parameters.size)]
+    names += [f"the sd of {term!r} by {factor!r}" for factor, term in scales.names]
+    names += [f"a correlation by {scales.names[first][0]!r}" for first in scales.pairs[0]]
+    for factor, own in zip(scales.factors, of_effects, strict=True):
+        names += [f"an effect of {factor.name!r}"] * own.r_hat.size
+    together = Diagnostics(*(np.concatenate(each, axis=None) for each in zip(*found, strict=True)))
+    problems = ungrouped.problems_of(names.__getitem__, together, draws.stats)
+    run = Run(draws.theta, draws.sampler, draws.description, *found[0], draws.stats, problems)
+    return run, GroupDraws(entries, values, tuple(effects), found[1], of_effects)

@@ -1,0 +1,146 @@
+"""The transition: a split Hamiltonian step on z, and then Metropolis steps on psi that hold z."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.backends.rows import MemoryRows
+from probreg.inference.sampling.grouped.density import Conditional, Linearised, chosen
+from probreg.inference.sampling.transitions import Hamiltonian, State, metropolis, trajectory
+
+# With tails lighter than the posterior's, a chain would stick in them.
+_DEGREES_OF_FREEDOM = 5
+
+
+class Proposal(NamedTuple):
+    """A move that leaves a multivariate t unchanged. At a right `angle` it is independent.
+
+    A t is a Normal with an unknown variance. The move draws that variance given the position, and
+    then turns the position towards a fresh Normal draw.
+    """
+
+    centre: Array
+    root: Array
+    inverse: Array
+    angle: float
+
+    @classmethod
+    def of(cls, centre: Array, covariance: Array, angle: float) -> "Proposal":
+        root = np.linalg.cholesky(covariance)
+        return cls(centre, root, np.linalg.inv(root), angle)
+
+    def __call__(self, psi: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The proposed psi, and the log of the Hastings correction."""
+        old, freedom = (psi - self.centre) @ self.inverse.T, _DEGREES_OF_FREEDOM + psi.shape[1]
+        before = _DEGREES_OF_FREEDOM + np.vecdot(old, old)
+        sd = np.sqrt(before / rng.chisquare(freedom, len(psi)))[:, None]
+        new = np.cos(self.angle) * old + np.sin(self.angle) * sd * rng.standard_normal(old.shape)
+        after = _DEGREES_OF_FREEDOM + np.vecdot(new, new)
+        return self.centre + new @ self.root.T, freedom / 2 * np.log(after / before)
+
+
+class Drift(NamedTuple):
+    """How z follows psi, where groups are too small for their effects to be Gaussian.
+
+    Each of z's entries has a shift and a log stretch for each of psi's: (scales, entries).
+    """
+
+    shift: Array
+    stretch: Array
+
+    @classmethod
+    def of(cls, linearised: Linearised, psi: Array, z: Array) -> "Drift":
+        """The least squares fit that keeps the log density level, from draws in batches.
+
+        With g an entry's gradient, a shift changes the log density at the rate g, and a stretch
+        at z g + 1. Stein's identity gives their covariances with its slope in psi.
+        """
+        steps = 0.05 * psi.std(axis=(0, 1))
+        sums = np.zeros((5, psi.shape[-1], z.shape[-1]))
+        for own, at in zip(psi, z, strict=True):
+            force = linearised.given(own).force(at)
+            slopes = np.array(
+                [linearised.given(own + step).force(at) - force for step in np.diag(steps)]
+            )
+            g, slopes = force - at, slopes / steps[:, None, None]
+            h = at * g + 1
+            for total, each in zip(sums, (g * g, g * h, h * h, slopes, at * slopes), strict=True):
+                total += each.sum(axis=-2)
+        gg, gh, hh, first, second = sums
+        determinant = gg * hh - gh**2
+        fitted = np.array([hh * first - gh * second, gg * second - gh * first]) / determinant
+        return cls(*np.where(np.isfinite(fitted), fitted, 0))
+
+    def __call__(self, z: Array, step: Array) -> tuple[Array, Array]:
+        """The moved z and the log Jacobian. The opposite step undoes it."""
+        half, stretch = step @ self.shift / 2, step @ self.stretch
+        return (z + half) * np.exp(stretch) + half, stretch.sum(axis=1)
+
+
+class _Hamiltonian(Hamiltonian):
+    def _travel(self, position: Array, momentum: Array, angle: Array) -> tuple[Array, Array]:
+        def force(_: object, __: object, z: Array) -> Array:
+            return self.posterior.force(z)
+
+        return trajectory(MemoryRows, (), position, momentum, angle, self.steps, force)
+
+
+class Draw(NamedTuple):
+    """What is kept of each chain. `effects` are as in `Layout`."""
+
+    theta: Array
+    entries: Array
+    effects: Array
+    log_density: Array
+    acceptance: Array
+
+
+@dataclass
+class Sweeps:
+    """Where the chains are, and how they move. Only the warm-up changes the settings.
+
+    `chance` is the one that the last Hamiltonian step had. A sweep has `tries` steps on psi, and a
+    draw has `repeats` sweeps.
+    """
+
+    linearised: Linearised
+    given: Conditional
+    state: State
+    proposal: Proposal
+    chance: Array
+    steps: int
+    tries: int
+    repeats: int = 1
+    drift: Drift | None = None
+
+    def __call__(self, _: "Draw", rng: np.random.Generator) -> "Draw":
+        for _repeat in range(self.repeats):
+            self.sweep(rng)
+        return self.draw()
+
+    def __str__(self) -> str:
+        return (
+            f"{_Hamiltonian(self.given, self.steps)}, in turn with Metropolis steps on the group "
+            f"sds{f', keeping one draw in {self.repeats}' * (self.repeats > 1)}"
+        )
+
+    def draw(self) -> "Draw":
+        joint, (z, log_density, _) = self.given.joint, self.state
+        effects, theta = np.split(joint.ordered(self.given.x(z))[0], [joint.first], axis=1)
+        return Draw(theta, self.given.entries, effects.astype(np.float32), log_density, self.chance)
+
+    def sweep(self, rng: np.random.Generator) -> None:
+        self.state = _Hamiltonian(self.given, self.steps)(self.state, rng)
+        self.chance = self.state.acceptance
+        for _ in range(self.tries):
+            z, (psi, log_ratio) = self.state.position, self.proposal(self.given.psi, rng)
+            if self.drift is not None:
+                z, log_jacobian = self.drift(z, psi - self.given.psi)
+                log_ratio += log_jacobian
+            other, uniform = self.linearised.given(psi), rng.random(len(z))
+            log_density = other.log_density(z)
+            log_ratio += log_density - self.state.log_density
+            self.state = metropolis(self.state, z, log_density, log_ratio, uniform)
+            self.given = chosen(uniform < self.state.acceptance, other, self.given)
