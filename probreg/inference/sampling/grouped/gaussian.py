@@ -109,7 +109,7 @@ class Factorisation(NamedTuple):
 
 
 def times(blocks: Array, vectors: Array) -> Array:
-    """A small matrix times a vector, at each level: (chains, i, j, levels) by (chains, j, levels)."""
+    """At each level, (chains, i, j, levels) times (chains, j, levels)."""
     if blocks.shape[2] == 1:
         return blocks[:, :, 0] * vectors
     return np.einsum("cijn,cjn->cin", blocks, vectors)

@@ -1,0 +1,263 @@
+"""The grouped samplers' draws against NumPyro's, quadrature and importance sampling."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from cases import design_case
+from numpy.testing import assert_allclose, assert_array_equal
+from posteriors import independent, posterior_of
+from scipy import special, stats
+
+from probreg import ConvergenceWarning, DataError
+from probreg.data.groups import GroupFactor, GroupRows
+from probreg.inference.optimise.objective import WorkingPrior
+from probreg.inference.sampling import run as ungrouped
+from probreg.inference.sampling.grouped import density
+from probreg.inference.sampling.grouped.run import sample_grouped
+from probreg.predictors.group_scales import GroupScales
+from probreg.priors.groups import HalfNormal, ScalesPrior
+
+LEVELS = np.array([0.005, 0.025, 0.16, 0.5, 0.84, 0.975, 0.995])
+# In Monte Carlo errors: a right sampler exceeds it in one comparison of 150,000.
+TOLERANCE = 4.5
+ONE = [["Intercept"]]
+
+
+def grouped(formula, frame, structure, prior=None, sd=2.5, spare=0, **options):
+    """`structure` has each factor's blocks of correlated terms. `spare` levels have no rows."""
+    target, design = posterior_of(formula, frame, prior, **options)
+    (positions,) = design.fitted.collect(lambda rows: rows.positions)
+    frame = frame.assign(Intercept=1.0).iloc[slice(None) if positions is None else positions]
+    factors, groups = [], []
+    for name, blocks in structure.items():
+        terms = tuple(term for block in blocks for term in block)
+        correlated = tuple(tuple(map(terms.index, block)) for block in blocks)
+        codes, labels = pd.factorize(frame[name], sort=True)
+        factors.append(GroupFactor(name, terms, correlated, len(labels) + spare))
+        groups.append(GroupRows(codes, frame[list(terms)].to_numpy(float)))
+    scales = GroupScales.of(factors, groups, design.observations.parts[0].weights)
+    return target, design, groups, ScalesPrior.of(scales, dict.fromkeys(structure, HalfNormal(sd)))
+
+
+def beta_of(model, run):
+    return model[0].likelihood.parameters.to_data_units(run.theta)
+
+
+def share_errors(draws, quantiles, levels=LEVELS, other_draws=np.inf):
+    """In Monte Carlo errors, how far the share of draws below each true quantile is from right."""
+    below = 1.0 * (draws <= quantiles[:, None, None])
+    ess = np.minimum(array_stats.ess(below, method="mean"), draws.size)
+    variance = levels * (1 - levels) * (1 / ess + 1 / other_draws)
+    return np.abs(below.mean(axis=(1, 2)) - levels) / np.sqrt(variance)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "factors", "options"),
+    [
+        ("cbpp", "incidence ~ period", ["herd"], {"trials": "size"}),
+        ("toenail", "severe ~ treatment * time", ["patient"], {}),
+        ("verbagg", "r2 ~ Anger + Gender + btype + situ", ["id", "item"], {}),
+    ],
+)
+def test_the_draws_match_numpyros(name, formula, factors, options):
+    frame, answers = design_case(name)
+    model = grouped(formula, frame, dict.fromkeys(factors, ONE), independent(2.5), **options)
+    run, groups = sample_grouped(*model, seed=1)
+    assert run.sampler == "split_hmc"
+    ours = np.concatenate([beta_of(model, run), groups.reported], axis=-1)
+    ours = dict(zip([*model[1].schema.terms, *factors], np.moveaxis(ours, -1, 0), strict=True))
+    for part, key in [("coefficients", "term"), ("sds", "group")]:
+        for row in pd.DataFrame(answers["posterior"][part]).to_dict("records"):
+            draws = ours[row[key]]
+            error = np.hypot(array_stats.mcse(draws), row["mcse_mean"])
+            assert abs(draws.mean() - row["mean"]) < TOLERANCE * error
+            for level, field in [(0.025, "q025"), (0.975, "q975")]:
+                error = array_stats.mcse(draws, method="quantile", prob=level)
+                error = np.hypot(error, row[f"mcse_{field}"])
+                assert abs(np.quantile(draws, level) - row[field]) < TOLERANCE * error
+
+
+def worst_error_from_quadrature(events, trials, draws):
+    frame = pd.DataFrame({"g": range(len(events)), "y": events, "n": trials})
+    model = grouped("y ~ 1", frame, {"g": ONE}, independent(2.5), trials="n")
+    run, groups = sample_grouped(*model, draws=draws, seed=1)
+
+    edges = np.linspace(-12, 12, 481), np.linspace(0, 3.7, 121) ** 2
+    intercept, sd = ((each[1:] + each[:-1]) / 2 for each in edges)
+    u = np.linspace(-5, 5, 67)
+    logits = intercept[:, None, None] + sd[:, None] * u
+    log_total = np.logaddexp(0, logits)
+    mass = np.outer(
+        stats.norm.pdf(intercept, 0, 2.5), stats.norm.pdf(sd, 0, 2.5) * np.diff(edges[1])
+    )
+    for y, count in zip(*np.unique(events, return_counts=True), strict=True):
+        mass *= (np.exp(y * logits - trials * log_total) @ stats.norm.pdf(u)) ** count
+    marginals = mass.sum(axis=1) / mass.sum(), mass.sum(axis=0) / mass.sum()
+    return max(
+        share_errors(ours[..., 0], np.interp(LEVELS, np.append(0, marginal.cumsum()), edge)).max()
+        for ours, marginal, edge in zip(
+            (beta_of(model, run), groups.reported), marginals, edges, strict=True
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("events", "trials"),
+    [([0, 0, 0, 0, 1, 4, 4, 0], 4), ([5, 5, 4, 6, 5, 5], 12), ([1, 7], 8)],
+    ids=["large sd", "sd near 0", "two groups"],
+)
+def test_the_tails_match_quadrature(events, trials):
+    assert worst_error_from_quadrature(events, trials, 3000) < TOLERANCE
+
+
+@pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning")
+def test_a_sampler_without_the_jacobian_is_caught(monkeypatch):
+    right = density.Factorisation.of
+    monkeypatch.setattr(
+        density.Factorisation, "of", lambda *given: right(*given)._replace(log_jacobian=0.0)
+    )
+    assert worst_error_from_quadrature([0, 0, 0, 0, 1, 4, 4, 0], 4, 300) > TOLERANCE
+
+
+def few_rows(classes):
+    """a is nested in outer, and outer in top. b is crossed with them."""
+    rng, a = np.random.default_rng(0), np.arange(12) // 2
+    columns = {"a": a, "outer": a // 2, "top": a // 4, "b": np.arange(12) % 2}
+    columns |= {"x": rng.normal(1, 2, 12), "w": rng.integers(0, 2, 12)}
+    y = np.array([0, 0, 0, 1, 2, 2, 1, 0, 2, 2, 1, 2]).clip(max=classes - 1)
+    return pd.DataFrame(columns).assign(y=y, n=1 + (a == 5), shift=rng.normal(0, 0.3, 12))
+
+
+def from_the_prior(model, frame, count=60_000):
+    """Draws of beta, the sds, correlations and effects, and the likelihood of each."""
+    (target, design, groups, prior), rng = model, np.random.default_rng(0)
+    parameters, scales, schema = target.likelihood.parameters, prior.scales, design.schema
+    theta = rng.multivariate_normal(target.prior.mean, np.linalg.inv(target.prior.precision), count)
+    beta = parameters.to_data_units(theta)
+    x = frame.assign(Intercept=1.0)[list(schema.terms)].to_numpy(float)
+    logits = parameters.predictor.matrix(beta) @ x.T
+    # LKJ(2) is the determinant. It is no more than 1, so uniform draws can be thinned to it.
+    correlation = np.tile(np.eye(scales.n_terms), (count, 1, 1))
+    for factor, terms in zip(scales.factors, scales.terms, strict=True):
+        for block in (terms.start + np.array(each) for each in factor.correlated if len(each) > 1):
+            upper = np.triu(rng.uniform(-1, 1, (5 * count, len(block), len(block))), 1)
+            matrices = upper + upper.mT + np.eye(len(block))
+            kept = matrices[rng.random(5 * count) < np.linalg.det(matrices)][:count]
+            correlation[:, block[:, None], block] = kept
+    sds = np.abs(rng.normal(0, prior.sds, (count, scales.n_terms)))
+    root = scales.transform @ (sds[..., None] * np.linalg.cholesky(correlation))
+    sds, (first, second) = np.linalg.norm(root, axis=2), scales.pairs
+    values = [beta, sds, (root @ root.mT)[:, first, second] / sds[:, first] / sds[:, second]]
+    channels = 1 if schema.ordinal else len(schema.classes) - 1
+    for factor, terms, rows in zip(scales.factors, scales.terms, groups, strict=True):
+        # Each class has its own effect, and the logits are differences from the first's.
+        u = rng.normal(0, 0.5**0.5, (count, factor.n_levels, len(factor.terms), channels + 1))
+        effects = root[:, None, terms, terms] @ (u[..., 1:] - u[..., :1])
+        logits += np.einsum("dntc,nt->dcn", effects[:, rows.codes], rows.x)
+        values.append(effects[:, [0, -1]].reshape(count, -1))
+    if schema.offset is not None:
+        logits += frame["shift"].to_numpy()
+    if schema.ordinal:
+        p = -np.diff(special.expit(logits), axis=1, prepend=1, append=0)
+    else:
+        p = special.softmax(np.insert(logits, 0, 0, axis=1), axis=1)
+    likelihood = (p[:, frame.y, np.arange(len(frame))] ** frame.n.to_numpy()).prod(axis=1)
+    return np.hstack(values), likelihood * (p >= 0).all(axis=(1, 2))
+
+
+SLOPES = {"outer": [["Intercept", "x", "w"]], "b": ONE}
+DEEP = {"top": ONE, "a": [["Intercept"], ["x"]], "outer": ONE, "b": [["Intercept", "x"]]}
+
+
+@pytest.mark.parametrize(
+    ("formula", "structure", "classes", "options", "sampler"),
+    [
+        ("y ~ x", SLOPES, 2, {"offset": "shift"}, "auto"),
+        ("y ~ x", DEEP, 2, {}, "auto"),
+        ("y ~ x", {"a": [["Intercept", "x"]], "outer": ONE}, 3, {"ordinal": True}, "auto"),
+        ("y ~ each_cut(w)", {"a": ONE}, 3, {"ordinal": True}, "auto"),
+        ("y ~ w", {"a": ONE, "outer": [["Intercept", "x"]], "b": ONE}, 3, {}, "auto"),
+        ("y ~ w", SLOPES, 3, {}, "nuts"),
+        ("y ~ x", {"a": ONE}, 3, {"ordinal": True}, "nuts"),
+    ],
+    ids=["slopes", "deep", "ordinal", "each cut", "softmax", "NUTS softmax", "NUTS ordinal"],
+)
+def test_every_structure_matches_importance_sampling(formula, structure, classes, options, sampler):
+    frame = (
+        few_rows(classes)
+        .iloc[[0, 1, 3, 4, 5, 6, 8, 11]]
+        .assign(**{"each_cut(w)": lambda frame: frame.w})
+    )
+    target, *rest = grouped(formula, frame, structure, sd=0.7, spare=1, weights="n", **options)
+    # A narrow prior, so that its draws often land where the posterior is.
+    start = target.likelihood.parameters.start()
+    model = replace(target, prior=WorkingPrior(start, 1.2 * np.eye(len(start)))), *rest
+    run, groups = sample_grouped(*model, seed=1, sampler=sampler)
+    assert run.sampler == ("nuts" if sampler == "nuts" else "split_hmc")
+    effects = [each[:, :, [0, -1]].reshape(4, 1000, -1) for each in groups.effects]
+    ours = np.concatenate([beta_of(model, run), groups.reported, *effects], axis=-1)
+    values, weights = from_the_prior(model, frame)
+    worth, levels = weights.sum() ** 2 / (weights**2).sum(), LEVELS[1:-1]
+    assert worth > 500
+    is_used = weights > 1e-4 * weights.mean()
+    for draws, each in zip(np.moveaxis(ours, -1, 0), values[is_used].T, strict=True):
+        quantiles = np.quantile(each, levels, weights=weights[is_used], method="inverted_cdf")
+        assert share_errors(draws, quantiles, levels, worth).max() < TOLERANCE
+
+
+def test_the_pymc_model_names_its_parts_and_pairs_trials_with_their_groups():
+    import pymc as pm
+
+    from probreg.inference.sampling.grouped.pymc_model import to_pymc
+
+    frame = pd.DataFrame({"g": list("babca"), "y": [0, 2, 3, 1, 1], "n": [2, 5, 3, 4, 2]})
+    frame["x"] = [1.0, 0.0, 2.0, 4.0, 3.0]
+    given = grouped("y ~ x", frame, {"g": [["Intercept", "x"]]}, trials="n")
+    model = to_pymc(*given, observed=False, labels=[list("abc")])
+    assert model.coords["effect_g_level"] == tuple("abc")
+    assert model.coords["group_term"] == ("Intercept | g", "x | g")
+    names = ["logits", "beta", "effect_g"]
+    logits, beta, effects = pm.draw([model[n] for n in names], random_seed=1, mode="FAST_COMPILE")
+    intercepts, slopes = (beta + effects[[1, 0, 1, 2, 0], :, 0]).T
+    assert_allclose(logits[:, 0], intercepts + slopes * frame.x)
+
+
+def small():
+    return grouped("y ~ x", few_rows(3), {"a": ONE}, ordinal=True)
+
+
+@pytest.mark.parametrize("chains", [1, 5])
+def test_a_short_run_is_seeded_and_warns(chains):
+    with pytest.warns(ConvergenceWarning, match="worth only"):
+        first, second = (sample_grouped(*small(), draws=20, chains=chains, seed=3) for _ in "ab")
+    assert first[1].effects[0].shape == (chains, 20, 6, 1, 1)
+    assert first[1].effects[0].dtype == np.float32
+    assert_array_equal(first[1].effects[0], second[1].effects[0])
+    assert_array_equal(first[0].theta, second[0].theta)
+
+
+def test_scales_that_do_not_move_are_noticed_and_nuts_takes_over(monkeypatch):
+    from probreg.inference.sampling.grouped import run as module
+
+    right, seen, mixes_badly = module.warm_up, [], ungrouped.mixes_badly
+
+    def stuck(*given):
+        sweeps, count = right(*given)
+        sweeps.tries = 0
+        return sweeps, count
+
+    monkeypatch.setattr(module, "warm_up", stuck)
+    monkeypatch.setattr(ungrouped, "mixes_badly", lambda run: seen.append(run) or mixes_badly(run))
+    run, _ = sample_grouped(*small(), seed=1)
+    assert "the sd of 'Intercept' by 'a'" in seen[0].problems[0]
+    assert run.sampler == "nuts"
+    assert "mixed poorly" in run.description
+
+
+def test_draws_that_would_not_fit_in_memory_are_refused():
+    model = grouped("y ~ x", few_rows(2), {"a": ONE}, spare=10**9)
+    with pytest.raises(DataError, match=r"1,000,000,006 group effects would take .* GB"):
+        sample_grouped(*model)
