@@ -46,11 +46,11 @@ def beta_of(model, run):
     return model[0].likelihood.parameters.to_data_units(run.theta)
 
 
-def share_errors(draws, quantiles, levels=LEVELS, other_draws=np.inf):
+def share_errors(draws, quantiles, levels=LEVELS, other_variance=0.0):
     """In Monte Carlo errors, how far the share of draws below each true quantile is from right."""
     below = 1.0 * (draws <= quantiles[:, None, None])
     ess = np.minimum(array_stats.ess(below, method="mean"), draws.size)
-    variance = levels * (1 - levels) * (1 / ess + 1 / other_draws)
+    variance = levels * (1 - levels) / ess + other_variance
     return np.abs(below.mean(axis=(1, 2)) - levels) / np.sqrt(variance)
 
 
@@ -200,12 +200,13 @@ def test_every_structure_matches_importance_sampling(formula, structure, classes
     effects = [each[:, :, [0, -1]].reshape(4, 1000, -1) for each in groups.effects]
     ours = np.concatenate([beta_of(model, run), groups.reported, *effects], axis=-1)
     values, weights = from_the_prior(model, frame)
-    worth, levels = weights.sum() ** 2 / (weights**2).sum(), LEVELS[1:-1]
-    assert worth > 500
-    is_used = weights > 1e-4 * weights.mean()
+    is_used, levels = weights > 1e-4 * weights.mean(), LEVELS[1:-1]
+    weights = weights[is_used] / weights.sum()
+    assert 1 / (weights @ weights) > 500
     for draws, each in zip(np.moveaxis(ours, -1, 0), values[is_used].T, strict=True):
-        quantiles = np.quantile(each, levels, weights=weights[is_used], method="inverted_cdf")
-        assert share_errors(draws, quantiles, levels, worth).max() < TOLERANCE
+        quantiles = np.quantile(each, levels, weights=weights, method="inverted_cdf")
+        variance = ((each <= quantiles[:, None]) - levels[:, None]) ** 2 @ weights**2
+        assert share_errors(draws, quantiles, levels, variance).max() < TOLERANCE
 
 
 def test_the_pymc_model_names_its_parts_and_pairs_trials_with_their_groups():
