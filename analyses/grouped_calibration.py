@@ -17,7 +17,6 @@ from scipy import stats
 
 import probreg as pr
 from probreg.data.design import Design
-from probreg.data.groups import GroupFactor, GroupRows
 from probreg.data.options import Options
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.grouped.run import sample_grouped
@@ -57,11 +56,17 @@ def log_likelihood(y, logits):
 def ranks_of_one(scenario, rng):
     """None if the outcome has one class, a choice by the data that leaves the ranks uniform."""
     x = np.column_stack([np.ones(scenario.rows), rng.normal(0.5, 1, scenario.rows)])
-    factors, groups = [], []
-    for f, count in enumerate(scenario.levels):
-        terms = 1 if f else scenario.terms
-        factors.append(GroupFactor(f"g{f}", TERMS[:terms], (tuple(range(terms)),), count))
-        groups.append(GroupRows(np.arange(scenario.rows) % count, x[:, :terms]))
+    codes = {f"g{f}": np.arange(scenario.rows) % count for f, count in enumerate(scenario.levels)}
+    frame = pd.DataFrame(codes).assign(x=x[:, 1])
+    formula = f"y ~ x + (1{' + x' * (scenario.terms - 1)} | g0)" + " + (1 | g1)" * (len(codes) - 1)
+
+    def design_for(y):
+        return Design.from_formula(formula, frame.assign(y=y), Options(), {})
+
+    # The prior depends on the predictors alone, so any outcome will do for finding it.
+    layout = design_for(np.arange(scenario.rows) % 2)
+    factors = [each.factor for each in layout.schema.groups]
+    groups = layout.observations.parts[0].groups
     scales = GroupScales.of(factors, groups, None)
     prior = ScalesPrior.of(scales, {f.name: HalfNormal(scenario.prior_sd) for f in factors})
 
@@ -87,10 +92,10 @@ def ranks_of_one(scenario, rng):
     y = 1 * (rng.logistic(size=scenario.rows) < logits(beta, effects))
     if len(set(y)) < 2:
         return None
-    design = Design.from_formula("y ~ x", pd.DataFrame({"y": y, "x": x[:, 1]}), Options(), {})
+    design = design_for(y)
     stated = resolve_prior(dict.fromkeys(TERMS, pr.Normal(0, 1)), design)
     target = LogPosterior.of(Likelihood.of(design), stated)
-    run, found = sample_grouped(target, design, groups, prior, draws=DRAWS, seed=rng)
+    run, found = sample_grouped(target, design, prior, draws=DRAWS, seed=rng)
     betas = target.likelihood.parameters.to_data_units(run.theta)
     draws = quantities(betas, found.reported, [each[..., 0] for each in found.effects])
     draws = np.concatenate(draws[:, ::THINNING])[: RANKS - 1]

@@ -19,6 +19,7 @@ from probreg.families.family import Curvature, Family
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.inference.sampling.grouped.gaussian import Factorisation, times
 from probreg.inference.sampling.ordering import Ordering
+from probreg.inference.sampling.transitions import State
 from probreg.likelihood.grouped.block import GroupedBlock
 from probreg.likelihood.grouped.cholesky import Products
 from probreg.likelihood.grouped.layout import joined
@@ -162,6 +163,9 @@ class Conditional(NamedTuple):
 
     def x(self, z: Array) -> Array:
         return self.factor.unwhiten(z + self.shift)
+
+    def state(self, z: Array) -> State:
+        return State(z, self.log_density(z), np.ones(len(z)))
 
     def log_density(self, z: Array) -> Array:
         """Of z and psi together."""

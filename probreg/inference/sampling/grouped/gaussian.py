@@ -58,8 +58,11 @@ class Factorisation(NamedTuple):
                 across = parents.sum((across[:, width:] - _times_table(down, out)).mT).mT
         end = 0
         for f in layout.crossed:
-            places = end + np.arange(layout.widths[f] * layout.levels[f].count)
-            places, end = places.reshape(layout.widths[f], -1), end + len(places)
+            shape = layout.widths[f], layout.levels[f].count
+            places, end = (
+                end + np.arange(shape[0] * shape[1]).reshape(shape),
+                end + shape[0] * shape[1],
+            )
             corner[:, places[:, None], places] += priors[f]
         for each in corner:
             root, failed = lapack.dpotrf(each, lower=True)

@@ -10,7 +10,6 @@ import pytensor.tensor as pt
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.groups import GroupRows
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.grouped.start import Start
 from probreg.inference.sampling.grouped.variables import coordinates, dimensions, effect_name
@@ -25,18 +24,13 @@ _SDS, _PARTIALS = "working_sd", "partial_correlation"
 
 
 def to_pymc(
-    target: LogPosterior,
-    design: Design,
-    groups: Sequence[GroupRows],
-    prior: ScalesPrior,
-    observed: bool = True,
-    labels: Sequence[Sequence[Any]] | None = None,
+    target: LogPosterior, design: Design, prior: ScalesPrior, observed: bool = True
 ) -> pm.Model:
-    """`labels` names each factor's levels. Without it they are numbered."""
+    labels = [each.levels or () for each in design.schema.groups]
     rows = GivenRows.of(design, "to_pymc()")
     check_dense(design.schema.size, "to_pymc()")
-    effects = NonCentred(target.likelihood.parameters, design, groups, prior, labels)
-    return for_users(Start.of(target, design, groups, prior).whitened, rows, observed, effects)
+    effects = NonCentred(target.likelihood.parameters, design, prior, labels)
+    return for_users(Start.of(target, design, prior).whitened, rows, observed, effects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +39,6 @@ class NonCentred:
 
     parameters: Parameters
     design: Design
-    groups: Sequence[GroupRows]
     prior: ScalesPrior
     labels: Sequence[Sequence[Any]] | None = None
 
@@ -57,11 +50,12 @@ class NonCentred:
         if scales.size > scales.n_terms:
             correlations = (root @ root.T / pt.outer(sds, sds))[tuple(scales.pairs)]
             pm.Deterministic("group_correlation", correlations, dims=dims["group_correlation"])
-        places, logits = self._places(rows), 0
+        (groups,) = self.design.observations.collect(lambda each: each.groups)
+        places, logits = self._places(rows), pt.constant(0.0)
         for f, (factor, terms) in enumerate(zip(scales.factors, scales.terms, strict=True)):
             u = pm.Normal(f"spherical_{f}", shape=self._shape(f))
             effects = pt.tensordot(root[terms, terms], u @ to_logits.T, [[1], [1]]).swapaxes(0, 1)
-            name, own = effect_name(factor), self.groups[f].take(places)
+            name, own = effect_name(factor), groups[f].take(places)
             effects = pm.Deterministic(name, effects, dims=dims[name])
             codes = pm.Data(f"group_codes_{f}", own.codes.astype(np.int32), dims="row")
             logits += (effects[codes] * pm.Data(f"group_x_{f}", own.x)[:, :, None]).sum(axis=1)
@@ -73,7 +67,7 @@ class NonCentred:
         point = {f"{_SDS}_log__": scales.phi(entries)[0][: scales.n_terms]}
         if scales.size > scales.n_terms:
             point[f"{_PARTIALS}_logodds__"] = np.zeros(scales.size - scales.n_terms)
-        point |= {f"spherical_{f}": np.zeros(self._shape(f)) for f in range(len(self.groups))}
+        point |= {f"spherical_{f}": np.zeros(self._shape(f)) for f in range(len(scales.factors))}
         return {name: each + 0.1 * rng.standard_normal(each.shape) for name, each in point.items()}
 
     def read(self, draws: dict[str, Array]) -> tuple[Array, list[Array]]:
@@ -98,7 +92,7 @@ class NonCentred:
         return factor.n_levels, len(factor.terms), len(self._to_logits)
 
     def _places(self, rows: GivenRows) -> Array:
-        """Where each of these rows is in `groups`. A row of trials is there once for each class."""
+        """Where these rows are among the observations, which split a row of trials by class."""
         (positions,) = self.design.fitted.collect(lambda inputs: inputs.positions)
         if positions is None:
             return rows.positions

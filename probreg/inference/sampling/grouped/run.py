@@ -1,13 +1,11 @@
 """Samples a posterior with group-level effects, checks the draws, and turns to NUTS if need be."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.groups import GroupRows
 from probreg.errors import ConvergenceWarning, warn
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling import run as ungrouped
@@ -48,7 +46,6 @@ class GroupDraws(NamedTuple):
 def sample_grouped(
     target: LogPosterior,
     design: Design,
-    groups: Sequence[GroupRows],
     prior: ScalesPrior,
     *,
     draws: int = 1000,
@@ -57,7 +54,7 @@ def sample_grouped(
     sampler: str = "auto",
     progress: bool | None = None,
 ) -> tuple[Run, GroupDraws]:
-    """`target` is the model without its groups, and `groups` has the rows of its observations.
+    """`target` is the model without its groups, and `prior` is on their scales.
 
     The run's `problems` cover the scales and the effects too, and are given as a warning.
     """
@@ -75,7 +72,7 @@ def sample_grouped(
     from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
 
     def nuts(acceptance: float) -> tuple[Run, GroupDraws]:
-        effects, whitened = NonCentred(parameters, design, groups, prior), start.whitened
+        effects, whitened = NonCentred(parameters, design, prior), start.whitened
         model = build_model(whitened, GivenRows.of(design, "NUTS"), effects)
         entries = start.linearised.given(start.psi[None]).entries[0]
         starts = 0.1 * rng.standard_normal((chains, whitened.size))
@@ -85,7 +82,7 @@ def sample_grouped(
         return _checked(parameters, scales, found, *effects.read(values))
 
     with ungrouped.sampling(progress) as bar:
-        start = Start.of(target, design, groups, prior)
+        start = Start.of(target, design, prior)
         if sampler == "nuts":
             run, of_groups = nuts(ungrouped.NUTS_ACCEPTANCE)
         else:
@@ -144,8 +141,8 @@ def _checked(
     names = [parameters.name(i) for i in range(parameters.size)]
     names += [f"the sd of {term!r} by {factor!r}" for factor, term in scales.names]
     names += [f"a correlation by {scales.names[first][0]!r}" for first in scales.pairs[0]]
-    for factor, own in zip(scales.factors, of_effects, strict=True):
-        names += [f"an effect of {factor.name!r}"] * own.r_hat.size
+    for factor, each in zip(scales.factors, of_effects, strict=True):
+        names += [f"an effect of {factor.name!r}"] * each.r_hat.size
     together = Diagnostics(*(np.concatenate(each, axis=None) for each in zip(*found, strict=True)))
     problems = ungrouped.problems_of(names.__getitem__, together, draws.stats)
     run = Run(draws.theta, draws.sampler, draws.description, *found[0], draws.stats, problems)

@@ -1,6 +1,5 @@
 """Where both samplers start: the mode of the marginal posterior, by Laplace's approximation."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy import linalg
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.frames.source import in_memory
-from probreg.data.groups import GroupRows
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.modes import Run, conditional_mode
 from probreg.inference.marginal.search import Target, climb
@@ -29,9 +27,7 @@ class Start(NamedTuple):
     whitened: Whitened
 
     @classmethod
-    def of(
-        cls, target: LogPosterior, design: Design, groups: Sequence[GroupRows], prior: ScalesPrior
-    ) -> "Start":
+    def of(cls, target: LogPosterior, design: Design, prior: ScalesPrior) -> "Start":
         way_out = "Use mle() or map(), or build the model on frame.compute()."
         rows = in_memory(design.observations, "A posterior with group-level effects", way_out)
         parameters, scales = target.likelihood.parameters, prior.scales
@@ -43,13 +39,13 @@ class Start(NamedTuple):
             # The gaps between cuts may only grow in proportion, which keeps them open.
             axes = linalg.orth(np.column_stack([linalg.null_space(ordering.slopes.T), theta]))
         axes = linalg.block_diag(axes, np.eye(scales.size))
-        likelihood = MarginalLikelihood.of(parameters, rows, scales.factors, groups)
+        likelihood = MarginalLikelihood.of(parameters, rows, scales.factors, rows.groups)
         peak = climb(
             Target(likelihood, axes, False, (target.prior, prior)), np.append(theta, entries)
         )
 
         theta, root = likelihood.split(peak.vector)
-        block = GroupedBlock.of(parameters, rows, groups, scales)
+        block = GroupedBlock.of(parameters, rows, rows.groups, scales)
         effects = block.layout.scaled(root, conditional_mode(Run(block), theta, root).joint.u)
         if ordering is not None:
             # The inverse of `ordered`.

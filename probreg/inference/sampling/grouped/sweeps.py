@@ -1,14 +1,15 @@
 """The transition: a split Hamiltonian step on z, and then Metropolis steps on psi that hold z."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.backends.rows import MemoryRows
+from probreg.backends.rows import Rows
 from probreg.inference.sampling.grouped.density import Conditional, Linearised, chosen
 from probreg.inference.sampling.transitions import Hamiltonian, State, metropolis, trajectory
+from probreg.inference.sampling.whitening import Frame
 
 # With tails lighter than the posterior's, a chain would stick in them.
 _DEGREES_OF_FREEDOM = 5
@@ -79,12 +80,17 @@ class Drift(NamedTuple):
         return (z + half) * np.exp(stretch) + half, stretch.sum(axis=1)
 
 
+@dataclass(frozen=True)
 class _Hamiltonian(Hamiltonian):
+    posterior: Conditional  # type: ignore[assignment]
+
     def _travel(self, position: Array, momentum: Array, angle: Array) -> tuple[Array, Array]:
         def force(_: object, __: object, z: Array) -> Array:
             return self.posterior.force(z)
 
-        return trajectory(MemoryRows, (), position, momentum, angle, self.steps, force)
+        # The force holds all that it needs, so there are no rows and no frame.
+        rows, frame = Rows(), cast(Frame, None)
+        return trajectory(rows, frame, position, momentum, angle, self.steps, force)
 
 
 class Draw(NamedTuple):

@@ -9,7 +9,6 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.inference.sampling.grouped.start import Start
 from probreg.inference.sampling.grouped.sweeps import Drift, Proposal, Sweeps
-from probreg.inference.sampling.transitions import State
 
 _FEWEST_CHAINS = 4
 _SHORT_WINDOW, _MOST_SHORT_WINDOWS, _LONG_WINDOWS = 15, 30, (40, 100, 200, 400)
@@ -36,7 +35,7 @@ def warm_up(
 ) -> tuple[Sweeps, int]:
     """The tuned transition, and how many sweeps that took. `tick` is called after each."""
     given = start.linearised.given(np.tile(start.psi, (max(chains, _FEWEST_CHAINS), 1)))
-    state = State.at(given, 0.5 * rng.standard_normal(given.shift.shape))
+    state = given.state(0.5 * rng.standard_normal(given.shift.shape))
     proposal, count = Proposal.of(start.psi, start.covariance, np.pi / 2), 0
     tries = min((len(start.psi) + 1) // 2, _MOST_TRIES)
     sweeps = Sweeps(start.linearised, given, state, proposal, state.acceptance, 4, tries)
@@ -93,7 +92,7 @@ def _refit(sweeps: Sweeps, window: _Window) -> None:
 
 def _place(sweeps: Sweeps, psi: Array, z: Array) -> None:
     sweeps.given = sweeps.linearised.given(psi)
-    sweeps.state, sweeps.chance = State.at(sweeps.given, z), sweeps.chance[: len(z)]
+    sweeps.state, sweeps.chance = sweeps.given.state(z), sweeps.chance[: len(z)]
 
 
 def _efficiency(draws: Array) -> float:

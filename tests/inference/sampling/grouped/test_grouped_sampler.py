@@ -12,7 +12,6 @@ from posteriors import independent, posterior_of
 from scipy import special, stats
 
 from probreg import ConvergenceWarning, DataError
-from probreg.data.groups import GroupFactor, GroupRows
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.inference.sampling import run as ungrouped
 from probreg.inference.sampling.grouped import density
@@ -28,18 +27,15 @@ ONE = [["Intercept"]]
 
 def grouped(formula, frame, structure, prior=None, sd=2.5, spare=0, **options):
     """`structure` has each factor's blocks of correlated terms. `spare` levels have no rows."""
-    target, design = posterior_of(formula, frame, prior, **options)
-    (positions,) = design.fitted.collect(lambda rows: rows.positions)
-    frame = frame.assign(Intercept=1.0).iloc[slice(None) if positions is None else positions]
-    factors, groups = [], []
     for name, blocks in structure.items():
-        terms = tuple(term for block in blocks for term in block)
-        correlated = tuple(tuple(map(terms.index, block)) for block in blocks)
-        codes, labels = pd.factorize(frame[name], sort=True)
-        factors.append(GroupFactor(name, terms, correlated, len(labels) + spare))
-        groups.append(GroupRows(codes, frame[list(terms)].to_numpy(float)))
-    scales = GroupScales.of(factors, groups, design.observations.parts[0].weights)
-    return target, design, groups, ScalesPrior.of(scales, dict.fromkeys(structure, HalfNormal(sd)))
+        for block in blocks:
+            terms = ["1" if "Intercept" in block else "0", *(t for t in block if t != "Intercept")]
+            formula += f" + ({' + '.join(terms)} | {name})"
+    target, design = posterior_of(formula, frame, prior, **options)
+    factors = [replace(g.factor, n_levels=g.factor.n_levels + spare) for g in design.schema.groups]
+    rows = design.observations.parts[0]
+    scales = GroupScales.of(factors, rows.groups, rows.weights)
+    return target, design, ScalesPrior.of(scales, dict.fromkeys(structure, HalfNormal(sd)))
 
 
 def beta_of(model, run):
@@ -133,7 +129,8 @@ def few_rows(classes):
 
 def from_the_prior(model, frame, count=60_000):
     """Draws of beta, the sds, correlations and effects, and the likelihood of each."""
-    (target, design, groups, prior), rng = model, np.random.default_rng(0)
+    (target, design, prior), rng = model, np.random.default_rng(0)
+    groups = design.observations.parts[0].groups
     parameters, scales, schema = target.likelihood.parameters, prior.scales, design.schema
     theta = rng.multivariate_normal(target.prior.mean, np.linalg.inv(target.prior.precision), count)
     beta = parameters.to_data_units(theta)
@@ -217,7 +214,7 @@ def test_the_pymc_model_names_its_parts_and_pairs_trials_with_their_groups():
     frame = pd.DataFrame({"g": list("babca"), "y": [0, 2, 3, 1, 1], "n": [2, 5, 3, 4, 2]})
     frame["x"] = [1.0, 0.0, 2.0, 4.0, 3.0]
     given = grouped("y ~ x", frame, {"g": [["Intercept", "x"]]}, trials="n")
-    model = to_pymc(*given, observed=False, labels=[list("abc")])
+    model = to_pymc(*given, observed=False)
     assert model.coords["effect_g_level"] == tuple("abc")
     assert model.coords["group_term"] == ("Intercept | g", "x | g")
     names = ["logits", "beta", "effect_g"]
