@@ -33,6 +33,14 @@ def averaged(family: type[Family], loading: Array, points: int) -> type[Family]:
             yield weight, logits[..., :-2, :] + sd * direction, direction / (2 * sd)
 
     class Averaged(Family):
+        encode = staticmethod(family.encode)
+
+        def log_prob(self) -> Tensor:
+            terms = (
+                np.log(w) + family(at, self.y).log_prob() for w, at, _ in at_nodes(self.logits)
+            )
+            return functools.reduce(np.logaddexp, terms)
+
         @classmethod
         def probabilities(cls, logits: Array) -> Array:
             return sum(weight * family.probabilities(at) for weight, at, _ in at_nodes(logits))  # type: ignore[return-value]

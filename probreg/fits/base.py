@@ -271,9 +271,9 @@ class Fit(Printable, HasData, GroupTables):
         )
 
     def _dispersion(self) -> Dispersion | None:
-        """Of counts of trials. Under sampling weights, χ² has no reference distribution."""
-        rows = self._training
-        if rows is None or not self._schema.trials or self._schema.sampling_weights:
+        """Of counts of trials. With sampling weights or groups, χ² has no known distribution."""
+        rows, schema = self._training, self._schema
+        if rows is None or not schema.trials or schema.sampling_weights or schema.groups:
             return self._record.findings.get("dispersion")
         return self._finding("dispersion", lambda: dispersion(rows.likelihood(), rows.design()))
 

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from probreg.array_types import Array
-from probreg.errors import ConvergenceError, DataError, check_count
+from probreg.data.design import Design
+from probreg.errors import ConvergenceError, DataError, check_count, warn
 from probreg.fits.base import Fit
 from probreg.fits.group_notes import group_notes, how_integrated
 from probreg.fits.map import MAPFit
@@ -17,7 +19,10 @@ from probreg.fits.training import Training
 from probreg.inference.marginal.effects import GroupEffects
 from probreg.inference.marginal.error import laplace_error
 from probreg.inference.marginal.fit import MarginalFit, held_maximum, marginal_map, marginal_mle
-from probreg.inference.marginal.profile import contrast_limits, scale_limits
+from probreg.inference.marginal.profile import contrast_limits, scale_limits, separated_limits
+from probreg.inference.marginal.scale_tests import reference_distribution, scale_tests
+from probreg.inference.ordered import curves_cross
+from probreg.inference.variance.proportional_odds import Refit
 from probreg.predictors.parameters import Parameters
 from probreg.priors.spec import Prior
 from probreg.results.description import Description
@@ -54,6 +59,27 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
 
     _found: MarginalFit | None = None
 
+    def test_terms(self) -> pd.DataFrame:
+        """Type II likelihood-ratio tests of each term, and then of each term's group sd.
+
+        Columns: term, df, statistic, p_value, test. An sd of 0 is on the boundary, so those rows
+        use a mixture of chi-squares, which `test` names.
+        """
+        fixed, scales = super().test_terms(), list(scale_tests(self._marginal))
+        names = [f"likelihood ratio, chi-square {df}" for df in fixed["df"]]
+        names += [reference_distribution(each.df) for each in scales]
+        table = pd.DataFrame([*fixed.itertuples(index=False), *scales], columns=fixed.columns)
+        table.attrs = fixed.attrs
+        return table.assign(test=names)
+
+    def _refit(self, design: Design) -> Refit:
+        training, target = Training(design), self._marginal.peak.target
+        found = marginal_mle(
+            training.marginal(), None if target.adapts else target.likelihood.nodes
+        )
+        rank = int(found.likelihood.parameters.identified.sum()) + len(found.entries)
+        return Refit(found.loglik, rank, _curves_cross(training, found))
+
     @cached_property
     def _marginal(self) -> MarginalFit:
         if self._found is not None:
@@ -86,12 +112,12 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
 
     def _profile(self, contrasts: Array, level: float) -> tuple[Array, Array]:
         tails(level)
-        limits, finite = (
-            np.full((2, len(contrasts)), np.nan),
-            self._estimates.limits(contrasts) == 0,
-        )
-        limits[:, finite] = contrast_limits(self._marginal, contrasts[finite], level).T
-        return limits[0], limits[1]
+        likelihood, fit = self._rows("A profile-likelihood interval").marginal(), self._marginal
+        limits, finite = np.empty((len(contrasts), 2)), self._estimates.limits(contrasts) == 0
+        limits[finite] = contrast_limits(fit, contrasts[finite], level)
+        for row in np.flatnonzero(~finite):
+            limits[row] = separated_limits(likelihood, fit, contrasts[row], level)
+        return limits[:, 0], limits[:, 1]
 
     def _held_logliks(self, held: list[Array]) -> Array:
         likelihood, fit = self._rows("A likelihood-ratio test").marginal(), self._marginal
@@ -117,6 +143,8 @@ def fit_grouped_mle(training: Training, nodes: int | None) -> GroupedMLEFit:
     likelihood = training.marginal()
     found = marginal_mle(likelihood, nodes)
     record = _record("mle", likelihood.parameters, found)
+    if training.schema.each_cut:
+        record.findings["curves_cross"] = _curves_cross(training, found)
     warn_of_notes(record, *group_notes(record))
     return GroupedMLEFit(record, training, found)
 
@@ -126,9 +154,20 @@ def fit_grouped_map(training: Training, prior: Prior, nodes: int | None) -> Grou
     likelihood = training.marginal()
     likelihood = replace(likelihood, parameters=likelihood.parameters.regularised())
     found = marginal_map(likelihood, target.prior, on_scales, nodes)
-    return GroupedMAPFit(
-        _record("map", likelihood.parameters, found, prior=target.stated), training
-    )
+    if training.schema.each_cut and curves_cross(likelihood.ungrouped(), found.theta, None):
+        raise DataError(
+            "The curves of two cuts cross at some training rows, and with group-level effects "
+            "map() cannot hold them in order. Take a term out of each_cut(), or merge classes."
+        )
+    record = _record("map", likelihood.parameters, found, prior=target.stated)
+    for note in group_notes(record):
+        warn(note)
+    return GroupedMAPFit(record, training)
+
+
+def _curves_cross(training: Training, found: MarginalFit) -> bool:
+    """A group's effect moves all of a row's logits alike, so the fixed part decides."""
+    return curves_cross(training.likelihood(), found.theta, found.separation)
 
 
 def refuse_nodes(nodes: Any) -> None:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.array_types import Array
+from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import (
     CollinearityWarning,
@@ -37,7 +38,7 @@ from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.ordered import curves_cross
 from probreg.inference.variance import sandwich, term_tests
 from probreg.inference.variance.profile import held_logliks, profile_limits
-from probreg.inference.variance.proportional_odds import proportional_odds_tests
+from probreg.inference.variance.proportional_odds import Refit, plain_refit, proportional_odds_tests
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
@@ -115,7 +116,7 @@ class MLEFit(Fit):
                 "at each cut, with such errors."
             )
         design = self._design("test_proportional_odds()")
-        tests = proportional_odds_tests(design, self._maximum)
+        tests = proportional_odds_tests(design, self._maximum, self._refit)
         table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
         table.attrs["test"] = "likelihood ratio"
         return table
@@ -189,6 +190,9 @@ class MLEFit(Fit):
         tails(level)
         likelihood = self._rows("A profile-likelihood interval").likelihood()
         return profile_limits(likelihood, self._maximum, contrasts, level)
+
+    def _refit(self, design: Design) -> Refit:
+        return plain_refit(design)
 
     def _ratio_p_values(self, contrasts: Array) -> Array:
         return special.chdtrc(1, self._deviances(list(contrasts[:, None])))

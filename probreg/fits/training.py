@@ -5,7 +5,6 @@ from typing import Any
 
 from probreg.backends.device import Device
 from probreg.data.design import Design
-from probreg.data.frames.source import in_memory
 from probreg.errors import DataError
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.mode import LogPosterior
@@ -48,11 +47,7 @@ class Training:
         """With group-level effects, their integral. `likelihood()` is then of the fixed part."""
         parameters = self.likelihood().parameters
         if self._marginal is None:
-            rows = in_memory(self._design.observations, "A grouped model", "Pass frame.compute().")
-            factors = [each.factor for each in self.schema.groups]
-            self._marginal = MarginalLikelihood.of(
-                parameters, rows._replace(groups=()), factors, rows.groups
-            )
+            self._marginal = MarginalLikelihood.of_source(parameters, self._design.observations)
         return self._marginal
 
     def grouped_prior(self, prior: Any) -> tuple[LogPosterior, ScalesPrior]:

@@ -100,6 +100,10 @@ class GroupScales:
         """For each entry, a value that moves the logits by about 1."""
         return 1 / self.typical[self.positions[0]]
 
+    def entries_of(self, terms: Sequence[int]) -> Array:
+        """Which entries are 0 in the model without these terms."""
+        return np.isin(self.positions, terms).any(axis=0)
+
     def start(self) -> Array:
         """Entries for moderate, uncorrelated effects."""
         return 0.8 * self.units * (np.arange(self.size) < self.n_terms)

@@ -41,7 +41,9 @@ def by_known_groups(
 ) -> Iterator[tuple[Estimates, Array]]:
     """The rows, by which of their groups are known, each with the estimates that serve them."""
     groups, schema = estimates.groups, estimates.schema
-    assert groups is not None
+    if groups is None:
+        yield estimates, np.ones(len(rows), dtype=bool)
+        return
     unknown = np.array([each.codes(rows.predictors, len(rows)) < 0 for each in schema.groups])
     patterns = (1 << np.arange(len(unknown))) @ unknown
     for pattern in np.unique(patterns[rows.complete]):

@@ -1,5 +1,6 @@
 """The MLE and the MAP of a model with group-level effects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from probreg.errors import DataError
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.modes import Run, conditional_mode
 from probreg.inference.marginal.search import Peak, Target, climb, no_maximum
-from probreg.inference.mle import Supremum, supremum
+from probreg.inference.mle import Subspace, Supremum, supremum
 from probreg.inference.optimise.objective import Penalised, WorkingPrior
 from probreg.inference.optimise.optimiser import maximise
 from probreg.inference.separation.directions import Separation
@@ -109,6 +110,18 @@ def held_maximum(
     nodes = None if fit.peak.target.adapts else fit.likelihood.nodes
     peak = climb(_target(likelihood, nodes, top), _start(likelihood, top.optimum.theta))
     return MarginalFit(*_tidied(peak), peak.value, top.separation, peak)
+
+
+def loglik_without(fit: MarginalFit, terms: Sequence[int]) -> float:
+    """The maximum where these stacked terms do not vary, by the same kind of integration."""
+    target, first = fit.peak.target, len(fit.theta)
+    held = np.append(np.zeros(first, dtype=bool), fit.likelihood.scales.entries_of(terms))
+    axes = target.axes[:, ~target.axes[held].any(axis=0)]
+    start = _start(fit.likelihood, fit.theta) * ~held
+    if held[first:].all():
+        return Subspace(axes[:first]).maximise(fit.likelihood.ungrouped(), fit.theta).value
+    likelihood = fit.likelihood.with_nodes(1) if target.adapts else fit.likelihood
+    return climb(Target(likelihood, axes, target.adapts), start).value
 
 
 def _with_nodes(

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from probreg.array_types import Array
-from probreg.backends.rows import MemoryRows, Rows
+from probreg.backends.rows import MemoryRows, PartitionedRows, Rows
+from probreg.data.frames.moments import Moments
+from probreg.data.frames.source import Source, in_memory
 from probreg.data.groups import GroupFactor, GroupRows
 from probreg.data.schema import Observations
 from probreg.errors import DataError, check_count
@@ -18,6 +20,7 @@ from probreg.inference.marginal.quadrature import gauss_hermite, quadrature
 from probreg.inference.separation.directions import Separation
 from probreg.likelihood.grouped.block import GroupedBlock, chain_of, loading
 from probreg.likelihood.grouped.layout import joined
+from probreg.likelihood.grouped.shuffle import by_whole_groups
 from probreg.likelihood.likelihood import Evaluation, Likelihood
 from probreg.predictors.group_scales import GroupScales
 from probreg.predictors.parameters import Parameters
@@ -54,9 +57,27 @@ class MarginalLikelihood:
         scales = GroupScales.of(factors, groups, rows.weights)
         chain = chain_of(groups, scales)
         runs = make_runs(parameters, rows, groups, scales, chain)
-        dimensions = scales.n_terms * loading(parameters).shape[1]
-        is_feasible = dimensions <= 2 and len(chain) == len(factors)
-        return cls(parameters, scales, runs, len(rows.labels), dimensions if is_feasible else None)
+        return cls(
+            parameters, scales, runs, len(rows.labels), _dimensions(parameters, scales, chain)
+        )
+
+    @classmethod
+    def of_source(cls, parameters: Parameters, source: Source) -> "MarginalLikelihood":
+        """Of Observations, wherever they live. On Dask one factor is the most."""
+        schema = parameters.schema
+        factors = [each.factor for each in schema.groups]
+        if source.is_local or len(factors) > 1:
+            what = "A model with more than one grouping factor"
+            rows = in_memory(source, what, "Keep one factor, or pass the frame's .compute().")
+            return cls.of(parameters, rows._replace(groups=()), factors, rows.groups)
+        moments = source.collect(lambda rows: Moments.of(rows.groups[0].x, rows.weights))
+        scales = GroupScales.of_moments(factors, Moments.merge(moments))
+
+        def runs(rows: Observations) -> MemoryRows:
+            return make_runs(parameters, rows._replace(groups=()), rows.groups, scales, (0,))
+
+        parts = PartitionedRows(by_whole_groups(source, schema.n_rows, runs))
+        return cls(parameters, scales, parts, schema.n_rows, _dimensions(parameters, scales, (0,)))
 
     def with_nodes(self, nodes: int) -> "MarginalLikelihood":
         check_count("nodes", nodes)
@@ -116,6 +137,11 @@ class MarginalLikelihood:
         of_theta, of_entries = self.rows.reduce(_rough_information, *self.split(vector), directions)
         # It vanishes at the boundary, where the true information does not.
         return linalg.block_diag(of_theta, of_entries + np.diag(self.scales.units**-2.0))
+
+
+def _dimensions(parameters: Parameters, scales: GroupScales, chain: tuple[int, ...]) -> int | None:
+    dimensions = scales.n_terms * loading(parameters).shape[1]
+    return dimensions if dimensions <= 2 and len(chain) == len(scales.factors) else None
 
 
 def make_runs(

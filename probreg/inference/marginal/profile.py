@@ -14,7 +14,8 @@ from scipy import linalg, optimize, special
 
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
-from probreg.inference.marginal.fit import MarginalFit
+from probreg.inference.marginal.fit import MarginalFit, held_maximum
+from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.search import Target, runs_off
 from probreg.inference.optimise.optimiser import Arrived
 from probreg.likelihood.likelihood import Evaluation
@@ -51,7 +52,40 @@ def contrast_limits(fit: MarginalFit, contrasts: Array, level: float) -> Array:
     """(contrasts, 2), for rows of weights on theta whose estimates are finite."""
     region, weights = _Region(fit, level), np.pad(contrasts, ((0, 0), (0, len(fit.entries))))
     quantities = (functools.partial(lambda w, vector: (w @ vector, w), each) for each in weights)
-    return np.array([region.limits(each, -np.inf, np.inf) for each in quantities])
+    return np.array([region.limits(each, -np.inf, np.inf) for each in quantities]).reshape(-1, 2)
+
+
+def separated_limits(
+    likelihood: MarginalLikelihood, fit: MarginalFit, contrast: Array, level: float
+) -> tuple[float, float]:
+    """For a contrast with no finite estimate. `likelihood` is what `fit` was given.
+
+    The profile rises all the way to the infinite side, so it crosses the cut-off once.
+    """
+    assert fit.separation is not None
+    sign = fit.separation.signs(contrast[None])[0]
+    if np.isnan(sign):
+        return -np.inf, np.inf
+    length = np.linalg.norm(contrast * likelihood.parameters.identified)
+
+    @functools.cache
+    def slack(value: float) -> float:
+        loglik = held_maximum(likelihood, fit, sign * contrast[None] / length, value).loglik
+        return loglik - fit.loglik + special.chdtri(1, 1 - level) / 2
+
+    near, step = 0.0, -0.25 if slack(0.0) > 0 else 0.25
+    for _ in range(_MOST_RESTARTS):
+        if slack(near) * slack(near + step) <= 0:
+            limit = sign * length * optimize.brentq(slack, near, near + step, xtol=1e-5)
+            return (limit, np.inf) if sign > 0 else (-np.inf, limit)
+        near, step = near + step, 2 * step
+    raise _no_limit()
+
+
+def _no_limit() -> ConvergenceError:
+    return ConvergenceError(
+        "A profile limit of this grouped model could not be found. Use posterior() for limits."
+    )
 
 
 class _Region:
@@ -91,9 +125,7 @@ class _Region:
                 is_inside = self._slack(here) > _TOLERANCE
                 return bound if is_inside else quantity(self._vector(w))[0]
             target = finer
-        raise ConvergenceError(
-            "A profile limit of this grouped model could not be found. Use posterior() for limits."
-        )
+        raise _no_limit()
 
     def _slack(self, here: Evaluation) -> float:
         return max(here.value - self.peak.value + self.z**2 / 2, -1e6)

@@ -181,7 +181,7 @@ def _information(target: Target, vector: Array, here: Evaluation, root: Array) -
         size = difference / target.length(direction)
         return (here.gradient - target.evaluate(vector + size * direction).gradient) @ root / size
 
-    count, known = root.shape[1] - target.likelihood.scales.size, None
+    count, known = int(target.axes[: target.likelihood.parameters.size].any(axis=0).sum()), None
     if count >= _FEWEST_FOR_A_FORMULA:
         known = coefficient_information(target.likelihood, vector)
     if known is not None:

@@ -1,7 +1,9 @@
 """Likelihood-ratio tests that an ordered outcome's cuts share a term's slopes."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,7 +16,21 @@ from probreg.inference.variance.term_tests import TermTest
 from probreg.likelihood.likelihood import Likelihood
 
 
-def proportional_odds_tests(design: Design, mle: MaximumLikelihood) -> list[TermTest]:
+class Refit(NamedTuple):
+    loglik: float
+    rank: int
+    curves_cross: bool
+
+
+def plain_refit(design: Design) -> Refit:
+    likelihood = Likelihood.of(design)
+    mle = maximum_likelihood(likelihood)
+    return Refit(mle.loglik, mle.rank, curves_cross(likelihood, mle.theta, mle.separation))
+
+
+def proportional_odds_tests(
+    design: Design, mle: MaximumLikelihood, fit: Callable[[Design], Refit]
+) -> list[TermTest]:
     """An interaction is freed with the terms that it contains, so that baselines do not matter."""
     terms, free = design.schema.encoder.terms, set(design.schema.each_cut)
     tests, crossed = [], []
@@ -25,11 +41,10 @@ def proportional_odds_tests(design: Design, mle: MaximumLikelihood) -> list[Term
             each_cut = free | {other.name for other in terms if other.factors <= term.factors}
         changed = copy.copy(design)
         changed.schema = replace(design.schema, each_cut=tuple(each_cut))
-        likelihood = Likelihood.of(changed)
-        refit = maximum_likelihood(likelihood)
+        refit = fit(changed)
         df = abs(refit.rank - mle.rank)
         statistic = 2 * abs(refit.loglik - mle.loglik) if df else np.nan
-        if refit.rank > mle.rank and curves_cross(likelihood, refit.theta, refit.separation):
+        if refit.rank > mle.rank and refit.curves_cross:
             crossed.append(term.name)
         tests.append(TermTest(term.name, df, statistic, special.chdtrc(df, statistic)))
     if crossed:

@@ -12,6 +12,7 @@ from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.likelihood.block import Block
 from probreg.results.estimates import Estimates
+from probreg.results.population import by_known_groups
 from probreg.results.quantities.predictions import probabilities
 from probreg.results.quantities.probabilities import logit_batches
 from probreg.results.tables import label_index
@@ -51,9 +52,10 @@ def predicted(estimates: Estimates, inputs: InputRows, labels: Array | None = No
     result = Predicted.of(probabilities(estimates, inputs), labels, inputs.weights)
     tiny = np.flatnonzero(result.log_p < np.log(_SMALLEST_PROBABILITY))
     for span in spans(len(tiny), 10_000) if len(tiny) else []:
-        rows = estimates.schema.to_predict(inputs.take(tiny[span]))
-        block = Block.of(estimates.parameters, rows._replace(labels=labels[tiny[span]]))
-        result.log_p[tiny[span]] = _log_probability(estimates, estimates.at_limit(block))
+        for own, chosen in by_known_groups(estimates, inputs.take(tiny[span]), 1.0):
+            some = tiny[span][chosen]
+            rows = own.schema.to_predict(inputs.take(some))._replace(labels=labels[some])
+            result.log_p[some] = _log_probability(*own.for_rows(rows, copy=True))
     return result
 
 
