@@ -206,10 +206,13 @@ class Model(HasData):
             return fit_one_vs_rest(self._training.without_groups("one_vs_rest()"))
 
     def validate(self) -> "Validation":
-        """Check `mle()` on these data against statsmodels and against gradient descent."""
+        """Check `mle()` on these data against statsmodels and against gradient descent.
+
+        With group-level effects, the check is against integration by brute force.
+        """
         from probreg.validation import validate
 
-        return validate(self._training.without_groups("validate()"))
+        return validate(self._training)
 
     def to_pymc(self, prior: Prior = None, *, observed: bool = True) -> Any:
         """A `pm.Model` to extend. It samples whitened coefficients; `beta` is in data units.

@@ -1,13 +1,11 @@
 """Grouped models, put together by hand."""
 
-import json
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pytest
+from cases import design_case
 
 from probreg.data.design import Design, Options
 from probreg.data.groups import GroupFactor, GroupRows
@@ -15,7 +13,6 @@ from probreg.families.cumulative import Cumulative
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.shared import Shared
 
-DESIGNS = Path(__file__).resolve().parents[4] / "shared" / "reference" / "designs"
 # For each factor, its name and its blocks of correlated terms.
 STRUCTURES = {
     "intercept": {"a": [["Intercept"]]},
@@ -101,13 +98,11 @@ REFERENCE_MODELS = {
 
 def reference(name):
     """The model that R fitted, and R's answers."""
-    if not DESIGNS.is_dir():
-        pytest.skip("the answers from R are not beside this checkout")
-    frame, (formula, structure) = pd.read_csv(DESIGNS / f"{name}.csv"), REFERENCE_MODELS[name]
+    (frame, answers), (formula, structure) = design_case(name), REFERENCE_MODELS[name]
     if name == "cbpp":
         events, others = frame.incidence, frame["size"] - frame.incidence
         frame = pd.concat([frame.assign(y=1, n=events), frame.assign(y=0, n=others)]).query("n > 0")
     if name == "contraception":
         frame["urban[T.Y]"] = frame.urban == "Y"
     model = case(formula, frame, structure, name == "wine", "n" if name == "cbpp" else None)
-    return model, json.loads((DESIGNS / f"{name}.json").read_text())
+    return model, answers

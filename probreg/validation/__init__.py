@@ -1,9 +1,9 @@
-"""Checks the maximum-likelihood fit against statsmodels and gradient descent, on the same rows."""
+"""Checks the maximum-likelihood fit against other ways to compute it, on the same rows."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from probreg.data.frames.source import in_memory
 from probreg.errors import ConvergenceError, ProbregWarning, listing
 from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
+from probreg.fits.grouped import fit_grouped_mle
 from probreg.fits.mle import fit_mle
 from probreg.fits.mle_notes import separation_note
 from probreg.fits.training import Training
@@ -22,7 +23,8 @@ from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
 from probreg.results.quantities.coefficients import Coefficients
 from probreg.results.quantities.predictions import probabilities
-from probreg.validation.peers import NoAnswer, Peer, PlainRows, peer_of
+from probreg.validation import integration
+from probreg.validation.peers import Answer, NoAnswer, Peer, PlainRows, peer_of
 from probreg.validation.plain_rows import plain_rows, rows_to_compare
 
 TOLERANCES = {
@@ -30,6 +32,14 @@ TOLERANCES = {
     "standard errors": 1e-5,
     "log-likelihood": 1e-9,
     "probabilities": 1e-6,
+}
+# Quadrature stops adding nodes at about a tenth of these.
+GROUPED_TOLERANCES = {
+    "coefficients": 5e-3,
+    "standard errors": 1e-2,
+    "log-likelihood": 2e-5,
+    "probabilities": 1e-3,
+    "group variances": 5e-3,
 }
 _UNITS = (
     "A coefficient's gap is relative to its size plus its standard error. Gaps in standard errors "
@@ -70,20 +80,11 @@ class Validation:
         return Document([verdict, table, _UNITS] if rows else [verdict])
 
 
-class Answer(NamedTuple):
-    """`beta` and `errors` are (J, terms that are not aliased). `p` is (K, rows)."""
-
-    beta: Array
-    errors: Array | None
-    loglik: float
-    p: Array
-
-
 def validate(training: Training) -> Validation:
     way_out = "Validate a model of frame.compute(), or of frame.sample(frac=0.01).compute()."
     in_memory(training.design().fitted, "validate()", way_out)
     try:
-        fit = _quietly(fit_mle, training)
+        fit = _quietly(_grouped_mle if training.schema.groups else fit_mle, training)
     except ConvergenceError as error:
         return _verdict({}, [f"probreg's own fit failed. {error}"])
     if note := separation_note(fit._estimates):
@@ -93,6 +94,8 @@ def validate(training: Training) -> Validation:
     if not kept.all():
         aliased = np.array(fit.terms)[~kept].tolist()
         notes.append(f"Aliased terms are left out: {listing(aliased)}.")
+    if training.schema.groups:
+        return _against_integration(training, kept, ours, notes)
     try:
         name, theirs, trouble = _ask_statsmodels(training, kept, ours)
         gaps[name] = _gaps(ours, theirs)
@@ -110,13 +113,38 @@ def validate(training: Training) -> Validation:
     return _verdict(gaps, notes)
 
 
-def _verdict(gaps: dict[str, dict[str, float]], notes: list[str]) -> Validation:
+def _grouped_mle(training: Training) -> Fit:
+    return fit_grouped_mle(training, None)
+
+
+def _against_integration(
+    training: Training, kept: Array, ours: Answer, notes: list[str]
+) -> Validation:
+    assert ours.group_root is not None
+    try:
+        rows = plain_rows(training.design(), kept)
+        theirs = integration.integrated(rows, training.schema, ours.beta, ours.group_root)
+    except NoAnswer as error:
+        return _verdict({}, [*notes, f"{integration.NAME.capitalize()} {error}."])
+    z = np.hstack([block for each in rows.groups for block in each.blocks])
+    first, second = (np.square(z @ each.group_root).sum(axis=1) for each in (ours, theirs))
+    gaps = _gaps(ours, theirs) | {"group variances": np.abs((first - second) / (1 + first)).max()}
+    notes.append(
+        "Probabilities are averaged over the groups. The variance that they add to each row's "
+        "log-odds is compared relative to 1 plus its size."
+    )
+    return _verdict({integration.NAME: gaps}, notes, GROUPED_TOLERANCES)
+
+
+def _verdict(
+    gaps: dict[str, dict[str, float]], notes: list[str], tolerances: dict[str, float] = TOLERANCES
+) -> Validation:
     rows = [
-        (against, quantity, gap, TOLERANCES[quantity], gap <= TOLERANCES[quantity])
+        (against, quantity, gap, tolerances[quantity], gap <= tolerances[quantity])
         for against, each in gaps.items()
         for quantity, gap in each.items()
     ]
-    differing = [against for against, each in gaps.items() if not _agrees(each)]
+    differing = list(dict.fromkeys(against for against, *_, passed in rows if not passed))
     # Gradient descent shares probreg's matrix and likelihood, so it cannot vouch for them.
     is_checked = any(against != _DESCENT for against in gaps)
     if not gaps:
@@ -146,8 +174,13 @@ def _answer(fit: Fit, training: Training, kept: Array) -> Answer:
         for name in ("estimate", "std_error")
     )
     with warnings.catch_warnings(action="ignore", category=ProbregWarning):
-        p = probabilities(estimates, rows_to_compare(training.design()))
-    return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, p)
+        rows = training.schema.with_groups(rows_to_compare(training.design()), "average")
+        p = probabilities(estimates, rows)
+    root = None
+    if groups := estimates.groups:
+        scales = groups.scales
+        root = scales.transform @ scales.root(groups.uncertainty.theta[-scales.size :])
+    return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, p, root)
 
 
 def _gaps(ours: Answer, theirs: Answer) -> dict[str, float]:

@@ -16,6 +16,13 @@ class NoAnswer(Exception):
     """The other tool failed, or cannot fit this model. The message completes a sentence."""
 
 
+class PlainGroups(NamedTuple):
+    """Each row's level of one factor, and the (rows, terms) values of each correlated block."""
+
+    codes: Array
+    blocks: list[Array]
+
+
 class PlainRows(NamedTuple):
     """With `trials`, `labels` count events. `own` marks the columns of x that differ by cut."""
 
@@ -26,6 +33,20 @@ class PlainRows(NamedTuple):
     trials: Array | None
     sets: Array | None
     own: Array
+    groups: tuple[PlainGroups, ...] = ()
+
+
+class Answer(NamedTuple):
+    """`beta` and `errors` are (J, terms that are not aliased). `p` is (K, rows).
+
+    `group_root` is a root of the group terms' covariance.
+    """
+
+    beta: Array
+    errors: Array | None
+    loglik: float
+    p: Array
+    group_root: Array | None = None
 
 
 class PeerFit(NamedTuple):
@@ -123,7 +144,7 @@ def _ordered(rows: PlainRows, sampled: bool) -> PeerFit:
     x, labels, weights, offset = rows.x, rows.labels, _weights(rows), rows.offset
     own, cuts = rows.own, labels.max()
     each, n_shared = np.eye(len(own)), (~own).sum()
-    to_matrix = np.hstack([np.tile(each[:, ~own], (cuts, 1)), np.kron(np.eye(cuts), each[:, own])])
+    to_matrix = to_every_logit(own, cuts)
 
     def probabilities(theta: Array) -> Array:
         logits = (to_matrix @ theta).reshape(cuts, -1) @ x.T + (0 if offset is None else offset)
@@ -140,7 +161,7 @@ def _ordered(rows: PlainRows, sampled: bool) -> PeerFit:
     above = 1 - np.bincount(labels, weights).cumsum()[:-1] / weights.sum()
     start = np.outer(special.logit(above), each[0]).ravel()
     start[:: len(own)] -= 0 if offset is None else offset.mean()
-    axes = _axes(np.kron(np.eye(cuts), _root(x)) @ to_matrix)
+    axes = axes_of(np.kron(np.eye(cuts), root_of(x)) @ to_matrix)
     to_vector = np.linalg.pinv(to_matrix)
     theta, covariance, converged = maximise(by_row, weights, sampled, to_vector @ start, axes)
     p = probabilities(theta)
@@ -167,7 +188,9 @@ def _conditional(rows: PlainRows, sampled: bool) -> PeerFit:
         return np.array([model.loglike_grp(each, theta) for each in range(len(weights))])
 
     start = np.zeros(rows.x.shape[1])
-    theta, covariance, converged = maximise(by_set, weights, sampled, start, _axes(_root(rows.x)))
+    theta, covariance, converged = maximise(
+        by_set, weights, sampled, start, axes_of(root_of(rows.x))
+    )
     odds = pd.Series(np.exp(rows.x @ theta + offset))
     p = (odds / odds.groupby(rows.sets).transform("sum")).to_numpy()
     return PeerFit(
@@ -175,16 +198,22 @@ def _conditional(rows: PlainRows, sampled: bool) -> PeerFit:
     )
 
 
+def to_every_logit(own: Array, logits: int) -> Array:
+    """From the shared slopes, and then each logit's own, to a flat matrix of coefficients."""
+    each = np.eye(len(own))
+    return np.hstack([np.tile(each[:, ~own], (logits, 1)), np.kron(np.eye(logits), each[:, own])])
+
+
 def _weights(rows: PlainRows) -> Array:
     return np.ones(len(rows.x)) if rows.weights is None else rows.weights
 
 
-def _root(x: Array) -> Array:
+def root_of(x: Array) -> Array:
     """R, where R'R is the mean of x x'."""
     return np.linalg.qr(x, mode="r") / np.sqrt(len(x))
 
 
-def _axes(root: Array) -> Array:
+def axes_of(root: Array) -> Array:
     square = np.linalg.qr(root, mode="r")
     return linalg.solve_triangular(square, np.eye(len(square)))
 

@@ -4,9 +4,10 @@ probreg's encoder builds no part of them. It supplies conventions only: which ro
 the order of levels and classes, and the names of the coefficients.
 """
 
+import functools
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import formulaic
@@ -17,11 +18,13 @@ from probreg.array_types import Array, dense
 from probreg.data.design import Design
 from probreg.data.formula.encoder import INTERCEPT, FormulaEncoder
 from probreg.data.formula.expression import learner_name
+from probreg.data.formula.group_terms import GroupTerm, split_group_terms
+from probreg.data.groups import Grouping
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Argument, Schema
 from probreg.errors import DataError, listing
 from probreg.limits import MAX_ROWS_REPEATED_TO_VALIDATE, check_memory
-from probreg.validation.peers import NoAnswer, PlainRows
+from probreg.validation.peers import NoAnswer, PlainGroups, PlainRows
 from probreg.validation.weighted_transforms import weighted_transforms
 
 # Programs choose different bases for one cubic regression spline.
@@ -48,9 +51,12 @@ def plain_rows(design: Design, kept: Array) -> PlainRows:
     if weights is not None and schema.sampling_weights:
         weights = weights / np.average(weights, weights=trials)
     if isinstance(schema.encoder, FormulaEncoder):
-        columns = _from_formula(schema, schema.encoder, rows, weights, trials)
+        matrix = functools.partial(_from_formula, schema, schema.encoder, rows, weights, trials)
+        fixed, terms = split_group_terms(schema.formula or "")
+        columns = matrix(fixed)
+        groups = tuple(_plain_groups(each, terms, rows, matrix) for each in schema.groups)
     else:
-        columns = _from_arrays(schema, rows)
+        columns, groups = _from_arrays(schema, rows), ()
     offset, sets = _numbers(rows, schema.offset, rows.offset), None
     if schema.sets and rows.sets:
         name = schema.sets.column
@@ -62,7 +68,23 @@ def plain_rows(design: Design, kept: Array) -> PlainRows:
     labels = _labels(schema, rows)
     if trials is not None and schema.classes[0] == 1:
         labels = trials - labels
-    return PlainRows(x, labels, weights, offset, trials, sets, own)
+    return PlainRows(x, labels, weights, offset, trials, sets, own, groups)
+
+
+def _plain_groups(
+    grouping: Grouping,
+    terms: Sequence[GroupTerm],
+    rows: InputRows,
+    matrix: Callable[[str], dict[str, Array]],
+) -> PlainGroups:
+    labels = pd.DataFrame({name: _series(rows, name) for name in grouping.variables})
+    blocks = []
+    for term in (each for each in terms if each.variables == grouping.variables):
+        columns = list(matrix(f"~ {term.effects}").values())
+        blocks += [np.column_stack(columns)] if term.correlated else [c[:, None] for c in columns]
+    if [each.shape[1] for each in blocks] != list(map(len, grouping.factor.correlated)):
+        raise NoAnswer(f"would have other terms vary by {grouping.factor.name!r}")
+    return PlainGroups(labels.groupby(list(labels), observed=True).ngroup().to_numpy(), blocks)
 
 
 def _within(values: Array, sets: Array) -> Array:
@@ -115,6 +137,7 @@ def _from_formula(
     rows: InputRows,
     weights: Array | None,
     trials: Array | None,
+    formula: str,
 ) -> dict[str, Array]:
     frame = pd.DataFrame(
         {name: _plain(_series(rows, name), name, encoder, rows) for name in encoder.variables},
@@ -124,7 +147,7 @@ def _from_formula(
         str(int(encoder.intercept or bool(schema.sets))),
         *(f"`{name}`" for name in frame),
     ]
-    text, aliases = _with_plain_names(schema.formula or "~" + " + ".join(every_column), frame)
+    text, aliases = _with_plain_names(formula or "~" + " + ".join(every_column), frame)
     text = re.sub(r"\beach_cut\(", "(", text) if schema.each_cut else text
     text = _ADDED_TEST.sub(r"(1 * \g<0>)", text)
     frame = frame.assign(**{alias: frame[name] for alias, name in aliases.items()})

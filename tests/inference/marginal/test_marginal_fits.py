@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from grouped_cases import REFERENCE_MODELS, STRUCTURES, case, reference, simulated, small_case
+from grouped_cases import STRUCTURES, case, reference, simulated, small_case
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
@@ -41,27 +41,6 @@ def alike_groups(**columns):
     """Every group has the same rows, so the groups differ less than by chance."""
     one = simulated(rows=20)
     return pd.concat([one.assign(a=level, **columns) for level in range(8)], ignore_index=True)
-
-
-@pytest.mark.parametrize(
-    ("name", "field"),
-    [(name, "laplace") for name in REFERENCE_MODELS]
-    + [(name, "quadrature") for name in ("cbpp", "toenail", "wine")],
-)
-def test_answers_from_r(name, field):
-    model, answers = reference(name)
-    expected, fit = answers[field], mle(model, 1 if field == "laplace" else None)
-    table = pd.DataFrame(expected["coefficients"] + expected.get("cutpoints", []))
-    estimates, errors = coefficients(fit)
-    estimates[len(expected["coefficients"]) :] *= -1
-    assert_allclose((estimates - table.estimate) / table.std_error, 0, atol=0.01)
-    assert_allclose(errors, table.std_error, rtol=0.01)
-    assert_allclose(fit.loglik, expected["loglik"], rtol=0, atol=0.002)
-    sds = {(each["group"], each["term"]): each["sd"] for each in expected["sds"]}
-    scales = [sds[each] for each in fit.likelihood.scales.names]
-    scales += [expected["correlation"]] if "correlation" in expected else []
-    assert_allclose(reported(fit), scales, rtol=0.01)
-    assert fit.is_identified and not fit.boundary.any()
 
 
 @pytest.mark.parametrize("structure", ["slope", "uncorrelated"])
