@@ -5,7 +5,7 @@ import importlib
 
 from analyses.bench.timing import report
 
-SECTIONS = ["mle", "posterior", "wide", "ordinal", "choices", "features"]
+SECTIONS = ["mle", "posterior", "wide", "ordinal", "choices", "groups", "features"]
 PACKAGES = [
     "numpy",
     "scipy",
@@ -14,6 +14,7 @@ PACKAGES = [
     "scikit-learn",
     "glum",
     "xlogit",
+    "gpboost",
     "bambi",
     "nutpie",
     "numpyro",
