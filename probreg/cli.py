@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"probreg {probreg.__version__}")
     commands = parser.add_subparsers(required=True, dest="command", metavar="{demo,compare}")
 
-    about = "Fit an example three ways, and compare the answers."
+    about = "Fit some examples three ways, and compare the answers."
     demo = commands.add_parser("demo", help=about, description=about)
     demo.add_argument("--plot", metavar="FILE", type=Path, help="save the forest plot")
     demo.set_defaults(run=_demo)
@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help=about, description=about, epilog=example)
     add = compare.add_argument
     add("file", metavar="FILE", type=Path, help="CSV, TSV, Excel, Parquet, Stata, SPSS or SAS")
-    add("formula", metavar="FORMULA", help="outcome ~ predictors, in quotation marks")
+    add("formula", metavar="FORMULA", help="outcome ~ predictors + (1 | group), in quotes")
     add("--reference", metavar="LABEL", help="the baseline outcome (default: the first, sorted)")
     add("--weights", metavar="COLUMN", help="a column that counts how often each row occurs")
     add("--trials", metavar="COLUMN", help="the outcome counts events out of this many")
@@ -80,6 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=formats, default="table", help="of the output (default: table)")
     add("--report", metavar="HTML", type=Path, help="also write a report, with its plots")
     add("--save", metavar="FIT", type=Path, help="also save the fits, for probreg.load")
+    own = "put each group's label and effects in the report and the saved fits"
+    add("--group-effects", action="store_true", help=own)
     add("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
     compare.set_defaults(run=_compare)
     return parser
@@ -94,6 +96,8 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 def _compare(arguments: argparse.Namespace) -> None:
     _check_outputs({"--report": arguments.report, "--save": arguments.save}, arguments.file)
+    if arguments.group_effects and not (arguments.report or arguments.save):
+        raise DataError("--group-effects is for --report and --save. Add one, or leave it out.")
     if arguments.seed is not None:
         check_count("--seed", arguments.seed, 0)
     prior = None if arguments.prior_sd is None else probreg.ScaledNormal(arguments.prior_sd)
@@ -102,13 +106,13 @@ def _compare(arguments: argparse.Namespace) -> None:
         from probreg.storage.schema_json import schema_to_json
 
         # A formula that cannot be saved is refused before the sampling.
-        schema_to_json(model._training.schema)
+        schema_to_json(model._training.schema.without_group_labels())
     comparison = model.compare(prior, seed=arguments.seed)
     # The files go first, since the reader of the output may leave early.
     if arguments.save:
-        comparison.save(arguments.save)
+        comparison.save(arguments.save, arguments.group_effects)
     if arguments.report:
-        comparison.report(arguments.report)
+        comparison.report(arguments.report, group_effects=arguments.group_effects)
     if arguments.format != "table":
         _reconfigure(sys.stdout, encoding="utf-8", errors="backslashreplace")
     print(_formatted(comparison, arguments.format).rstrip("\n"))

@@ -90,6 +90,11 @@ def check_choice(what: str, value: Any, valid: Iterable[Any]) -> None:
         raise DataError(unknown_name(what, value, valid))
 
 
+def check_flag(name: str, value: Any) -> None:
+    if value not in (True, False):
+        raise DataError(f"{name} must be True or False, not {value!r}.")
+
+
 def check_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise DataError(f"{name} must be a whole number, {least} or more, not {value!r}.")

@@ -119,6 +119,9 @@ class Schema:
         free = (term for term in self.encoder.terms if term.name in self.each_cut)
         return (0, *sorted(column for term in free for column in term.columns))
 
+    def without_group_labels(self) -> "Schema":
+        return replace(self, groups=tuple(replace(each, levels=None) for each in self.groups))
+
     def against_the_rest(self, position: int) -> "Schema":
         """Of the model of one class against all the others."""
         label, weight = self.classes[position], self.class_weights[position]

@@ -282,7 +282,7 @@ class Fit(Printable, HasData, GroupTables):
 
     def _record_to_save(self, group_effects: bool = False) -> FitRecord:
         # A formula that cannot be saved is refused before any pass over the rows.
-        schema_to_json(self._estimates.without_group_effects().schema)
+        schema_to_json(self._schema.without_group_labels())
         estimates = self._shared(group_effects)
         if self._training is not None:
             self._work_out_findings()
@@ -306,15 +306,17 @@ class Fit(Printable, HasData, GroupTables):
         slopes = schema.terms[schema.encoder.intercept :]
         description = self._describe()
         notes = (*description.notes, *self._prior_alone(), *self._overdispersed())
+        groups, on_groups = self._group_summary(level, description.interval)
         spreads = dict(zip(slopes, self._parameters.basis.scale.tolist(), strict=True))
         return FitSummary(
             self.method,
             schema,
-            replace(description, notes=notes),
+            replace(description, notes=(*notes, *on_groups)),
             tables.long_table(self._parameters, columns, shown),
             level,
             spreads,
             tables.cutpoint_table(self._parameters, columns) if schema.ordinal else None,
+            groups,
         )
 
     def _overdispersed(self) -> list[str]:

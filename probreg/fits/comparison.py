@@ -32,6 +32,10 @@ _OTHER_SETS = (
     "These fits are not ranked: the AIC or LOO of a conditional likelihood can be compared only "
     "with that of another on the same rows, in the same sets."
 )
+_WITHIN_GROUPS = (
+    "These fits have different group terms, so their odds ratios answer different questions. One "
+    "within a group tends to lie further from 1 than one that ignores the groups."
+)
 
 
 class UnknownFit(DataError, KeyError):
@@ -132,6 +136,10 @@ class Comparison(Printable):
         summaries = self._fit_summaries(level)
         scores, ranking = self._ranking()
         findings = [*self._rebasing(), *self._differences(summaries), *ranking]
+        groupings = {
+            frozenset(each.factor.name for each in s.schema.groups) for s in summaries.values()
+        }
+        findings += [_WITHIN_GROUPS] * (len(groupings) > 1)
         return comparison_document(summaries, findings, scores, most_rows)
 
     def _rebasing(self) -> list[str]:
@@ -183,6 +191,17 @@ class Comparison(Printable):
             return None
         first, second, *_ = sorted(losses, key=losses.__getitem__)
         lead = losses[second] - losses[first]
+        errors = {name: _aic_error(self[name]) for name in losses}
+        for rival in losses:
+            error = abs(errors[first] - errors[rival])
+            if _model(self[rival]) != _model(self[first]) and error > max(
+                1, losses[rival] - losses[first]
+            ):
+                return (
+                    "These fits are not ranked: the error of their integrals over the groups, "
+                    f"about {error:,.1f} in the AIC, is more than the lead. Compare their "
+                    "posteriors by LOO."
+                )
         doubt = ", which is too little to choose by" * (lead < close)
         return f"On the same rows, {first} has {best}, by {lead:,.1f} from {second}{doubt}."
 
@@ -198,6 +217,12 @@ def _model(fit: Fit) -> tuple[Any, ...]:
     terms = schema.family, schema.terms, tuple(schema.own_columns)
     groups = frozenset(each.factor for each in schema.groups)
     return *terms, groups, schema.offset, schema.sampling_weights, fit._fingerprints()[1]
+
+
+def _aic_error(fit: Fit) -> float:
+    """From an inexact integral over its groups. Two fits' errors often cancel."""
+    integration = fit._record.integration
+    return 2 * (integration.loglik_error or 0) if integration else 0.0
 
 
 def _aliased(fits: Iterable[Fit]) -> list[str]:

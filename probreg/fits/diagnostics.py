@@ -54,7 +54,12 @@ def _map(fit: Any) -> Iterator[Check]:
     yield _verdict("Convergence", None, "The fit reached the posterior's mode.")
     yield _under_a_prior()
     bell_shaped = "The posterior is close enough to bell-shaped for these intervals."
-    yield _verdict("Laplace approximation", fit._laplace_problem, bell_shaped)
+    if fit._schema.groups:
+        yield _skipped(
+            "Laplace approximation", "with groups, compare its intervals with posterior()"
+        )
+    else:
+        yield _verdict("Laplace approximation", fit._laplace_problem, bell_shaped)
     yield _skipped("Prior sensitivity", "it needs the draws of posterior()")
 
 

@@ -1,4 +1,4 @@
-"""The sentences about a point fit's groups, for warnings and summaries."""
+"""The sentences about a fit's groups, for warnings and summaries."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,10 @@ from probreg.results.record import FitRecord
 _FEWEST_GROUPS = 5
 # In standard errors: a smaller error changes no conclusion.
 _NOTABLE = 0.25
+NO_LIMITS = (
+    "The limits of the group sds take refits, which printing has not made. group_sds(level) finds "
+    "them, and the summary then shows them."
+)
 
 
 def how_integrated(fit: FitRecord) -> str:
@@ -30,10 +34,11 @@ def group_notes(fit: FitRecord) -> Iterator[str]:
     assert groups is not None
     for factor in groups.scales.factors:
         if factor.n_levels < _FEWEST_GROUPS:
+            way_out = "use posterior() with" if fit.run is None else "give"
             yield (
                 f"{factor.name!r} has only {factor.n_levels} groups, too few to estimate how "
-                f"groups vary. Make it a factor, as C({factor.name}), or use posterior() with a "
-                "prior on its sd that you can defend."
+                f"groups vary. Make it a factor, as C({factor.name}), or {way_out} a prior on "
+                "its sd that you can defend."
             )
     if integration is None:
         return

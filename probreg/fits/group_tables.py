@@ -1,21 +1,29 @@
 """What every fit with group-level effects says about its groups."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.errors import DataError, names_its_keywords
+from probreg.errors import DataError, check_choice, check_flag, names_its_keywords
+from probreg.fits.group_notes import NO_LIMITS, group_notes
+from probreg.results.description import GroupSummary
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import GroupEstimates
 from probreg.results.quantities import groups
+from probreg.results.record import FitRecord
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @names_its_keywords
 class GroupTables:
     if TYPE_CHECKING:
         method: ClassVar[str]
+
+        @property
+        def _record(self) -> FitRecord: ...
 
         @property
         def _estimates(self) -> Estimates: ...
@@ -41,6 +49,28 @@ class GroupTables:
         """
         return groups.group_effect_table(self._with_group_effects(), level)
 
+    def plot_groups(
+        self,
+        group: str | None = None,
+        term: str | None = None,
+        level: float = 0.95,
+        *,
+        ax: Any = None,
+    ) -> "Figure":
+        """A caterpillar plot of `group_effects()`, with a panel for each factor, term and outcome.
+
+        `group` and `term` choose among them, and `ax` has an Axes for each. Up to 60 groups are
+        named, and more are shown by rank.
+        """
+        from probreg.report.plots.groups import caterpillar
+
+        table = self.group_effects(level)
+        for column, chosen in (("group", group), ("term", term)):
+            if chosen is not None:
+                check_choice(column, chosen, table[column].unique().tolist())
+                table = table[table[column] == chosen]
+        return caterpillar(table, self._estimates.schema, level, ax)
+
     @property
     def _groups(self) -> GroupEstimates:
         if self._estimates.groups is None:
@@ -50,10 +80,24 @@ class GroupTables:
     def _scale_summary(self, level: float) -> Array:
         return groups.scale_summary(self._groups, level)
 
+    def _printed_scales(self, level: float, interval: str | None) -> tuple[Array, str | None]:
+        """With the kind of their limits, if they have any. `interval` is the coefficients' kind."""
+        return self._scale_summary(level), interval
+
+    def _group_summary(
+        self, level: float, interval: str | None
+    ) -> tuple[GroupSummary | None, list[str]]:
+        """What a summary shows of the groups, and its notes on them."""
+        if self._estimates.groups is None:
+            return None, []
+        scales, (values, kind) = self._groups.scales, self._printed_scales(level, interval)
+        tables = groups.sd_table(scales, values), groups.correlation_table(scales, values)
+        notes = [*group_notes(self._record), *[NO_LIMITS] * (kind is None)]
+        return GroupSummary(*tables, kind), notes
+
     def _shared(self, group_effects: bool) -> Estimates:
-        """What a file or a report may hold."""
-        if not isinstance(group_effects, bool | np.bool_):
-            raise DataError(f"group_effects must be True or False, not {group_effects!r}.")
+        """What a file may hold."""
+        check_flag("group_effects", group_effects)
         if group_effects and self._estimates.groups:
             return self._with_group_effects()
         return self._with_intervals().without_group_effects()

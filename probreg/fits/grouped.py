@@ -31,6 +31,9 @@ from probreg.results.group_estimates import GroupEstimates, Integration, Modes
 from probreg.results.record import FitRecord
 from probreg.results.uncertainty import DeltaMethod, tails
 
+# A profile limit costs about one more fit. This much work takes about a second.
+_MOST_WORK_TO_PRINT = 5e6
+
 
 class _AtAPoint(Fit):
     """The groups' effects follow from the rows and the estimates, so they wait until asked for."""
@@ -50,7 +53,7 @@ class _AtAPoint(Fit):
     def _describe(self) -> Description:
         plain = super()._describe()  # type: ignore[safe-super]
         how = f"{plain.how} {how_integrated(self._record)}"
-        return replace(plain, how=how, notes=(*plain.notes, *group_notes(self._record)))
+        return replace(plain, how=how)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,11 +107,33 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
 
     def _scale_summary(self, level: float) -> Array:
         tails(level)
-        key, groups = f"scales at {float(level)}", self._groups
-        if key not in self._refits:
+        if (key := _limits_key(level)) not in self._refits:
             self._refits[key] = scale_limits(self._marginal, level).T
-        point = groups.scales.reported(groups.uncertainty.theta[-groups.scales.size :])[0]
-        return np.vstack([point, self._refits[key]])
+        return np.vstack([self._scales_at_the_peak, self._refits[key]])
+
+    @property
+    def _scales_at_the_peak(self) -> Array:
+        scales = self._groups.scales
+        return scales.reported(self._groups.uncertainty.theta[-scales.size :])[0]
+
+    def _printed_scales(self, level: float, interval: str | None) -> tuple[Array, str | None]:
+        is_quick = self._training and self._groups.scales.size * self._work <= _MOST_WORK_TO_PRINT
+        if is_quick or _limits_key(level) in self._refits:
+            with contextlib.suppress(ConvergenceError):
+                return self._scale_summary(level), "profile-likelihood"
+        return np.outer([1, np.nan, np.nan], self._scales_at_the_peak), None
+
+    @property
+    def _work(self) -> float:
+        """About how many logits one value of the likelihood takes."""
+        assert self._record.integration is not None
+        schema, nodes = self._schema, self._record.integration.nodes
+        dimensions = self._groups.scales.n_terms * (1 if schema.ordinal else schema.shape[0])
+        points = nodes**dimensions if nodes > 1 else 0
+        return schema.n_rows * schema.shape[0] * (points + 10 * dimensions**2)
+
+    def _profiles(self, count: int) -> bool:
+        return super()._profiles(count) and count * self._work <= _MOST_WORK_TO_PRINT
 
     def _profile(self, contrasts: Array, level: float) -> tuple[Array, Array]:
         tails(level)
@@ -174,6 +199,10 @@ def refuse_nodes(nodes: Any) -> None:
     if nodes is not None:
         check_count("nodes", nodes)
         raise DataError("nodes= is for a formula with groups, such as (1 | g). Leave it out.")
+
+
+def _limits_key(level: float) -> str:
+    return f"scales at {float(level)}"
 
 
 def _estimates(parameters: Parameters, found: MarginalFit) -> Estimates:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from probreg.errors import DataError, names_its_keywords
+from probreg.errors import DataError, check_flag, names_its_keywords
 from probreg.fits.diagnostics import diagnose
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
@@ -49,8 +49,13 @@ class Printable:
         """The summary, as a fragment of HTML."""
         return as_html(self._document(level))
 
-    def report(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
-        """Write one HTML file with the table, the plots, diagnostics and a methods paragraph."""
+    def report(
+        self, path: str | os.PathLike[str], level: float = 0.95, *, group_effects: bool = False
+    ) -> None:
+        """Write one HTML file with the table, the plots, diagnostics and a methods paragraph.
+
+        It names no group, unless `group_effects=True` adds the last grouped fit's `plot_groups()`.
+        """
         from probreg.report.page import page
 
         path = Path(path).expanduser()
@@ -60,6 +65,7 @@ class Printable:
                 f"{path.stem + '.html'!r}, which a browser prints to PDF and Word can open. "
                 "to_markdown() and to_latex() give the table in other formats."
             )
+        check_flag("group_effects", group_effects)
         document, summaries = self._document(level), self._fit_summaries(level)
         checks = {
             name: diagnose(fit, summaries[name].description.notes)
@@ -68,9 +74,11 @@ class Printable:
         *_, fit = self._named_fits().values()
         plots = {}
         if fit._training is not None:
-            scores = fit.evaluate()
+            scores = fit.evaluate(groups="average")
             plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
-        path.write_text(page(document, summaries, checks, plots), encoding="utf-8")
+        grouped = [(name, each) for name, each in self._named_fits().items() if each._schema.groups]
+        of_groups = {n: each.plot_groups(level=level) for n, each in grouped[-1:] if group_effects}
+        path.write_text(page(document, summaries, checks, plots, of_groups), encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())

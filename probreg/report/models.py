@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from probreg.data.formula.encoder import INTERCEPT
+from probreg.data.groups import GroupFactor
 from probreg.data.schema import Argument, Schema
 from probreg.errors import listing
 from probreg.predictors.parameters import HIGHER, cut_names
@@ -34,7 +36,8 @@ class ModelWords(NamedTuple):
 def model_words(schema: Schema) -> ModelWords:
     # One-vs-rest renames the classes, which are then no longer events and non-events.
     has_trials = schema.trials and {*schema.classes} == {0, 1}
-    return _trials(schema) if has_trials else _BY_FAMILY[schema.family](schema)
+    words = _trials(schema) if has_trials else _BY_FAMILY[schema.family](schema)
+    return _multilevel(schema, words) if schema.groups else words
 
 
 def plot_title(schema: Schema, heading: str) -> str:
@@ -123,6 +126,31 @@ def _conditional(schema: Schema) -> ModelWords:
         separated=f"the rows with {name} = {event} from the others",
         unit="set",
     )
+
+
+def _multilevel(schema: Schema, plain: ModelWords) -> ModelWords:
+    factors = [each.factor for each in schema.groups]
+    sizes = "; ".join(f"{factor.n_levels:,} by {factor.name}" for factor in factors)
+    meaning = "Odds ratios are within a group, while effects() averages over groups"
+    effects = "; ".join(
+        f"{factor.name} ({count(factor.n_levels, 'group')}), for {_varying(factor)}"
+        for factor in factors
+    )
+    return plain._replace(
+        name=f"multilevel {plain.name}",
+        about={**plain.about, "Groups": f"{sizes}. {meaning}."},
+        remarks=f"{plain.remarks} The model had Normal random effects by {effects}. Odds ratios "
+        "are conditional on these effects.",
+    )
+
+
+def _varying(factor: GroupFactor) -> str:
+    names = ["the intercept" if term == INTERCEPT else term for term in factor.terms]
+    blocks = (
+        " and ".join(names[term] for term in block) + " (correlated)" * (len(block) > 1)
+        for block in factor.correlated
+    )
+    return " and, independently, ".join(blocks)
 
 
 def _counted(schema: Schema, label: Any, role: str = "") -> str:

@@ -29,12 +29,22 @@ def page(
     summaries: Mapping[str, FitSummary],
     checks: Mapping[str, Sequence[Check]],
     plots: Mapping[str, Figure],
+    of_groups: Mapping[str, Figure],
 ) -> str:
-    """`checks` are each fit's. `plots` show how well the last fit predicts its rows."""
-    *_, plotted = column_titles(summaries).values()
+    """`checks` are each fit's. `plots` show how well the last fit predicts its rows.
+
+    `of_groups` has a plot of the group effects under the name of their fit, if it was asked for.
+    """
+    titles = column_titles(summaries)
+    *_, last = summaries
+    plotted = titles[last] + ", averaged over groups" * bool(summaries[last].groups)
     sections = {
         "Results": html.body(document),
         "Forest plot": _forest_image(summaries),
+        "Group effects": "".join(
+            _image(figure, "Each group's effect", scale=100) + f"<p>{escape(titles[name])}.</p>"
+            for name, figure in of_groups.items()
+        ),
         "Diagnostics": _diagnostics(summaries, checks) + _check_images(plotted, plots),
         "Methods": f"<p>{escape(wording.methods_paragraph(list(summaries.values())))}</p>",
     }

@@ -102,6 +102,8 @@ def methods_paragraph(summaries: Sequence[FitSummary]) -> str:
     has_intervals = any(summary.description.interval for summary in summaries)
     with_intervals = f" with {percent(summaries[0].level)} intervals" * has_intervals
     sentences.append(f"Results are given as odds ratios{with_intervals}.")
+    if any(s.groups and s.groups.interval not in (None, s.description.interval) for s in summaries):
+        sentences.append("The maximum-likelihood group SDs have profile-likelihood intervals.")
     sentences += dict.fromkeys(filter(None, map(_particulars, summaries)))
     return " ".join([*sentences, f"The analysis used probreg {_version()}."])
 

@@ -33,6 +33,14 @@ class Check(NamedTuple):
     verdict: str
 
 
+class GroupSummary(NamedTuple):
+    """The tables of `group_sds()` and `group_correlations()`, and the kind of their limits."""
+
+    sds: pd.DataFrame
+    correlations: pd.DataFrame
+    interval: str | None
+
+
 class FitSummary(NamedTuple):
     """A fit as the reports see it. The table is that to print, at this level.
 
@@ -47,6 +55,7 @@ class FitSummary(NamedTuple):
     level: float
     spreads: Mapping[str, float]
     cutpoints: pd.DataFrame | None = None
+    groups: GroupSummary | None = None
 
     def log_odds_ratios(self) -> Array:
         """For each row of `coefficients`: the estimate, or a posterior's median."""

@@ -37,8 +37,7 @@ class Estimates:
         """With nothing of any one group: neither its label nor its effects."""
         if self.groups is None:
             return self
-        unlabelled = tuple(replace(each, levels=None) for each in self.schema.groups)
-        estimates = self.with_schema(replace(self.schema, groups=unlabelled))
+        estimates = self.with_schema(self.schema.without_group_labels())
         return replace(estimates, groups=replace(self.groups, effects=None))
 
     def limits(self, contrasts: Array) -> Array:

@@ -130,6 +130,9 @@ def _conditions(curves: Curves) -> str:
         sentences.append(f"{kind} are {text.percent(curves.level)} intervals.")
     if held:
         sentences.append(f"Held at the mean or the commonest value: {listing(held, 8, str)}.")
+    if curves.schema.groups:
+        factors = listing((each.factor.name for each in curves.schema.groups), 4, str)
+        sentences.append(f"Averaged over the population of groups ({factors}).")
     if curves.offset is not None:
         sentences.append(f"The offset is at its mean, {text.number(curves.offset)}.")
     return " ".join(sentences)

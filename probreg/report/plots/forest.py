@@ -219,10 +219,12 @@ def _footnotes(
         if any(f"{factor}[" in term for term in chosen)
     }
     has_curves = any(curved_factors(summary.schema) for summary in summaries.values())
+    has_groups = any(summary.groups for summary in summaries.values())
     kinds = {term.kind for term in chosen.values()}
     notes = [
         "Splines and polynomials have no odds ratio, and are left out." * has_curves,
         f"The first {len(chosen)} of {total:,} terms." * (len(chosen) < total),
+        "With group effects, odds ratios are within a group." * has_groups,
         "† A ratio of odds ratios." * ("interaction" in kinds),
         "‡ Odds, not an odds ratio." * ("odds" in kinds),
         f"Baselines: {'; '.join(levels)}." * bool(levels),

@@ -14,6 +14,7 @@ from probreg.report.ratios import (
     with_ratios,
 )
 from probreg.report.tables.document import Document, Row, Table
+from probreg.report.tables.groups import group_parts
 from probreg.results.description import FitSummary
 
 # A screen gets this many rows. Markdown, LaTeX and HTML files get them all.
@@ -80,9 +81,17 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
         tables.append(Table(header, rows, caption=_CUTPOINTS))
     notes = [*_left_out(left_out, "coefficients()"), *wording.term_notes([schema])]
     return Document(
-        parts=[*tables, *notes, *description.notes],
+        parts=[*tables, *notes, *_own_groups(summary), *description.notes],
         title=f"{wording.model_name([schema])}: {description.title}",
         about=list(about.items()),
+    )
+
+
+def _own_groups(summary: FitSummary) -> list[Table | str]:
+    level, kind = text.percent(summary.level), summary.groups and summary.groups.interval
+    title = ("Median" if summary.method == "posterior" else "Estimate") + f" ({level})" * bool(kind)
+    return group_parts(
+        {title: summary}, f"with {level} {kind} intervals" if kind else "with no intervals"
     )
 
 
@@ -115,6 +124,7 @@ def comparison_document(
     caption = "Odds ratios" + f" with {text.percent(first.level)} intervals" * has_intervals
     table = Table(["Term", *column_titles(summaries).values()], rows, caption=caption)
     cutpoints = _cutpoints_side_by_side(summaries)
+    by_title = {title: summaries[name] for name, title in column_titles(summaries).items()}
     return Document(
         title=f"{wording.model_name(schemas)} of {_outcome_names(summaries)}",
         about=_about_fits(summaries),
@@ -124,6 +134,7 @@ def comparison_document(
             *_left_out(left_out, ".table"),
             *["No term has an odds ratio. Print a fit for its coefficients."] * (not any(lookups)),
             *wording.term_notes(schemas),
+            *group_parts(by_title, f"with {text.percent(first.level)} intervals"),
             *findings,
             *_notes_by_fit(summaries),
         ],
@@ -181,9 +192,10 @@ def _about_fits(summaries: Mapping[str, FitSummary]) -> list[tuple[str, str]]:
         parts = [f"{method or description.title}, with {wording.intervals(summary)}"]
         for label, line in own[name].items():
             if label not in shared:
-                parts.append(
-                    line.removesuffix(".") if label == wording.MEANING else f"{label}: {line}"
-                )
+                labelled = line if label == wording.MEANING else f"{label}: {line}"
+                parts.append(labelled.removesuffix("."))
+        if summary.groups and summary.groups.interval not in (None, description.interval):
+            parts[0] += f" ({summary.groups.interval} ones for the groups' variation)"
         if description.prior and len(priors) > 1:
             parts.append(f"Prior: {description.prior.removesuffix('.')}")
         if summary.method == "posterior":

@@ -1,0 +1,97 @@
+"""How much the groups vary, for one fit or for several side by side."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from probreg.data.formula.encoder import INTERCEPT
+from probreg.errors import listing
+from probreg.report import text
+from probreg.report.models import count
+from probreg.report.tables.document import Row, Table
+from probreg.results.description import FitSummary
+
+# The variance of the standard logistic distribution: that of a row, on the latent scale.
+_WITHIN = math.pi**2 / 3
+# The median size of the difference between two standard Normal values (Larsen et al. 2000).
+_MEDIAN_GAP = math.sqrt(2) * float(special.ndtri(0.75))
+
+
+def group_parts(summaries: Mapping[str, FitSummary], caption: str) -> list[Table | str]:
+    """A column for each of these fits that has groups, under its key, and what the rows mean."""
+    columns = {title: dict(_cells(s)) for title, s in summaries.items() if s.groups is not None}
+    if not columns:
+        return []
+    keys = sorted(
+        dict.fromkeys(key for cells in columns.values() for key in cells), key=_is_derived
+    )
+    rows: list[Row] = []
+    for heading in dict.fromkeys(heading for heading, _ in keys):
+        rows.append(heading)
+        rows += [
+            [key[1], *(cells.get(key, "") for cells in columns.values())]
+            for key in keys
+            if key[0] == heading
+        ]
+    table = Table(["Quantity", *columns], rows, caption=f"Variation between groups, {caption}")
+    return [table, " ".join(_meaning([summaries[title] for title in columns]))]
+
+
+def _is_derived(key: tuple[str, str]) -> bool:
+    return not key[1].startswith(("SD", "Correlation"))
+
+
+def _cells(summary: FitSummary) -> Iterator[tuple[tuple[str, str], str]]:
+    """By heading and label."""
+    assert summary.groups is not None
+    sds, correlations, _ = summary.groups
+    variances = sds.sd[sds.term == INTERCEPT] ** 2
+    for factor in (each.factor for each in summary.schema.groups):
+        heading = f"{factor.name} ({count(factor.n_levels, 'group')})"
+        own = sds[sds.group == factor.name].set_index("term")[["sd", "lower", "upper"]]
+        for term, *sd in own.itertuples():
+            yield (heading, f"SD of {term}"), _with_limits([text.number(each) for each in sd])
+        for _, _, first, second, *r in correlations[correlations.group == factor.name].itertuples():
+            yield (heading, f"Correlation of {first} and {second}"), _shares(r, 2)
+        if INTERCEPT in own.index:
+            sd = own.loc[INTERCEPT].to_numpy(float)
+            with np.errstate(over="ignore", divide="ignore"):
+                ratio, share = np.exp(_MEDIAN_GAP * sd), 1 / (1 + _WITHIN / sd**2)
+            if len(variances) > 1:
+                # One sd's limits are not those of its share in several.
+                share = [sd[0] ** 2 / (variances.sum() + _WITHIN), math.nan, math.nan]
+            yield (heading, "Intraclass correlation"), _shares(share, 3)
+            yield (heading, "Median odds ratio"), text.ratios([ratio])[0]
+
+
+def _shares(values: Any, places: int) -> str:
+    return _with_limits(["NaN" if math.isnan(each) else f"{each:z.{places}f}" for each in values])
+
+
+def _with_limits(numbers: Sequence[str]) -> str:
+    point, lower, upper = numbers
+    if point == "NaN":
+        return "undefined"
+    return point if lower == upper == "NaN" else f"{point} ({lower}, {upper})"
+
+
+def _meaning(summaries: Sequence[FitSummary]) -> Iterator[str]:
+    schemas = [summary.schema for summary in summaries]
+    terms = dict.fromkeys(t for s in schemas for each in s.groups for t in each.factor.terms)
+    yield "An SD is in log-odds."
+    if INTERCEPT not in terms:
+        return
+    yield (
+        "The intraclass correlation is the groups' share of the latent variance. The median odds "
+        "ratio is that between two groups picked at random, the higher against the lower."
+    )
+    if any(len(schema.groups) > 1 for schema in schemas):
+        yield "Both are for one factor by itself."
+    if slopes := [term for term in terms if term != INTERCEPT]:
+        verb = "is" if len(slopes) == 1 else "are"
+        yield f"They and the intercept's SD apply where {listing(slopes, 4, str)} {verb} 0."
+    if any(schema.family == "categorical" for schema in schemas):
+        yield "Each figure holds between any two outcomes."
