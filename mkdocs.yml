@@ -12,6 +12,7 @@ nav:
   - trials.md
   - ordinal.md
   - sets.md
+  - groups.md
   - separation.md
   - effects.md
   - checks.md

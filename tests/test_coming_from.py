@@ -187,6 +187,16 @@ def test_r_glm_multinom_and_anova(name):
     assert_allclose(both.statistic, both.statistic_r, rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["cbpp", "wine"])
+@pytest.mark.parametrize(("nodes", "rule"), [(1, "laplace"), (None, "quadrature")])
+def test_r_glmer_and_clmm(name, nodes, rule):
+    frame, answers = design_case(name)
+    fit = pr.Model(answers["formula"], frame, **answers["options"]).mle(nodes=nodes)
+    expected = [row["estimate"] for row in answers[rule]["coefficients"]]
+    assert_allclose(fit.coefficients().estimate, expected, atol=1e-3)
+    assert fit.group_sds().sd.item() == pytest.approx(answers[rule]["sds"][0]["sd"], abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["menarche", "housing_ordered", "infert"])
 def test_r_cbind_polr_and_clogit(name):
     frame, answers = design_case(name)

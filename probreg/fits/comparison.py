@@ -193,13 +193,14 @@ class Comparison(Printable):
         lead = losses[second] - losses[first]
         errors = {name: _aic_error(self[name]) for name in losses}
         for rival in losses:
-            error = abs(errors[first] - errors[rival])
+            # The estimate of an error can be half its size, as on the toenail trial.
+            error = 2 * abs(errors[first] - errors[rival])
             if _model(self[rival]) != _model(self[first]) and error > max(
                 1, losses[rival] - losses[first]
             ):
                 return (
                     "These fits are not ranked: the error of their integrals over the groups, "
-                    f"about {error:,.1f} in the AIC, is more than the lead. Compare their "
+                    f"perhaps {error:,.1f} in the AIC, is more than the lead. Compare their "
                     "posteriors by LOO."
                 )
         doubt = ", which is too little to choose by" * (lead < close)

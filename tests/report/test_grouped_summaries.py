@@ -100,8 +100,8 @@ def test_one_model_by_two_rules_is_not_ranked():
 @pytest.mark.filterwarnings("ignore:Laplace")
 def test_a_lead_within_laplaces_error_is_not_ranked():
     frame, _ = design_case("toenail")
-    exact = pr.Model("severe ~ treatment * time + (1 | patient)", frame).mle()
-    laplace = pr.Model("severe ~ time + (1 | patient)", frame).mle(nodes=1)
+    exact = pr.Model("severe ~ time + (1 | patient)", frame).mle()
+    laplace = pr.Model("severe ~ time + time:treatment + (1 | patient)", frame).mle(nodes=1)
     text = said(pr.compare(exact, laplace))
     assert "not ranked" in text and "lowest AIC" not in text
 
@@ -140,9 +140,15 @@ def test_many_groups_are_drawn_by_rank():
 
 def test_a_curve_is_averaged_over_the_population_and_says_so():
     fit = fitted()
-    figure, (a, b), sd = fit.plot_probabilities("x"), fit.coefficients().estimate, fit.group_sds().sd[0]
+    figure, (a, b), sd = (
+        fit.plot_probabilities("x"),
+        fit.coefficients().estimate,
+        fit.group_sds().sd[0],
+    )
     x, drawn = figure.axes[0].lines[0].get_xydata()[-1]
-    expected = integrate.quad(lambda u: special.expit(a + b * x + sd * u) * stats.norm.pdf(u), -9, 9)
+    expected = integrate.quad(
+        lambda u: special.expit(a + b * x + sd * u) * stats.norm.pdf(u), -9, 9
+    )
     assert drawn == pytest.approx(expected[0], abs=1e-5)
     assert "Averaged over the population of groups (a)" in said(figure.get_supxlabel())
 

@@ -28,30 +28,37 @@ def caterpillar(table: pd.DataFrame, schema: Schema, level: float, ax: Any = Non
         _draw(each, rows.sort_values("estimate", kind="stable"))
         title = f"{term} by {factor}" + f": {headings[outcome]}" * (table["outcome"].nunique() > 1)
         each.set_title(style.plain_label(title, 50 if columns == 1 else 30, 3), fontsize=10)
-        each.set_xlabel("Departure from the average, in log-odds", fontsize=9)
+        each.set_xlabel("Effect, in log-odds", fontsize=9)
     note = (
-        f"Bars are {text.percent(level)} intervals. Those that exclude 0 are orange, with a square "
-        "marker. Each estimate is pulled towards 0, the more so in a small group."
+        f"Bars are {text.percent(level)} intervals. Those that exclude 0 are orange. Each estimate "
+        "is pulled towards 0, the average group, and the more so in a small group."
     )
     style.footnote(axes[0], note, across_figure=ax is None)
     return figure
+
+
+def _name(label: Any) -> str:
+    """On one line. Long names may differ at either end."""
+    name = text.one_line(label)
+    return style.plain_label(name if len(name) <= 27 else f"{name[:16]}…{name[-10:]}")
 
 
 def _draw(ax: Axes, rows: pd.DataFrame) -> None:
     size, y = len(rows), np.arange(1, len(rows) + 1)
     estimate, lower, upper = rows[["estimate", "lower", "upper"]].to_numpy(float).T
     is_apart, is_named = (lower > 0) | (upper < 0), size <= _MOST_NAMED
-    # Bars that overlap would hide the points, so they are thinner and paler.
-    bars: dict[str, Any] = {"linewidth": 1.2} if is_named else {"linewidth": 0.6, "alpha": 0.3}
+    # Bars that overlap would hide the points, so they are paler the more there are.
+    bars: dict[str, Any] = {"linewidth": 1.2, "alpha": np.clip(_MOST_NAMED / size, 0.02, 1)}
     for position, which in enumerate((~is_apart, is_apart)):
-        look = style.point_style(position) | ({} if is_named else {"markersize": 1.5})
+        look = style.point_style(position)
         ax.hlines(y[which], lower[which], upper[which], color=look["color"], **bars)
+        look |= {} if is_named else {"color": "black", "markersize": 1}
         ax.plot(estimate[which], y[which], linestyle="none", zorder=3, **look)
     ax.axvline(0, color=style.GREY, linewidth=0.8, linestyle="--")
     ax.set_ylim(0.3 - 0.01 * size, 0.7 + 1.01 * size)
     ax.tick_params(labelsize=9)
     if is_named:
-        ax.set_yticks(y, [style.plain_label(label, 24, 1) for label in rows["level"]], fontsize=8)
+        ax.set_yticks(y, list(map(_name, rows["level"])), fontsize=8)
         ax.tick_params(axis="y", length=0)
     else:
         ax.set_ylabel(f"Rank among {count(size, 'group')}", fontsize=9)
