@@ -55,6 +55,20 @@ def test_every_option_reaches_the_model_and_the_files(run):
     assert "region[T.north]" in Path("out.html").read_text("utf-8")
 
 
+def test_a_grouped_formula_keeps_its_labels_out_of_files_unless_asked(run, no_sampling):
+    data, formula = DATA.assign(ward=[f"W{row % 10}" for row in range(120)]), "y ~ age + (1 | ward)"
+    data.to_csv("data.csv", index=False)
+    with warnings.catch_warnings(action="ignore"):
+        expected = pr.compare(pr.Model(formula, data).mle())
+    assert run("--save", "fit", formula=formula)[:2] == (0, f"{expected}\n")
+    with pytest.raises(pr.DataError, match="saved without its groups"):
+        pr.load("fit")["mle"].group_effects()
+    assert run("--save", "fit", "--report", "out.html", "--group-effects", formula=formula)[0] == 0
+    assert set(pr.load("fit")["mle"].group_effects().level) == set(data.ward)
+    assert "<h2>Group effects" in Path("out.html").read_text("utf-8")
+    assert "is for --report and --save" in run("--group-effects", formula=formula)[2]
+
+
 OUTCOMES = DATA.assign(
     grade=DATA.y.map({0: "mild", 1: "not so bad", 2: "grave"}),
     signed=DATA.y - 1.0,

@@ -172,8 +172,8 @@ class Comparison(Printable):
             return {}, []
         fits: Mapping[str, Any] = self._fits
         aic = {n: fit.aic for n, fit in fits.items() if getattr(fit, "_has_likelihood", False)}
-        posteriors = {name: fit for name, fit in fits.items() if fit.method == "posterior"}
-        loo = {name: fit._loo_summary()[:2] for name, fit in posteriors.items() if _has_loo(fit)}
+        posteriors = {n: _loo(n, fit) for n, fit in fits.items() if fit.method == "posterior"}
+        loo = {name: score for name, (score, _) in posteriors.items() if score}
         scores = {
             "AIC": {name: f"{value:,.1f}" for name, value in aic.items()},
             "LOO elpd (SE)": {name: f"{elpd:,.1f} ({se:,.1f})" for name, (elpd, se) in loo.items()},
@@ -182,7 +182,7 @@ class Comparison(Printable):
             self._verdict("the lowest AIC", aic, close=2),
             self._verdict("the highest LOO elpd", {n: -e for n, (e, _) in loo.items()}, close=4),
             _LOO_ERRORS * (len({_model(self[name]) for name in loo}) > 1),
-            *(_loo_caution(name, fit) for name, fit in posteriors.items()),
+            *(caution for _, caution in posteriors.values()),
         ]
         return {k: v for k, v in scores.items() if v}, [each for each in verdicts if each]
 
@@ -231,15 +231,15 @@ def _aliased(fits: Iterable[Fit]) -> list[str]:
     return [mle.terms[term] for term in mle._estimates.parameters.basis.aliased] if mle else []
 
 
-def _has_loo(fit: Any) -> bool:
-    return fit._training is not None or fit._knows_loo
-
-
-def _loo_caution(name: str, fit: Any) -> str | None:
-    if not _has_loo(fit):
-        return f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
-    problem = fit._loo_summary()[2]
-    return problem and f"{name}: {problem}"
+def _loo(name: str, fit: Any) -> tuple[tuple[float, float] | None, str | None]:
+    """The elpd and its error if the fit can give them, and any caution."""
+    if fit._training is None and not fit._knows_loo:
+        return None, f"{name} was saved without its LOO. Open it with probreg.load(path, data=...)."
+    try:
+        elpd, se, problem = fit._loo_summary()
+    except DataError as error:
+        return None, f"{name} has no LOO. {error}"
+    return (elpd, se), problem and f"{name}: {problem}"
 
 
 def _check_comparable(fits: Mapping[str, Fit]) -> None:

@@ -79,6 +79,10 @@ def _overdispersion(fit: Any) -> Check:
     check, found = "Overdispersion", fit._dispersion()
     if fit._schema.sampling_weights:
         return _skipped(check, "the sandwich errors of sampling weights allow for it")
+    if fit._schema.groups:
+        return _skipped(
+            check, "with groups, test for it by adding (1 | row) with a label for each row"
+        )
     if found is None or found.obstacle:
         return _skipped(check, found.obstacle if found else "it needs a maximum-likelihood fit")
     if found.is_clear and fit._record.sandwich:

@@ -127,7 +127,7 @@ def separation_note(estimates: Estimates) -> str | None:
     ]
     values = f"The estimate is {'; '.join(parts)}. " if parts else ""
     schema = estimates.schema
-    words, has_firth = model_words(schema), not (schema.ordinal or schema.sets)
+    words, has_firth = model_words(schema), not (schema.ordinal or schema.sets or schema.groups)
     return (
         f"Separation: in some {words.unit}s or all, the predictors tell "
         f"{words.separated or _separated_classes(estimates)} perfectly, so the likelihood has no "

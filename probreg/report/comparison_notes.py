@@ -128,4 +128,6 @@ def _agreement(summaries: Sequence[FitSummary]) -> list[str]:
     if not (gaps <= 2 * _NOTABLE).all():
         return []
     largest = math.ceil(100 * gaps[0].max()) / 100
-    return [f"The fits agree: no two estimates differ by more than {largest:.2f} standard errors."]
+    # The groups' sds have not been compared.
+    agree = "The fits agree" + " on the odds ratios" * bool(summaries[0].groups)
+    return [f"{agree}: no two estimates differ by more than {largest:.2f} standard errors."]

@@ -138,6 +138,7 @@ def _multilevel(schema: Schema, plain: ModelWords) -> ModelWords:
     )
     return plain._replace(
         name=f"multilevel {plain.name}",
+        methods=f"a multilevel {plain.methods.split(' ', 1)[1]}",
         about={**plain.about, "Groups": f"{sizes}. {meaning}."},
         remarks=f"{plain.remarks} The model had Normal random effects by {effects}. Odds ratios "
         "are conditional on these effects.",

@@ -22,8 +22,8 @@ def _entries(groups: GroupEstimates) -> Any:
 
 
 def _covariance(groups: GroupEstimates) -> Any:
-    point = groups.uncertainty
-    return point.covariance[-groups.scales.size :] if isinstance(point, DeltaMethod) else None
+    joint: Any = groups.uncertainty
+    return None if isinstance(joint, Draws) else joint.covariance[-groups.scales.size :]
 
 
 _MODES = record(
