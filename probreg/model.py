@@ -153,7 +153,7 @@ class Model(HasData):
         from probreg.fits.posterior import fit_posterior
 
         return fit_posterior(
-            self._training.without_groups("posterior()"),
+            self._training,
             prior,
             draws=draws,
             chains=chains,
@@ -220,7 +220,10 @@ class Model(HasData):
         With `observed=False` it has no outcome, so that you can write your own. It then holds
         `logits`, as (row, outcome), and each row's `labels` and `counts` as data.
         """
+        from probreg.inference.sampling.grouped import pymc_model as grouped
         from probreg.inference.sampling.pymc_model import to_pymc
 
-        self._training.without_groups("to_pymc()")
+        if self._schema.groups:
+            target, on_scales = self._training.grouped_prior(prior)
+            return grouped.to_pymc(target, self._training.design(), on_scales, observed)
         return to_pymc(self._training.log_posterior(prior), self._training.design(), observed)

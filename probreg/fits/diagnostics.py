@@ -64,10 +64,10 @@ def _map(fit: Any) -> Iterator[Check]:
 
 
 def _posterior(fit: Any) -> Iterator[Check]:
-    run = fit._run
+    run, (r_hat, fewest) = fit._run, fit._mixing
     healthy = (
-        f"The chains agree: the largest R-hat is {run.r_hat.max():.3f}, and the smallest effective "
-        f"sample size is {min(run.ess_bulk.min(), run.ess_tail.min()):,.0f}."
+        f"The chains agree: the largest R-hat is {r_hat:.3f}, and the smallest effective "
+        f"sample size is {fewest:,.0f}."
     )
     yield _verdict("Convergence (R-hat and ESS)", " ".join(run.problems), healthy)
     yield _under_a_prior()
@@ -131,6 +131,8 @@ def _obstacle(fit: Any, call: str) -> str | None:
     """Why a pass over every row under every draw is not made."""
     if fit._training is None:
         return _NO_ROWS
+    if fit._schema.groups:
+        return "the model has groups"
     if fit._logits_in_a_pass > _MOST_LOGITS:
         return f"it is slow for so many rows. Call {call}"
     return None

@@ -1,9 +1,10 @@
 """The full posterior, as draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
@@ -22,18 +23,24 @@ from probreg.results.checks.loo import LeaveOneOut, cross_validate
 from probreg.results.checks.sensitivity import prior_sensitivity
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
+from probreg.results.group_estimates import EffectDraws, GroupEstimates
 from probreg.results.idata import make_idata
 from probreg.results.record import FitRecord
 from probreg.results.uncertainty import Draws
 
 # LOO visits every row for every draw. Past this many visits it is saved only if already known.
 _MOST_LOGITS_FOR_SAVED_LOO = 10_000_000
+# For the log-likelihood of a grouped model, by the dimensions of its integral.
+_NODES = {1: 75, 2: 21, None: 1}
 
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class PosteriorFit(Fit):
-    """Draws from the posterior. `loglik` is the log-likelihood at the posterior mean."""
+    """Draws from the posterior. `loglik` is the log-likelihood at the posterior mean.
+
+    With groups it is the marginal one, as for `mle()`.
+    """
 
     method = "posterior"
 
@@ -42,6 +49,8 @@ class PosteriorFit(Fit):
         """ArviZ data. `idata.posterior["beta"]` is (chain, draw, outcome, term), in data units.
 
         An ordered outcome has the slopes in `beta`, and `cutpoints` as (chain, draw, between).
+        Groups add `group_sd`, any `group_correlation`, and for a factor g, `effect_g` as (chain,
+        draw, effect_g_level, effect_g_term, group_outcome).
         """
         return self._new_idata()
 
@@ -67,7 +76,10 @@ class PosteriorFit(Fit):
         made slightly stronger or weaker (ArviZ's power-scaling). A `prior` of 0.05 or more
         means that the estimate depends on the prior.
         """
-        target = LogPosterior.of(self._rows("prior_sensitivity()").likelihood(), self._prior)
+        target = LogPosterior.of(
+            self._rows("prior_sensitivity()").without_groups("prior_sensitivity()").likelihood(),
+            self._prior,
+        )
         return prior_sensitivity(self._estimates, target)
 
     def predictive_check(
@@ -82,7 +94,10 @@ class PosteriorFit(Fit):
         `kind` is "posterior" or "prior". `by` names a column of groups, in the formula or not.
         """
         check_choice("kind", kind, ["posterior", "prior"])
-        design, rng = self._design("predictive_check()"), predictive.generator(seed)
+        design, rng = (
+            self._rows("predictive_check()").without_groups("predictive_check()").design(),
+            predictive.generator(seed),
+        )
         draws = self._estimates
         if kind == "prior":
             draws = predictive.prior_draws(self._prior, draws, rng)
@@ -97,7 +112,10 @@ class PosteriorFit(Fit):
         each observation: a row with a count of 3 appears three times. With trials it is a count of
         events. With sets, the log-likelihood is by set and `y` by `member`, a row of a set.
         """
-        design, idata = self._design("to_arviz()"), self._new_idata()
+        design, idata = (
+            self._rows("to_arviz()").without_groups("to_arviz()").design(),
+            self._new_idata(),
+        )
         add_groups(idata, self._estimates, self._prior, design, predictive.generator(seed))
         return idata
 
@@ -112,6 +130,13 @@ class PosteriorFit(Fit):
         return self._record.run
 
     @property
+    def _mixing(self) -> tuple[float, float]:
+        """The largest R-hat and the fewest effective draws, with the groups' sds and effects."""
+        run = self._run
+        own = run.r_hat.max(), min(run.ess_bulk.min(), run.ess_tail.min())
+        return self._record.findings.get("mixing", own)
+
+    @property
     def _logits_in_a_pass(self) -> int:
         """For every row under every draw."""
         draws, schema = len(self._estimates.uncertainty.vectors), self._schema
@@ -120,7 +145,10 @@ class PosteriorFit(Fit):
     @cached_property
     def _loo(self) -> LeaveOneOut:
         loo = cross_validate(
-            self._estimates, len(self._run.theta), self._prior, self._design("loo()")
+            self._estimates,
+            len(self._run.theta),
+            self._prior,
+            self._rows("loo()").without_groups("loo()").design(),
         )
         self._record.findings.update(elpd=(loo.elpd, loo.se), loo_problem=loo.problem)
         return loo
@@ -136,13 +164,11 @@ class PosteriorFit(Fit):
 
     def _work_out_findings(self) -> None:
         super()._work_out_findings()
-        if self._logits_in_a_pass <= _MOST_LOGITS_FOR_SAVED_LOO:
+        if not self._schema.groups and self._logits_in_a_pass <= _MOST_LOGITS_FOR_SAVED_LOO:
             self._loo_summary()
 
     def _new_idata(self) -> Any:
-        parameters = self._estimates.parameters
-        beta = parameters.predictor.matrix(parameters.to_data_units(self._run.theta))
-        return make_idata(self._schema, beta, self._run.stats)
+        return make_idata(self._estimates, len(self._run.theta), self._run.stats)
 
     def _columns(
         self, level: float, interval: str | None, rebase: Array | None
@@ -153,7 +179,7 @@ class PosteriorFit(Fit):
 
     def _describe(self) -> Description:
         run = self._run
-        chains, draws = run.theta.shape[:2]
+        (chains, draws), (r_hat, fewest) = run.theta.shape[:2], self._mixing
         return Description(
             title="Posterior",
             interval="equal-tail credible",
@@ -161,8 +187,8 @@ class PosteriorFit(Fit):
             prior=self._prior.description,
             facts=(
                 ("Draws", f"{chains} × {draws:,}"),
-                ("Largest R-hat", f"{run.r_hat.max():.3f}"),
-                ("Fewest effective draws", f"{min(run.ess_bulk.min(), run.ess_tail.min()):,.0f}"),
+                ("Largest R-hat", f"{r_hat:.3f}"),
+                ("Fewest effective draws", f"{fewest:,.0f}"),
             ),
             notes=tuple(note for note in (*run.problems, self._prior.caution) if note),
         )
@@ -172,11 +198,34 @@ def fit_posterior(training: Training, prior: Prior, **settings: Any) -> Posterio
     from probreg.inference.sampling.run import sample_posterior
 
     check_dense(training.schema.size, "a posterior")
+    if training.schema.groups:
+        return PosteriorFit(_with_groups(training, prior, settings), training)
     target = training.log_posterior(prior)
     run = sample_posterior(target, training.design(), **settings)
-    draws = Draws(run.theta.reshape(-1, target.likelihood.size))
-    estimates = Estimates(target.likelihood.parameters.regularised(), draws)
-    loglik = float(target.likelihood.value(draws.theta))
+    estimates = _estimates(target, run)
+    loglik = float(target.likelihood.value(estimates.uncertainty.theta))
     return PosteriorFit(
         FitRecord("posterior", estimates, loglik, prior=target.stated, run=run), training
+    )
+
+
+def _estimates(target: LogPosterior, run: Run) -> Estimates:
+    draws = Draws(run.theta.reshape(-1, target.likelihood.size))
+    return Estimates(target.likelihood.parameters.regularised(), draws)
+
+
+def _with_groups(training: Training, prior: Prior, settings: dict[str, Any]) -> FitRecord:
+    from probreg.inference.sampling.grouped.run import sample_grouped
+
+    target, on_scales = training.grouped_prior(prior)
+    run, found = sample_grouped(target, training.design(), on_scales, **settings)
+    both = Draws(np.concatenate(np.concatenate([run.theta, found.entries], axis=-1)))
+    effects = EffectDraws(tuple(each.reshape(-1, *each.shape[2:]) for each in found.effects))
+    groups = GroupEstimates(on_scales.scales, both, effects)
+    estimates = replace(_estimates(target, run), groups=groups)
+    marginal = replace(training.marginal(), parameters=estimates.parameters)
+    loglik = marginal.with_nodes(_NODES[marginal.dimensions]).evaluate(both.theta).value
+    findings = {"mixing": found.mixing, "group_prior": tuple(on_scales.sds.tolist())}
+    return FitRecord(
+        "posterior", estimates, loglik, prior=target.stated, run=run, findings=findings
     )

@@ -4,6 +4,7 @@ Each group's own effects come in two forms, which answer the same two questions:
 quantity for a table, and `added_to` gives what some rows' known groups add to their logits.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from probreg.data.groups import GroupRows
 from probreg.inference.marginal.effects import GroupEffects, GroupPart
 from probreg.predictors.group_scales import GroupScales
 from probreg.results.uncertainty import DeltaMethod, Linearised, Uncertainty
+
+_EFFECTS_AT_ONCE = 1_000_000
 
 # From a batch of vectors to (..., logits, rows), linearly.
 Addition = Callable[[Array], Array]
@@ -36,6 +39,8 @@ class Modes:
     """A point fit's conditional modes, with the errors of Booth and Hobert (1998)."""
 
     effects: GroupEffects
+
+    rows_at_once = sys.maxsize
 
     def of_term(self, term: int) -> Any:
         return _TermAtItsMode(self.effects.of_term(term))
@@ -80,12 +85,21 @@ class EffectDraws:
         terms = [each[:, :, own] for each in self.by_factor for own in range(each.shape[2])]
         return _DrawnTerm(terms[term])
 
+    @property
+    def rows_at_once(self) -> int:
+        """Each row takes a copy of its groups' effects under every draw."""
+        return max(1, _EFFECTS_AT_ONCE // max(each[:, 0].size for each in self.by_factor))
+
+    def on_rows(self, rows: Sequence[GroupRows], draws: slice = slice(None)) -> Any:
+        """(draws, logits, rows): what the rows' known groups add."""
+        return sum(
+            np.einsum("dntl,nt->dln", own[draws, np.maximum(codes, 0)], x * (codes >= 0)[:, None])
+            for own, (codes, x) in zip(self.by_factor, rows, strict=True)
+        )
+
     def added_to(self, draws: Any, size: int, rows: Sequence[GroupRows]) -> tuple[Any, Addition]:
         """Each vector gains its draw's effects on these rows."""
-        total: Any = sum(
-            np.einsum("dntl,nt->dln", effects[:, np.maximum(codes, 0)], x * (codes >= 0)[:, None])
-            for effects, (codes, x) in zip(self.by_factor, rows, strict=True)
-        )
+        total = self.on_rows(rows)
         first, shape = draws.vectors.shape[1], total.shape[1:]
         extended = replace(draws, vectors=np.hstack([draws.vectors, total.reshape(len(total), -1)]))
         return extended, lambda vectors: vectors[..., first:].reshape(-1, *shape)

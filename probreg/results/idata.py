@@ -6,31 +6,58 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.data.schema import Schema
+from probreg.inference.sampling.grouped import variables as grouped
 from probreg.inference.sampling.variables import DIMENSIONS, coordinates, variables
+from probreg.results.estimates import Estimates
+from probreg.results.group_estimates import EffectDraws
 
 
-def as_dataset(schema: Schema, beta: Array) -> Any:
-    """An xarray Dataset of coefficients that are (chains, draws, logits, terms)."""
+def as_dataset(draws: Estimates, chains: int) -> Any:
+    """An xarray Dataset of the draws, in the data's units."""
     import xarray
 
-    runs = {"chain": np.arange(beta.shape[0]), "draw": np.arange(beta.shape[1])}
+    schema, parameters, theta = draws.schema, draws.parameters, draws.uncertainty.vectors
+    beta = parameters.predictor.matrix(parameters.to_data_units(theta))
+    beta = beta.reshape(chains, -1, *beta.shape[1:])
+    runs = {"chain": np.arange(chains), "draw": np.arange(beta.shape[1])}
     named = {
         name: ((*runs, *DIMENSIONS[name]), values.copy())
         for name, values in variables(schema, beta).items()
     }
-    return xarray.Dataset(named, runs | coordinates(schema))
+    coords = runs | coordinates(schema)
+    if draws.groups is not None:
+        of_groups, dimensions = _of_groups(draws), grouped.dimensions(draws.groups.scales)
+        for name, values in of_groups.items():
+            by_chain = values.reshape(chains, -1, *values.shape[1:])
+            named[name] = ((*runs, *dimensions[name]), by_chain.copy())
+        labels = [each.levels or () for each in schema.groups]
+        every = grouped.coordinates(schema, draws.groups.scales, labels)
+        coords |= {name: list(every[name]) for each in of_groups for name in dimensions[each]}
+    return xarray.Dataset(named, coords)
 
 
-def make_idata(schema: Schema, beta: Array, stats: Mapping[str, Array]) -> Any:
+def _of_groups(draws: Estimates) -> dict[str, Array]:
+    """A fit that was saved without its groups' effects has only their sds and correlations."""
+    assert draws.groups is not None
+    scales, effects = draws.groups.scales, draws.groups.effects
+    values = grouped.reported(scales, draws.groups.uncertainty.vectors[:, -scales.size :])
+    named = {"group_sd": values[:, : scales.n_terms]}
+    if scales.size > scales.n_terms:
+        named["group_correlation"] = values[:, scales.n_terms :]
+    if isinstance(effects, EffectDraws):
+        named |= zip(map(grouped.effect_name, scales.factors), effects.by_factor, strict=True)
+    return named
+
+
+def make_idata(draws: Estimates, chains: int, stats: Mapping[str, Array]) -> Any:
     """An InferenceData under ArviZ 0.x, and a DataTree under 1.x. It holds no training rows.
 
-    `beta` is (chains, draws, logits, terms), and each of `stats` is (chains, draws).
+    Each of `stats` is (chains, draws).
     """
     import arviz
     import xarray
 
-    posterior = as_dataset(schema, beta)
+    posterior = as_dataset(draws, chains)
     runs = {name: posterior[name] for name in ("chain", "draw")}
     groups = {
         "posterior": posterior,

@@ -110,6 +110,8 @@ _FINDINGS = {
     "laplace_problem": optional(TEXT),
     "constant_in_sets": TEXT,
     "elpd": codecs.tuple_of(NUMBER),
+    "mixing": codecs.tuple_of(NUMBER),
+    "group_prior": codecs.tuple_of(NUMBER),
     "loo_problem": optional(TEXT),
     "dispersion": optional(record(Dispersion, **dict.fromkeys(Dispersion._fields, NUMBER))),
     "wald_by_default": FLAG,

@@ -65,9 +65,7 @@ def add_groups(
     }
     if not schema.each_cut:
         from_prior = prior_draws(prior, draws, rng)
-        prior_beta = draws.parameters.to_data_units(from_prior.uncertainty.vectors)
-        matrices = draws.parameters.predictor.matrix(prior_beta.reshape(*beta.shape[:2], -1))
-        groups["prior"] = as_dataset(schema, matrices)
+        groups["prior"] = as_dataset(from_prior, len(beta))
         groups["prior_predictive"] = by_draw(simulate_outcomes(from_prior, units, rng))
     if isinstance(idata, xarray.DataTree):
         idata.update({name: xarray.DataTree(group) for name, group in groups.items()})

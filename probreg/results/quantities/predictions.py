@@ -100,6 +100,8 @@ def _by_block(
     result = np.full((*shape, len(inputs)), np.nan)
     if estimates.groups is not None:
         temperature = setting if compute is mean_probabilities else 1.0
+        if estimates.groups.effects is not None:
+            length = min(length, estimates.groups.effects.rows_at_once)
         for own, chosen in by_known_groups(estimates, inputs, temperature):
             result[..., chosen] = _by_block(
                 compute, setting, own, inputs.where(chosen), shape, length

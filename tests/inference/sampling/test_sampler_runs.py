@@ -17,7 +17,9 @@ from probreg.backends.rows import PartitionedRows
 from probreg.inference.sampling import progress
 from probreg.inference.sampling.diagnostics import diagnose
 from probreg.inference.sampling.pymc_model import to_pymc
+from probreg.results.estimates import Estimates
 from probreg.results.idata import make_idata
+from probreg.results.uncertainty import Draws
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 short = pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning")
@@ -138,7 +140,8 @@ def test_idata_names_outcomes_and_terms():
     frame = simulated(200, classes=3).replace({"y": {0: "low", 1: "mid", 2: "top"}})
     model = posterior_of("y ~ age", frame)
     run = sample(model)
-    idata = make_idata(model[1].schema, beta_of(model, run), run.stats)
+    draws = Estimates(model[0].likelihood.parameters, Draws(np.concatenate(run.theta)))
+    idata = make_idata(draws, len(run.theta), run.stats)
     beta = idata.posterior["beta"]
     assert beta.dims == ("chain", "draw", "outcome", "term")
     np.testing.assert_array_equal(

@@ -31,16 +31,15 @@ _BYTES_AT_THE_PEAK = {"auto": 16, "nuts": 32}
 class GroupDraws(NamedTuple):
     """`entries` is (chains, draws, scales), and `reported` has their sds and correlations.
 
-    Each factor's `effects` are float32, (chains, draws, levels, terms, channels), in the data's
-    units. A channel is a logit, or all of an ordered outcome's. The diagnostics have the shapes of
-    one draw of `reported` and of the effects.
+    Each factor's `effects` are (chains, draws, levels, terms, channels), in the data's units, and
+    float32 if that will do. A channel is a logit, or all of an ordered outcome's. `mixing` is the
+    largest R-hat and the fewest effective draws, of these and of the coefficients.
     """
 
     entries: Array
     reported: Array
     effects: tuple[Array, ...]
-    scales_diagnostics: Diagnostics
-    effects_diagnostics: tuple[Diagnostics, ...]
+    mixing: tuple[float, float]
 
 
 def sample_grouped(
@@ -130,6 +129,12 @@ def _checked(
 ) -> tuple[Run, GroupDraws]:
     """It turns the effects into the data's units, in place."""
     to_logits = loading(parameters)
+    if (
+        np.abs(scales.centre / scales.contrast).max() > 1e3
+        or np.abs(np.log10(scales.contrast)).max() > 15
+    ):
+        # In such units, float32 would lose the digits that the logits need.
+        effects = [each.astype(float) for each in effects]
     for own, terms in zip(effects, scales.terms, strict=True):
         both = np.kron(scales.transform[terms, terms], to_logits[: own.shape[-1]])
         for chain in own:
@@ -146,4 +151,5 @@ def _checked(
     together = Diagnostics(*(np.concatenate(each, axis=None) for each in zip(*found, strict=True)))
     problems = ungrouped.problems_of(names.__getitem__, together, draws.stats)
     run = Run(draws.theta, draws.sampler, draws.description, *found[0], draws.stats, problems)
-    return run, GroupDraws(entries, values, tuple(effects), found[1], of_effects)
+    mixing = float(together.r_hat.max()), float(np.min(together[1:]))
+    return run, GroupDraws(entries, values, tuple(effects), mixing)
