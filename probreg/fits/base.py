@@ -15,6 +15,7 @@ from probreg.errors import DataError, check_choice, listing, names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.fits.group_tables import GroupTables
 from probreg.fits.printing import Printable
+from probreg.fits.questions import Questions
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
 from probreg.predictors.parameters import Parameters
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable, HasData, GroupTables):
+class Fit(Printable, HasData, GroupTables, Questions):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _record: FitRecord
@@ -141,16 +142,18 @@ class Fit(Printable, HasData, GroupTables):
         scale: str = "difference",
         by: str | None = None,
         level: float = 0.95,
+        per: Mapping[str, float] | None = None,
     ) -> pd.DataFrame:
         """Each variable's effect on the probability, averaged over the training rows.
 
         Columns: variable, contrast, outcome, estimate, std_error, lower, upper. A factor or a
         two-valued column gives each level against its baseline, and a number gives its average
         slope through the whole formula. `scale="ratio"` gives ratios of average risks (x + 1
-        against x for a number), with no std_error. `by` names a column of groups.
+        against x for a number), with no std_error, and "odds_ratio" ratios of their odds. `by`
+        names a column of groups. `per={"age": 10}` counts a number in units of ten.
         """
         design = self._design("effects()")
-        return effects(self._with_intervals(), design, variables, scale, by, level)
+        return effects(self._with_intervals(), design, variables, scale, by, level, per)
 
     def evaluate(
         self,

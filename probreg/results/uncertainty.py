@@ -42,6 +42,14 @@ class Linearised(NamedTuple):
     scale: Scale = LINEAR
 
 
+class JointTest(NamedTuple):
+    """The statistic is a chi-square, or with `denominator_df` an F."""
+
+    statistic: float
+    p_value: float
+    denominator_df: float | None
+
+
 class Quantity(Protocol):
     """An array that depends on the parameters."""
 
@@ -114,6 +122,18 @@ class DeltaMethod:
         rates = along(self._deviations)
         return DeltaMethod(value, rates.T @ rates, self.df)
 
+    def wald(self) -> JointTest:
+        """Tests that the whole vector is zero. NaN if its covariance is singular."""
+        assert self.covariance is not None
+        count, errors = len(self.theta), np.sqrt(np.maximum(self.covariance.diagonal(), 1e-300))
+        variances, axes = linalg.eigh(self.covariance / np.outer(errors, errors))
+        if variances[0] <= 1e-12 * variances[-1] or count > (self.df or np.inf):
+            return JointTest(np.nan, np.nan, self.df)
+        distance = float(np.square((self.theta / errors) @ axes) @ (1 / variances))
+        if self.df is None:
+            return JointTest(distance, special.chdtrc(count, distance), None)
+        return JointTest(distance / count, special.fdtrc(count, self.df, distance / count), self.df)
+
     def _tail(self, ratio: Array) -> Array:
         return special.ndtr(ratio) if self.df is None else special.stdtr(self.df, ratio)
 
@@ -139,6 +159,14 @@ class Draws:
     @cached_property
     def theta(self) -> Array:
         return self.vectors.mean(axis=0)
+
+    @property
+    def covariance(self) -> Array:
+        return np.atleast_2d(np.cov(self.vectors.T))
+
+    def wald(self) -> JointTest:
+        """On the Normal distribution with the draws' mean and covariance."""
+        return DeltaMethod(self.theta, self.covariance).wald()
 
     @property
     def values_at_once(self) -> int:

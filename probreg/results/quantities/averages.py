@@ -67,6 +67,20 @@ class AverageRisks:
         both = self._means(sums, max(32, 200_000 // numbers))
         return both[..., 0], both[..., 1:]
 
+    def shares_at_a_limit(self, theta: Array) -> Array:
+        """Of the rows, whose risk separation takes to 0 or 1."""
+
+        def share(block: Block, change: Change | None) -> Array:
+            block = self.estimates.at_limit(change.applied_to(block) if change else block)
+            p = block.family.probabilities(block.logits(theta))
+            moves = block.limit is not None and block.limit.any(axis=0)
+            return block.total(1.0 * (moves & ((p == 0) | (of_the_others(p, 0) == 0))))
+
+        def sums(block: Block, changes: Changes) -> Array:
+            return np.stack([share(block, changes.of(each)) for each in self.scenarios])
+
+        return self._means(sums, 4_000)
+
     def _means(self, sums: Callable[[Block, Changes], Array], block_length: int) -> Array:
         parameters, by, groups = self.estimates.parameters, self.by, self.groups
 
@@ -91,6 +105,12 @@ class AverageRisks:
 
         totals = add_up(self.design.fitted.collect(of_part))
         return np.stack([total / weight for total, weight in totals])
+
+
+def of_the_others(risks: Array, axis: int) -> Array:
+    """1 - risk, summed over the other classes so that it is accurate near 0."""
+    others = 1 - np.eye(risks.shape[axis])
+    return np.moveaxis(np.tensordot(others, risks, (1, axis)), 0, axis)
 
 
 def _members(rows: InputRows, is_member: Array) -> InputRows:

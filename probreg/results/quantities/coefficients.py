@@ -1,6 +1,6 @@
 """The coefficients in the data's units."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,19 @@ def coefficient_limits(estimates: Estimates, rebase: Array | None = None) -> Arr
         limits = estimates.limits(Coefficients(parameters, rebase).contrasts())
     limits[~parameters.identified] = np.nan
     return limits
+
+
+def variables_of(estimates: Estimates, columns: Any) -> set[str]:
+    """Those of the terms that have any of these columns."""
+    terms = estimates.schema.encoder.terms
+    return {name for term in terms if set(term.columns) & set(columns) for name in term.variables}
+
+
+def separating_variables(estimates: Estimates) -> set[str]:
+    """Those of the terms that have an infinite coefficient."""
+    parameters = estimates.parameters
+    infinite = (coefficient_limits(estimates) != 0) & parameters.identified
+    return variables_of(estimates, parameters.columns[infinite])
 
 
 def without_estimate(parameters: Parameters) -> Array:

@@ -1,7 +1,8 @@
-"""Probabilities along one variable, with the others held at typical values."""
+"""Probabilities along one variable, with the others at typical values, and odds ratios along it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import predictions
+from probreg.results.quantities.contrasts import odds_ratios
 from probreg.results.quantities.scenarios import column_of, factors_of, levels_of, survey
+from probreg.results.quantities.settings import read_settings
 
 _POINTS = 100
 _MOST_GROUPS = 12
@@ -160,3 +163,49 @@ def _input_rows(
         predictors = {name: column_of(like[name], values) for name, values in columns.items()}
     offsets = None if offset is None else np.full(size, offset)
     return InputRows(predictors, pd.RangeIndex(size), np.ones(size, dtype=bool), offset=offsets)
+
+
+class RatioCurves(NamedTuple):
+    """`against` has the variable's reference value, and any that other variables are fixed at."""
+
+    schema: Schema
+    variable: str
+    values: Sequence[Any]
+    is_continuous: bool
+    by: str | None
+    groups: Sequence[Any]
+    against: Mapping[str, Any]
+    outcomes: Sequence[Any]
+    ratios: Array  # (estimate, lower and upper; groups; values; outcomes)
+    level: float
+
+
+def odds_ratio_curves(
+    estimates: Estimates, design: Design, variable: str, against: Any, by: str | None, level: float
+) -> RatioCurves:
+    encoder = estimates.schema.encoder
+    names = [variable] if by is None else [variable, by]
+    for name in names:
+        check_choice("variable", name, encoder.variables)
+    found = dict(zip(names, survey(design, names), strict=True))
+    along, levels = found[variable], levels_of(encoder, variable, found[variable])
+    if not isinstance(against, Mapping):
+        against = {} if against is None else {variable: against}
+    if variable not in against:
+        usual = _typical(design, variable, along) if levels is None else levels[0]
+        against = {variable: usual, **against}
+    reference = read_settings(encoder, against, "against")[variable][0]
+    if levels is None:
+        assert isinstance(along, Moments)
+        grid = np.linspace(along.low[0], along.high[0], _POINTS)
+        # The band narrows to a point at the reference.
+        is_inside = isinstance(reference, Real) and grid[0] < reference < grid[-1]
+        values = np.union1d(grid, [reference] if is_inside else []).tolist()
+    else:
+        values = list(levels)
+    groups = [None] if by is None else _groups(encoder, by, found[by])
+    within = {} if by is None else {by: groups}
+    _, outcomes, ratios = odds_ratios(estimates, {variable: values}, against, within, level)
+    ratios = ratios.reshape(3, len(groups), len(values), -1)
+    shown = (variable, values, levels is None, by, groups, against, outcomes, ratios, level)
+    return RatioCurves(estimates.schema, *shown)

@@ -1,6 +1,7 @@
-"""Average marginal effects, risk differences and risk ratios."""
+"""Average marginal effects, risk differences, risk ratios and marginal odds ratios."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from probreg.data.outcomes import is_constant_within
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
 from probreg.results.estimates import Estimates
 from probreg.results.population import population
-from probreg.results.quantities.averages import AverageRisks
-from probreg.results.quantities.coefficients import coefficient_limits
+from probreg.results.quantities.averages import AverageRisks, of_the_others
+from probreg.results.quantities.coefficients import separating_variables, variables_of
 from probreg.results.quantities.predictions import warn_undetermined
 from probreg.results.quantities.scenarios import Contrast, contrasts_of, survey
 from probreg.results.tables import label_index
@@ -26,12 +27,19 @@ _VALUES = ["estimate", "std_error", "lower", "upper"]
 
 
 def effects(
-    estimates: Estimates, design: Design, variables: Any, scale: str, by: str | None, level: float
+    estimates: Estimates,
+    design: Design,
+    variables: Any,
+    scale: str,
+    by: str | None,
+    level: float,
+    per: Any = None,
 ) -> pd.DataFrame:
-    check_choice("scale", scale, ["difference", "ratio"])
+    check_choice("scale", scale, ["difference", "ratio", "odds_ratio"])
     tails(level)
-    schema, as_ratio = estimates.schema, scale == "ratio"
-    names = _variables(variables, schema.encoder.variables)
+    schema, as_ratio = estimates.schema, scale != "difference"
+    names = chosen_variables(variables, schema.encoder.variables)
+    steps = _steps(per, schema.encoder.variables)
     if fixed := [name for name in names if schema.sets and _belongs_to_sets(design, name)]:
         names = [name for name in names if name not in fixed]
         if variables is not None:
@@ -42,7 +50,7 @@ def effects(
     contrasts = [
         contrast
         for name, found in zip(names, survey(design, names), strict=True)
-        for contrast in contrasts_of(design, name, found, as_ratio)
+        for contrast in contrasts_of(design, name, found, as_ratio, steps.get(name))
     ]
     if not contrasts:
         raise DataError("There is no effect to compute: no chosen variable has two values.")
@@ -51,7 +59,7 @@ def effects(
     shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
     risks = AverageRisks(population(estimates), design, scenarios, by, groups)
     summary = risks.estimates.uncertainty.summarise(
-        Effects(risks, contrasts, as_ratio, shown), level
+        Effects(risks, contrasts, as_ratio, shown, scale == "odds_ratio"), level
     )
     values = np.stack([summary[name] for name in _VALUES], axis=2)
     _mark_unknowns(estimates, contrasts, values)
@@ -73,7 +81,17 @@ def effects(
     return table.drop(columns="std_error") if as_ratio else table
 
 
-def _variables(given: Any, valid: Sequence[str]) -> list[str]:
+def _steps(per: Any, valid: Sequence[str]) -> Mapping[str, float]:
+    if per is not None and not isinstance(per, Mapping):
+        raise DataError(f"per must map names to steps, such as {{'age': 10}}, not {per!r}.")
+    for name, step in (per or {}).items():
+        check_choice("variable", name, valid)
+        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(step) < np.inf:
+            raise DataError(f"per[{name!r}] must be a finite number other than 0, not {step!r}.")
+    return per or {}
+
+
+def chosen_variables(given: Any, valid: Sequence[str]) -> list[str]:
     if given is None:
         return list(valid)
     names = (
@@ -109,24 +127,30 @@ def groups_of(design: Design, by: str) -> Sequence[Any]:
 
 
 class Effects(NamedTuple):
-    """(groups, contrasts, outcomes): differences or ratios of average risks, and slopes."""
+    """(groups, contrasts, outcomes): differences or ratios of average risks, and slopes.
+
+    With `of_odds`, each average risk is first turned into the odds of its class against the rest.
+    """
 
     risks: AverageRisks
     contrasts: Sequence[Contrast]
     as_ratio: bool
     outcomes: slice
+    of_odds: bool = False
 
     def values(self, theta: Array) -> Array:
-        changed, baseline = self._sides(self.risks.values(theta))
+        risks = self.risks.values(theta)
         with np.errstate(divide="ignore", invalid="ignore"):
+            changed, baseline = self._sides(risks / self._rest(risks))
             return changed / baseline if self.as_ratio else changed - baseline
 
     def linearised(self, theta: Array) -> Linearised:
         """A ratio on the log scale and a difference on atanh's, to keep limits in range."""
-        (changed, baseline), (of_changed, of_baseline) = map(
-            self._sides, self.risks.with_jacobian(theta)
-        )
-        with np.errstate(divide="ignore", invalid="ignore"):
+        risks, of_risks = self.risks.with_jacobian(theta)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            rest = self._rest(risks)
+            changed, baseline = self._sides(risks / rest)
+            of_changed, of_baseline = self._sides(of_risks / np.square(rest)[..., None])
             if self.as_ratio:
                 value, scale = np.log(changed / baseline), LOG
                 jacobian = of_changed / changed[..., None] - of_baseline / baseline[..., None]
@@ -142,14 +166,17 @@ class Effects(NamedTuple):
             value, lambda directions: np.tensordot(directions, jacobian, (-1, -1)), scale
         )
 
+    def _rest(self, risks: Array) -> Array:
+        return of_the_others(risks, 2) if self.of_odds else np.ones(1)
+
     def _sides(self, by_scenario: Array) -> tuple[Array, Array]:
-        """Each contrast's changed and baseline values. A slope is per unit, against zero."""
+        """Each contrast's changed and baseline values. A slope is against zero."""
         of = dict(zip(self.risks.scenarios, by_scenario.swapaxes(0, 1), strict=True))
         sides = [
             (of[changed], of[baseline])
             if baseline
-            else (of[changed] / changed.value, 0 * of[changed])
-            for _, _, changed, baseline in self.contrasts
+            else (of[changed] * per / changed.value, 0 * of[changed])
+            for _, _, changed, baseline, per in self.contrasts
         ]
         changed, baseline = (
             np.stack(side, axis=1)[:, :, self.outcomes] for side in zip(*sides, strict=True)
@@ -158,11 +185,11 @@ class Effects(NamedTuple):
 
 
 def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
-    vanished = (values[:, :, 0] == 0).any(axis=(0, 2))
+    vanished = np.isin(values[:, :, 0], (0, np.inf)).any(axis=(0, 2))
     if names := [c.variable for c, zero in zip(contrasts, vanished, strict=True) if zero]:
         warn(
             f"The change in {listing(dict.fromkeys(names))} takes a risk too near 0 to compute, so "
-            "its ratio has no interval. If 1 is far outside its range, give it smaller units."
+            "its ratio has no interval. If 1 is far outside its range, give a smaller step in per=."
         )
 
 
@@ -171,18 +198,11 @@ def _mark_unknowns(estimates: Estimates, contrasts: Sequence[Contrast], values: 
 
     The limit model holds a separated cell's risk as known, so its interval would be too narrow.
     """
-    open_ended, terms = [], estimates.schema.encoder.terms
-    single_cluster_terms = {
-        v
-        for t in terms
-        if set(t.columns) & set(estimates.single_cluster_terms)
-        for v in t.variables
-    }
+    open_ended = []
+    single_cluster_terms = variables_of(estimates, estimates.single_cluster_terms)
     values[:, [contrast.variable in single_cluster_terms for contrast in contrasts], 1:] = np.nan
     if estimates.separation is not None:
-        parameters = estimates.parameters
-        infinite = parameters.columns[(coefficient_limits(estimates) != 0) & parameters.identified]
-        moving = {v for t in terms if set(t.columns) & set(infinite) for v in t.variables}
+        moving = separating_variables(estimates)
         for i, contrast in enumerate(contrasts):
             if contrast.variable in moving:
                 has_limit = contrast.baseline is not None and not estimates.schema.sets

@@ -144,16 +144,18 @@ def _predictable(rows: InputRows) -> tuple[Array, Array | None]:
     return positions, sets[positions]
 
 
-def warn_undetermined(estimates: Estimates, subject: str) -> None:
+def warn_undetermined(estimates: Estimates, subject: str, predicts: bool = True) -> None:
+    """Crossing curves can be the cause only of what `predicts` probabilities."""
+    may_cross = predicts and bool(estimates.schema.each_cut)
     subject, separated = subject[0].upper() + subject[1:], estimates.separation is not None
     crossing = "the curves of two cuts cross there, so a class would have a negative probability"
-    if estimates.schema.each_cut and not separated and estimates.parameters.basis.null is None:
+    if may_cross and not separated and estimates.parameters.basis.null is None:
         warn(f"{subject} NaN: {crossing}. Take a term out of each_cut().")
         return
     cause = "infinite or aliased terms" if separated else "an aliased term, such as an empty cell"
     warn(
         f"{subject} NaN: the training data do not determine it, because it depends on {cause}"
-        f"{f', or {crossing}' * bool(estimates.schema.each_cut)}. map() and posterior() give an "
+        f"{f', or {crossing}' * may_cross}. map() and posterior() give an "
         "answer.",
         SeparationWarning if separated else CollinearityWarning,
     )

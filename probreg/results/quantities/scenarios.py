@@ -25,23 +25,25 @@ from probreg.results.terms import baseline
 
 
 class Scenario(NamedTuple):
-    """Every row as observed, with a variable set to a value, with 1 added, or its derivative.
+    """Every row as observed, with a variable set to a value, with one added, or its derivative.
 
     "band" fixes the formula's factors that cut a number into bands, such as I(age >= 65).
+    "set all" sets several variables, and its value is their (name, value) pairs.
     """
 
-    kind: Literal["observed", "set", "band", "add one", "slope"]
+    kind: Literal["observed", "set", "set all", "band", "add", "slope"]
     variable: str = ""
     value: Any = None
 
 
 class Contrast(NamedTuple):
-    """`changed` against `baseline`. A slope needs no baseline."""
+    """`changed` against `baseline`. A slope needs no baseline, and is for `per` units."""
 
     variable: str
     label: str
     changed: Scenario
     baseline: Scenario | None
+    per: float = 1
 
 
 def survey(design: Design, names: Sequence[str]) -> list[Tally | Moments]:
@@ -81,7 +83,7 @@ def levels_of(encoder: Encoder, variable: str, found: Tally | Moments) -> Sequen
 
 
 def contrasts_of(
-    design: Design, variable: str, found: Tally | Moments, as_ratio: bool
+    design: Design, variable: str, found: Tally | Moments, as_ratio: bool, per: float | None
 ) -> list[Contrast]:
     levels = levels_of(design.schema.encoder, variable, found)
     if levels is not None:
@@ -91,16 +93,23 @@ def contrasts_of(
             Scenario("band", variable, f): name for f, name in _bands(design, variable).items()
         }
     if levels is not None or named:
+        if per is not None:
+            raise DataError(
+                f"per= is for a number that has a slope, and {variable!r} is compared level by "
+                "level. Leave it out of per."
+            )
         first, *others = named
         joint = "" if levels is not None else _joint_conditions(design.schema.encoder, variable)
         return [
             Contrast(variable, f"{joint}{named[s]} vs {named[first]}", s, first) for s in others
         ]
     assert isinstance(found, Moments)
-    unit = float(found.sd[0])
+    unit, step = float(found.sd[0]), 1.0 if per is None else float(per)
     if as_ratio or not _has_slope(design, variable, unit):
-        return [Contrast(variable, "+1", Scenario("add one", variable), Scenario("observed"))]
-    return [Contrast(variable, "slope", Scenario("slope", variable, unit), None)]
+        added = Scenario("add", variable, step)
+        return [Contrast(variable, f"{step:+.10g}", added, Scenario("observed"))]
+    label = "slope" if step == 1 else f"slope per {step:.10g}"
+    return [Contrast(variable, label, Scenario("slope", variable, unit), None, step)]
 
 
 def _bands(design: Design, variable: str) -> dict[Fixed, str]:
@@ -220,6 +229,8 @@ class Changes:
         kind, variable, value = scenario
         if kind == "observed":
             return None
+        if kind == "set all":
+            return self._all_set(dict(value))
         if self._latest[0] != variable:
             column = self._rows.column(variable, self._encoder)
             self._latest = variable, column, *self._columns(column)
@@ -234,25 +245,50 @@ class Changes:
                 - observed
             )
         else:
-            delta = self._with_one_added(column) - observed
+            delta = self._with_added(column, value) - observed
         moved = Sparse(delta) if sparse.issparse(delta) else Dense(delta.T)
         return Change(self._parameters, positions, moved, kind == "slope", self._shift(scenario))
+
+    def _all_set(self, values: dict[str, Any]) -> Change:
+        rows, encoder = self._rows, self._encoder
+        before = {name: rows.column(name, encoder) for name in values}
+        before |= rows.predictors if isinstance(rows.predictors, dict) else {}
+        after = before | {
+            name: column_of(before[name], [value]).take(np.zeros(len(rows), int))
+            for name, value in values.items()
+        }
+        positions, deltas = np.empty(0, int), []
+        for name in values:
+            own, changed = encoder.columns_of(name, after, rows.index)
+            delta = changed - encoder.columns_of(name, before, rows.index)[1]
+            # An interaction's columns change once, however many of its variables are set.
+            is_new = ~np.isin(own, positions)
+            positions = np.append(positions, own[is_new])
+            deltas.append(delta[:, np.flatnonzero(is_new)])
+        moved: Dense | Sparse
+        if any(map(sparse.issparse, deltas)):
+            moved = Sparse(sparse.hstack([sparse.csr_array(each) for each in deltas], format="csr"))
+        else:
+            moved = Dense(np.hstack(deltas).T)
+        offset = self._offset_column
+        shift = self._shift(Scenario("set", offset, values[offset])) if offset in values else None
+        return Change(self._parameters, positions, moved, False, shift)
 
     def _shift(self, scenario: Scenario) -> Array | None:
         if scenario.variable != self._offset_column:
             return None
         if scenario.kind == "set":
             return float(scenario.value) - np.asarray(self._rows.offset)
-        return np.full(len(self._rows), scenario.value if scenario.kind == "slope" else 1.0)
+        return np.full(len(self._rows), scenario.value)
 
-    def _with_one_added(self, column: Column) -> Any:
+    def _with_added(self, column: Column, step: float) -> Any:
         try:
-            return self._columns(replace(column, values=column.values + 1))[1]
+            return self._columns(replace(column, values=column.values + step))[1]
         except DataError as error:
             raise DataError(
-                f"The effect of {column.name!r} compares each row with one where it is 1 higher, "
-                "and the formula has no value for some of those. Give it smaller units, or use "
-                "predict_interval() at values of your choice."
+                f"The effect of {column.name!r} compares each row with one where it is {step:g} "
+                "higher, and the formula has no value for some of those. Give a smaller step in "
+                "per=, or use risks() at values of your choice."
             ) from error
 
     def _derivative(self, column: Column, unit: float) -> Any:

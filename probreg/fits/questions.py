@@ -1,0 +1,104 @@
+"""Questions that the user frames, which every fit answers in the same way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from probreg.data.design import Design
+from probreg.errors import names_its_keywords
+from probreg.results.estimates import Estimates
+from probreg.results.quantities import contrasts, curves, functions, risks
+from probreg.results.quantities.hypotheses import covariance, wald_test
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@names_its_keywords
+class Questions:
+    if TYPE_CHECKING:
+
+        def _tabulated(self) -> Estimates: ...
+
+        def _with_intervals(self) -> Estimates: ...
+
+        def _design(self, what: str) -> Design: ...
+
+    def covariance(self) -> pd.DataFrame:
+        """The covariance of `coefficients()`, indexed both ways by (outcome, term).
+
+        A coefficient with no standard error has NaN in its row and column.
+        """
+        return covariance(self._tabulated())
+
+    def estimate(
+        self, f: Callable[[Any], Any] | Mapping[Any, Callable[[Any], float]], level: float = 0.95
+    ) -> pd.DataFrame:
+        """Any function of the coefficients, such as `lambda b: -b["Intercept"] / b["dose"]`.
+
+        Columns: quantity, estimate, std_error, lower, upper. With many classes, write
+        `b[outcome, term]`. A dict of functions, or a function that returns a dict, gives a row
+        for each. Limits come from the delta method, or from the draws, whose mean is the estimate.
+        """
+        return functions.estimate(self._tabulated(), f, level)
+
+    def test(self, hypotheses: str | Sequence[str]) -> pd.DataFrame:
+        """One Wald test that all these hold, as in `["a = b", "c = 0"]`. A name alone means 0.
+
+        Columns: df, statistic, p_value. A term's name stands for all its coefficients. With many
+        classes, write "outcome:term". The statistic is a chi-square, or an F where intervals use t.
+        """
+        return wald_test(self._tabulated(), hypotheses)
+
+    def contrast(
+        self,
+        at: Mapping[str, Any],
+        against: Mapping[str, Any],
+        by: str | Sequence[str] | Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Odds ratios through the formula, as in `contrast({"age": [50, 60]}, {"age": 40})`.
+
+        Columns: the variables, outcome, odds_ratio, lower, upper. A variable that interacts with
+        one that changes must be in `by`, or be fixed: given on one side, it holds on both. `by`
+        names variables, or maps them to values. A posterior's point is its median.
+        """
+        design = partial(self._design, "by= with a number's name, unlike by={name: values},")
+        return contrasts.contrast(self._tabulated(), design, at, against, by, level)
+
+    def risks(
+        self,
+        variables: str | Sequence[str] | Mapping[str, Any],
+        by: str | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Standardised risks: the average probability, had every training row the same values.
+
+        Columns: the variables, outcome, probability, lower, upper. There is a row for each
+        combination of the variables' levels, or of the values in a dict. Two classes give only
+        the event's. `by` names a column of groups, each averaged over its own rows.
+        """
+        design = self._design("risks()")
+        return risks.risks(self._with_intervals(), design, variables, by, level)
+
+    def plot_odds_ratios(
+        self,
+        variable: str,
+        against: Any = None,
+        by: str | None = None,
+        level: float = 0.95,
+        *,
+        ax: Any = None,
+    ) -> "Figure":
+        """The odds ratio over a variable's range or levels, against one value, with its interval.
+
+        `against` is by default a number's mean or a factor's baseline. As a dict it can also fix
+        interacting variables. `by` draws each level of another, or a number at three values.
+        """
+        from probreg.report.plots.odds_ratios import odds_ratio_plot
+
+        design = self._design("plot_odds_ratios()")
+        ratios = curves.odds_ratio_curves(self._tabulated(), design, variable, against, by, level)
+        return odds_ratio_plot(ratios, ax)

@@ -1,0 +1,87 @@
+"""The plot of odds ratios along a variable, against a reference value."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from probreg.errors import listing
+from probreg.report import text
+from probreg.report.plots import style
+from probreg.report.plots.curves import _draw_lines, _draw_points, _value
+from probreg.results.quantities.curves import RatioCurves
+
+# A band may run off the plot this far beyond the estimates, so that it does not flatten them.
+_WIDEST_MARGIN = 20
+
+
+def odds_ratio_plot(curves: RatioCurves, ax: Any = None) -> Figure:
+    """Groups are lines, and outcomes are panels, unless the caller gives one Axes for all."""
+    ratios = np.where((curves.ratios > 0) & (curves.ratios < np.inf), curves.ratios, np.nan)
+    outcomes, groups = [str(each) for each in curves.outcomes], list(map(_value, curves.groups))
+    panels = {
+        outcome: {group: ratios[:, g, :, k] for g, group in enumerate(groups)}
+        for k, outcome in enumerate(outcomes)
+    }
+    legend_title = curves.by or ""
+    if len(outcomes) > 1 and isinstance(ax, Axes):
+        pairs = [(k, g, values) for k, series in panels.items() for g, values in series.items()]
+        panels = {"": {f"{k}, {g}" if curves.by else k: values for k, g, values in pairs}}
+        legend_title = ", ".join(filter(None, [curves.schema.outcome_name, curves.by]))
+
+    columns = style.panel_columns(len(panels))
+    rows = -(-len(panels) // columns)
+    size = (6.6, 4.4) if columns == 1 else (2.6 * columns + 1.2, 2.6 * rows + 1)
+    figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
+    reference = f"{curves.variable} = {_value(curves.against[curves.variable])}"
+    draw = _draw_lines if curves.is_continuous else _draw_points
+    for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
+        _log_axis(each, ratios)
+        handles = draw(each, curves.values, list(series.values()))
+        each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
+        if len(panels) > 1:
+            each.set_title(style.plain_label(title, 26, 3), fontsize=10)
+        if ax is not None or position % columns == 0:
+            each.set_ylabel(style.plain_label(f"Odds ratio against {reference}", 44))
+    if len(series) > 1:
+        labels = [style.plain_label(label, 20, 3) for label in series]
+        where = "outside right upper" if ax is None else None
+        style.legend(axes[0], handles, labels, where, title=style.plain_label(legend_title, 20))
+    style.footnote(axes[0], _conditions(curves), across_figure=ax is None)
+    return figure
+
+
+def _log_axis(ax: Axes, ratios: Any) -> None:
+    points, everything = np.append(ratios[0], 1), np.append(ratios, 1)
+    low = max(np.nanmin(everything), np.nanmin(points) / _WIDEST_MARGIN) / 1.1
+    high = min(np.nanmax(everything), np.nanmax(points) * _WIDEST_MARGIN) * 1.1
+    ax.set(yscale="log", ylim=(low, high))
+    steps = (1, 2, 5) if high / low < 2_000 else (1,)
+    ax.yaxis.set_major_locator(
+        ticker.LogLocator(subs=steps) if high / low > 6 else ticker.MaxNLocator(6)
+    )
+    ax.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ax.yaxis.set_minor_locator(ticker.NullLocator())
+    ax.axhline(1, color=style.GREY, linewidth=0.6, zorder=0)
+
+
+def _conditions(curves: RatioCurves) -> str:
+    schema = curves.schema
+    if schema.ordinal:
+        sentences = [f"The odds are of a higher {schema.outcome_name}."]
+    else:
+        event = schema.classes[1] if len(schema.classes) == 2 else "each outcome"
+        sentences = [f"The odds are of {schema.outcome_name}: {event} against {schema.classes[0]}."]
+    if schema.groups:
+        sentences.append("Ratios are within a group.")
+    if not np.isnan(curves.ratios[1:]).all():
+        kind = "Bands" if curves.is_continuous else "Bars"
+        sentences.append(f"{kind} are {text.percent(curves.level)} intervals.")
+    fixed = [f"{k}={_value(v)}" for k, v in curves.against.items() if k != curves.variable]
+    if fixed:
+        sentences.append(f"Fixed: {listing(fixed, 8, str)}.")
+    if np.isnan(curves.ratios[0]).any() or np.isin(curves.ratios[0], (0, np.inf)).any():
+        sentences.append("Ratios that are 0, infinite or undetermined are not drawn.")
+    return " ".join(sentences)
