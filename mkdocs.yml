@@ -15,6 +15,7 @@ nav:
   - groups.md
   - separation.md
   - effects.md
+  - questions.md
   - checks.md
   - large-data.md
   - saved-fits.md

@@ -152,8 +152,8 @@ def test_a_function_sees_plain_numbers(fit, peer):
     assert found.quantity.tolist() == ["mean", "exp"]
     assert_allclose(found.estimate, [mean.effect[0], ratio], rtol=1e-6)
     assert_allclose(found.std_error, [mean.sd[0, 0], ratio * peer.bse["age"]], rtol=1e-6)
-    for bad in ("age", lambda b: [b["age"]], {}):
-        with pytest.raises(pr.DataError, match="function"):
+    for bad in ("age", lambda b: [b["age"]], {}, lambda b: b.age):
+        with pytest.raises(pr.DataError, match="function|in brackets"):
             fit.estimate(bad)
 
 
@@ -360,6 +360,26 @@ def test_separation_leaves_what_is_estimable():
         risks = fit.risks("g")
     assert_allclose(risks.probability, [0, 0.25, 0.5])
     assert_allclose(risks.upper[[0, 2]], [np.nan, special.expit(Z * np.sqrt(0.1))], 1e-6)
+
+
+def test_a_separated_level_leaves_the_effects_of_the_others():
+    frame = two_by_two().assign(g=lambda d: np.where(d.x, "b", "a"))
+    none = pd.DataFrame({"y": 0, "g": ["c", "d"] * 5})
+    with pytest.warns(pr.SeparationWarning):
+        fit = pr.Model("y ~ g", pd.concat([frame, none], ignore_index=True)).mle()
+        found = fit.effects(scale="odds_ratio")
+        product = fit.estimate(lambda b: b["g[T.c]"] * b["g[T.d]"])
+    error = np.sqrt(1 / 10 + 1 / 30 + 1 / 20 + 1 / 20)
+    expected = [3 * np.exp(np.array([0, -Z, Z]) * error), *[[0, np.nan, np.nan]] * 2]
+    assert_allclose(found[["estimate", *LIMITS]], expected, rtol=1e-6)
+    assert product.estimate.isna().all()
+
+
+def test_two_aliased_terms_have_no_product(frame):
+    with pytest.warns(pr.CollinearityWarning):
+        fit = pr.Model("y ~ age + I(2 * age) + dose + I(2 * dose)", frame).mle()
+    with pytest.warns(pr.CollinearityWarning, match="NaN"):
+        assert fit.estimate(lambda b: b["I(2 * age)"] * b["I(2 * dose)"]).estimate.isna().all()
 
 
 def test_collinearity_leaves_what_is_estimable(frame):

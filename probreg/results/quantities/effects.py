@@ -1,6 +1,7 @@
 """Average marginal effects, risk differences, risk ratios and marginal odds ratios."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ def effects(
         Effects(risks, contrasts, as_ratio, shown, scale == "odds_ratio"), level
     )
     values = np.stack([summary[name] for name in _VALUES], axis=2)
-    _mark_unknowns(estimates, contrasts, values)
+    _mark_unknowns(estimates, risks, contrasts, values)
     if as_ratio and estimates.separation is None:
         _name_underflows(contrasts, values)
 
@@ -86,7 +87,11 @@ def _steps(per: Any, valid: Sequence[str]) -> Mapping[str, float]:
         raise DataError(f"per must map names to steps, such as {{'age': 10}}, not {per!r}.")
     for name, step in (per or {}).items():
         check_choice("variable", name, valid)
-        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(step) < np.inf:
+        if (
+            isinstance(step, bool)
+            or not isinstance(step, Real)
+            or not 0 < abs(float(step)) < np.inf
+        ):
             raise DataError(f"per[{name!r}] must be a finite number other than 0, not {step!r}.")
     return per or {}
 
@@ -193,7 +198,18 @@ def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
         )
 
 
-def _mark_unknowns(estimates: Estimates, contrasts: Sequence[Contrast], values: Array) -> None:
+def _between_finite_levels(risks: AverageRisks, contrast: Contrast) -> bool:
+    """Whether two levels are compared at which separation takes no row's risk to a limit."""
+    if contrast.changed.kind not in ("set", "band") or risks.estimates.schema.sets:
+        return False
+    assert contrast.baseline is not None
+    both = replace(risks, scenarios=(contrast.changed, contrast.baseline))
+    return not both.shares_at_a_limit(risks.estimates.uncertainty.theta).any()
+
+
+def _mark_unknowns(
+    estimates: Estimates, risks: AverageRisks, contrasts: Sequence[Contrast], values: Array
+) -> None:
     """Blank what separation leaves open, and name every effect that is NaN.
 
     The limit model holds a separated cell's risk as known, so its interval would be too narrow.
@@ -204,7 +220,7 @@ def _mark_unknowns(estimates: Estimates, contrasts: Sequence[Contrast], values: 
     if estimates.separation is not None:
         moving = separating_variables(estimates)
         for i, contrast in enumerate(contrasts):
-            if contrast.variable in moving:
+            if contrast.variable in moving and not _between_finite_levels(risks, contrast):
                 has_limit = contrast.baseline is not None and not estimates.schema.sets
                 values[:, i, int(has_limit) :] = np.nan
                 open_ended.append(contrast.variable)

@@ -35,6 +35,11 @@ class _Named:
         self._used.add(position)
         return self._beta[position]
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise DataError(f'Ask for a coefficient by name in brackets, as b["x"], and not b.{name}.')
+
 
 @dataclass(frozen=True)
 class Function:
@@ -131,9 +136,12 @@ def _what_is_open(estimates: Estimates, function: Function, beta: Array) -> tupl
     def moves(directions: Array) -> Array:
         """(quantities, directions)."""
         directions = directions / np.abs(directions * units).max(axis=1, keepdims=True)
-        tried = [function.tried_at(beta + t * directions, len(value)) for t in _LONG_STEPS]
+        # A product of two open coefficients that are both held at 0 moves with neither alone.
+        start = beta + 1e-3 * np.sin(np.arange(1, len(directions) + 1)) @ directions
+        near = function.tried_at(start[None], len(value))
+        tried = [function.tried_at(start + t * directions, len(value)) for t in _LONG_STEPS]
         with np.errstate(invalid="ignore"):
-            return ~(np.abs(np.array(tried) - value) <= 1e-8 * np.abs(value) + 1e-12).all(axis=0).T
+            return ~(np.abs(np.array(tried) - near) <= 1e-8 * np.abs(near) + 1e-12).all(axis=0).T
 
     uses[:, used] = moves(each)
     if estimates.separation is not None:

@@ -1,6 +1,7 @@
 """Weighted sums of coefficients, and what separation and aliasing leave of them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ def warn_of_limits(
     predicts: bool = False,
 ) -> None:
     def which(chosen: Array) -> str:
-        return listing(dict.fromkeys(names[i] for i in np.flatnonzero(chosen)), 6, str)
+        return listing(dict.fromkeys(compress(names, chosen)), 6, str)
 
     if named := which(np.isnan(limits)):
         warn_undetermined(estimates, f"the result for {named} is", predicts)

@@ -58,7 +58,10 @@ def checked_columns(encoder: Encoder, rows: Settings) -> dict[str, Column]:
 
 
 def describe(keys: Settings, row: int) -> str:
-    return ", ".join(f"{name}={values[row]!r}" for name, values in keys.items())
+    def shown(value: Any) -> str:
+        return f"{value:g}" if isinstance(value, float) else repr(value)
+
+    return ", ".join(f"{name}={shown(values[row])}" for name, values in keys.items())
 
 
 def table_by_outcome(
