@@ -12,6 +12,7 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice, listing, names_its_keywords
+from probreg.fits.checks import Checks
 from probreg.fits.data_access import HasData
 from probreg.fits.group_tables import GroupTables
 from probreg.fits.printing import Printable
@@ -24,6 +25,7 @@ from probreg.report.tables.summary import summary_document
 from probreg.results import tables
 from probreg.results.checks.dispersion import Dispersion, dispersion
 from probreg.results.checks.evaluation import predicted
+from probreg.results.checks.residuals import observed_shares
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import predictions
@@ -40,7 +42,7 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable, HasData, GroupTables, Questions):
+class Fit(Printable, HasData, GroupTables, Questions, Checks):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _record: FitRecord
@@ -174,18 +176,28 @@ class Fit(Printable, HasData, GroupTables, Questions):
         return score(self, self._predicting(groups, predicted), data, **given)
 
     def plot_probabilities(
-        self, variable: str, by: str | None = None, level: float = 0.95, *, ax: Any = None
+        self,
+        variable: str,
+        by: str | None = None,
+        level: float = 0.95,
+        *,
+        observed: bool | None = None,
+        ax: Any = None,
     ) -> "Figure":
         """The probability over a variable's range or levels, with its interval.
 
         Other numbers are held at their means and other factors at their commonest levels, as the
         plot says. `by` draws each level of a second variable, or a number at three values.
+        `observed` adds the observed shares, in bins. By default it does if nothing is held.
         """
         from probreg.report.plots.curves import probability_plot
 
         design = self._design("plot_probabilities()")
         curves = probability_curves(self._with_intervals(), design, variable, by, level)
-        return probability_plot(curves, ax)
+        check_choice("observed", observed, (None, True, False))
+        is_shown = not curves.held and curves.offset is None if observed is None else observed
+        shares = observed_shares(self._estimates, design, curves) if is_shown else []
+        return probability_plot(curves, shares, ax)
 
     def save(self, path: str | os.PathLike[str], group_effects: bool = False) -> None:
         """Write one file, with no pickle and no training rows, that `probreg.load` reads.

@@ -1,34 +1,65 @@
 """Every check that bears on a fit, and what it found."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from probreg.errors import DataError, listing
+import numpy as np
+
+from probreg.errors import ConvergenceError, DataError, listing
+from probreg.fits.group_notes import group_notes
 from probreg.fits.mle_notes import aliasing_note, separation_note
+from probreg.inference.mle import maximum_likelihood
+from probreg.inference.variance.proportional_odds import tests_and_caution
+from probreg.report.models import model_words
+from probreg.results.checks.inflation import by_variable, inflations
+from probreg.results.checks.influence import count_influential
 from probreg.results.description import Check
 
 # Limits on the work done unasked: each is a few seconds.
 _MOST_LOGITS = 200_000_000
 _MOST_COEFFICIENTS_FOR_SENSITIVITY = 500
-_NO_ALIASING = "No column is determined by the others."
+_MOST_OPERATIONS = 2e10
 _NO_ROWS = "a saved fit has no training rows. Open it with probreg.load(path, data=...)"
+# Five events a slope is from Vittinghoff and McCulloch (2007, Am. J. Epidemiology 165:710).
+_FEWEST_EVENTS_A_SLOPE, _LARGEST_VIF, _LARGEST_P_VALUE = 5, 10, 0.005
+
+# The problem with its way out, if there is one, and what to say otherwise.
+Finding = tuple[str | None, str]
 
 
-def diagnose(fit: Any, notes: tuple[str, ...]) -> list[Check]:
-    """The checks of the fit's method, then any of its summary's `notes` that they do not cover."""
+def diagnose(fit: Any) -> list[Check]:
+    """The checks of the method and of the model, then any other warning of the fit's summary."""
+    schema = fit._schema
+    of_model = {
+        "Collinearity": _collinearity,
+        "Few events": _few_events,
+        "Influential rows": _influential,
+        "Overdispersion": schema.trials and _overdispersion,
+        "Proportional odds": schema.ordinal and _proportional_odds,
+        "Groups": schema.groups and _groups,
+    }
     checks = list(_CHECKS[fit.method](fit))
-    if fit._schema.trials:
-        checks.append(_overdispersion(fit))
-    said = " ".join(check.verdict for check in checks)
-    return checks + [Check("Note", note) for note in notes if note not in said]
+    checks += [_attempt(check, find, fit) for check, find in of_model.items() if find]
+    said = " ".join(check.finding for check in checks)
+    notes = (*fit._describe().notes, *fit._prior_alone())
+    return checks + [Check("Note", "Warning", note) for note in notes if note not in said]
 
 
 def _verdict(check: str, problem: str | None, otherwise: str) -> Check:
-    return Check(check, f"Warning. {problem}" if problem else f"Passed. {otherwise}")
+    return Check(check, "Warning", problem) if problem else Check(check, "Passed", otherwise)
 
 
 def _skipped(check: str, reason: str) -> Check:
-    return Check(check, f"Not checked: {reason}.")
+    return Check(check, "Not checked", f"{reason.removesuffix('.')}.")
+
+
+def _attempt(check: str, find: Callable[[Any], Finding], fit: Any) -> Check:
+    """A check that cannot be made raises an error that says why."""
+    try:
+        return _verdict(check, *find(fit))
+    except (DataError, ConvergenceError) as error:
+        return _skipped(check, str(error))
 
 
 def _mle(fit: Any) -> Iterator[Check]:
@@ -36,18 +67,16 @@ def _mle(fit: Any) -> Iterator[Check]:
     reached = "The finite estimates converged." if separation else "The fit reached the maximum."
     yield _verdict("Convergence", None, reached)
     yield _verdict("Separation", separation, "Every estimate is finite.")
-    yield _verdict("Collinearity", aliasing_note(fit._estimates), _NO_ALIASING)
 
 
 def _firth(fit: Any) -> Iterator[Check]:
     yield _verdict("Convergence", None, "The fit reached the penalised maximum.")
     yield _skipped("Separation", "Firth's estimates are finite with or without it. mle() checks it")
-    yield _verdict("Collinearity", aliasing_note(fit._estimates), _NO_ALIASING)
 
 
 def _descent(fit: Any) -> Iterator[Check]:
     yield _verdict("Convergence", fit._problem(), "The descent reached the optimum.")
-    yield _skipped("Separation and collinearity", "mle() checks both in full")
+    yield _skipped("Separation", "mle() checks it in full")
 
 
 def _map(fit: Any) -> Iterator[Check]:
@@ -55,9 +84,7 @@ def _map(fit: Any) -> Iterator[Check]:
     yield _under_a_prior()
     bell_shaped = "The posterior is close enough to bell-shaped for these intervals."
     if fit._schema.groups:
-        yield _skipped(
-            "Laplace approximation", "with groups, compare its intervals with posterior()"
-        )
+        yield _skipped("Laplace approximation", "with groups, compare it with posterior()")
     else:
         yield _verdict("Laplace approximation", fit._laplace_problem, bell_shaped)
     yield _skipped("Prior sensitivity", "it needs the draws of posterior()")
@@ -75,24 +102,122 @@ def _posterior(fit: Any) -> Iterator[Check]:
     yield _prior_sensitivity(fit)
 
 
-def _overdispersion(fit: Any) -> Check:
-    check, found = "Overdispersion", fit._dispersion()
+def _collinearity(fit: Any) -> Finding:
+    if note := aliasing_note(fit._estimates):
+        return note, ""
+    _afford(fit._schema.size**3, "vif()")
+    terms = by_variable(fit._schema.encoder.terms)
+    factors = [each.max() for each in inflations(fit._model_based("it"), terms)]
+    largest = np.fmax.reduce([1, *factors])
+    names = [term.name for term, each in zip(terms, factors, strict=True) if each > _LARGEST_VIF]
+    problem = (
+        f"Other terms nearly determine {listing(names, 6)}, which makes intervals up to "
+        f"{largest**0.5:,.1f} times as wide. Predictions do not suffer. To read these "
+        "coefficients, drop or combine predictors that measure the same thing: see vif()."
+    )
+    fine = f"Other predictors inflate no finite estimate's variance more than {largest:.1f} times."
+    return problem if names else None, fine
+
+
+def _few_events(fit: Any) -> Finding:
+    schema, parameters = fit._schema, fit._parameters
+    counts = np.array(schema.class_weights)
+    if schema.sampling_weights:
+        counts = sum(_design(fit).fitted.collect(functools.partial(_sampled_by_class, schema)))
+    slopes = (parameters.identified & (parameters.columns >= schema.encoder.intercept)).sum()
+    if schema.ordinal:
+        events, which = counts.sum() - counts.max(), "outside the commonest class"
+    else:
+        events, which, slopes = counts.min(), "in the rarest class", slopes // schema.shape[0]
+    figures = f"The observations {which} number {events:,.0f}, for {_counted(slopes, 'slope')}"
+    if events >= _FEWEST_EVENTS_A_SLOPE * slopes:
+        return None, f"{figures}."
+    if fit.method == "firth" or fit._record.prior is not None:
+        return None, f"{figures}. That is few, but this fit shrinks its estimates."
+    has_firth = not (schema.ordinal or schema.sets or schema.groups)
+    ways = "" if schema.sampling_weights else f", or {'firth() or ' * has_firth}map()"
+    return (
+        f"{figures}. With under {_FEWEST_EVENTS_A_SLOPE} a slope, odds ratios tend to be too far "
+        f"from 1, and Wald intervals are poor. Use fewer terms{ways}."
+    ), ""
+
+
+def _sampled_by_class(schema: Any, rows: Any) -> Any:
+    return np.bincount(schema.labels(rows), rows.trial_counts(), len(schema.classes))
+
+
+def _influential(fit: Any) -> Finding:
+    schema, design = fit._schema, _design(fit)
+    _afford(schema.n_rows * schema.size**2 * (30 if schema.sets else 1), "influence()")
+    count, unit = count_influential(fit._for_influence("it"), design), model_words(schema).unit
+    problem = (
+        f"{_counted(count, unit)} {'is' if count == 1 else 'are each'} at odds with the rest, and "
+        f"move{'s' * (count == 1)} the estimates by over a standard error. Look for recording "
+        "errors where influence() has the largest cooks_distance, and refit without those rows."
+    )
+    fine = f"No {unit} is both at odds with the rest and moves the estimates by a standard error."
+    return problem if count else None, fine
+
+
+def _overdispersion(fit: Any) -> Finding:
     if fit._schema.sampling_weights:
-        return _skipped(check, "the sandwich errors of sampling weights allow for it")
+        raise DataError("the sandwich errors of sampling weights allow for it")
     if fit._schema.groups:
-        return _skipped(
-            check, "with groups, test for it by adding (1 | row) with a label for each row"
+        raise DataError(
+            "χ² does not apply with group-level effects. To allow for it, number the rows and "
+            "add (1 | row)"
         )
+    found = fit._dispersion()
     if found is None or found.obstacle:
-        return _skipped(check, found.obstacle if found else "it needs a maximum-likelihood fit")
+        raise DataError(found.obstacle if found else "it needs a maximum-likelihood fit")
     if found.is_clear and fit._record.sandwich:
-        return _verdict(check, None, f"{found.figures}, which the sandwich errors allow for.")
-    return _verdict(check, found.problem, f"There is no clear sign of it: {found.figures}.")
+        return None, f"{found.figures}, which the sandwich errors allow for."
+    return found.problem, f"There is no clear sign of it: {found.figures}."
+
+
+def _proportional_odds(fit: Any) -> Finding:
+    """At the maximum-likelihood fit, whatever the fit's own method."""
+    schema, design = fit._schema, _design(fit)
+    if schema.groups or fit._record.sandwich:
+        raise DataError(
+            "its test would ignore the groups or the sandwich errors. Put a term in each_cut() to "
+            "see its slope at each cut"
+        )
+    work = 100 * len(schema.encoder.terms) * schema.n_rows * schema.size**2
+    _afford(work, "test_proportional_odds() of mle()")
+    tests, caution = tests_and_caution(design, maximum_likelihood(fit._training.likelihood()))
+    shared = [test for test in tests if test.df and test.term not in schema.each_cut]
+    names = [test.term for test in shared if test.p_value * len(shared) < _LARGEST_P_VALUE]
+    problem = (
+        f"The slope of {listing(names, 6)} differs between cuts, so one odds ratio is only an "
+        f"average. Put the term in each_cut() to see by how much. {caution}"
+    )
+    return problem.strip() if names else None, "No shared slope clearly differs between cuts."
+
+
+def _groups(fit: Any) -> Finding:
+    fine = "There are enough groups, and nothing is amiss in how their variation was estimated."
+    return " ".join(group_notes(fit._record)), fine
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
+def _design(fit: Any) -> Any:
+    if fit._training is None:
+        raise DataError(_NO_ROWS)
+    return fit._design()
+
+
+def _afford(operations: float, call: str) -> None:
+    if operations > _MOST_OPERATIONS:
+        raise DataError(f"it is slow for a model of this size. Call {call}")
 
 
 def _under_a_prior() -> Check:
-    reason = "the prior keeps every estimate finite and unique. mle() checks both"
-    return _skipped("Separation and collinearity", reason)
+    reason = "the prior keeps every estimate finite. mle() checks it"
+    return _skipped("Separation", reason)
 
 
 def _pareto_k(fit: Any) -> Check:
@@ -114,7 +239,7 @@ def _prior_sensitivity(fit: Any) -> Check:
     try:
         table = fit.prior_sensitivity()
     except DataError as error:
-        return _skipped(check, str(error).removesuffix("."))
+        return _skipped(check, str(error))
     moved = table[table["diagnosis"] != "prior matters little"]
     is_repeated = table["term"].duplicated(keep=False)[moved.index]
     outcomes = " (" + moved["outcome"].map(str).astype(str) + ")"

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from probreg.errors import DataError, check_flag, names_its_keywords
-from probreg.fits.diagnostics import diagnose
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.tables.latex import as_latex
@@ -67,10 +66,7 @@ class Printable:
             )
         check_flag("group_effects", group_effects)
         document, summaries = self._document(level), self._fit_summaries(level)
-        checks = {
-            name: diagnose(fit, summaries[name].description.notes)
-            for name, fit in self._named_fits().items()
-        }
+        checks = {name: fit.diagnose().checks for name, fit in self._named_fits().items()}
         *_, fit = self._named_fits().values()
         plots = {}
         if fit._training is not None:

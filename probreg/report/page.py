@@ -94,5 +94,6 @@ def _diagnostics(summaries: Mapping[str, FitSummary], checks: Mapping[str, Seque
             for label, value in summaries[name].description.facts
             if len(summaries) == 1 or label not in ("AIC", "BIC")
         )
-        parts += [f"<h3>{escape(title)}</h3>", f"<p>{escape(facts)}</p>", html.pairs(checks[name])]
+        listed = map(Check.in_words, checks[name])
+        parts += [f"<h3>{escape(title)}</h3>", f"<p>{escape(facts)}</p>", html.pairs(listed)]
     return "\n".join(parts)

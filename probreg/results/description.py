@@ -27,10 +27,15 @@ class Description:
 
 
 class Check(NamedTuple):
-    """One diagnostic. A check's verdict starts with "Passed", "Warning" or "Not checked"."""
+    """One diagnostic. Its verdict is "Passed", "Warning" or "Not checked"."""
 
     check: str
     verdict: str
+    finding: str
+
+    def in_words(self) -> tuple[str, str]:
+        joint = ":" if self.verdict == "Not checked" else "."
+        return self.check, f"{self.verdict}{joint} {self.finding}"
 
 
 class GroupSummary(NamedTuple):

@@ -105,7 +105,7 @@ class DeltaMethod:
         error = np.full(value.shape, np.nan)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             if self.covariance is not None:
-                rates = along(self._deviations)
+                rates = along(self.deviations)
                 error = np.sqrt(np.einsum("d...,d...->...", rates, rates))
             summary = {"estimate": scale.inverse(value)}
             if details:
@@ -119,7 +119,7 @@ class DeltaMethod:
     def of(self, quantity: Quantity) -> "DeltaMethod":
         """That of a quantity which is itself a vector."""
         value, along, _ = quantity.linearised(self.theta)
-        rates = along(self._deviations)
+        rates = along(self.deviations)
         return DeltaMethod(value, rates.T @ rates, self.df)
 
     def wald(self) -> JointTest:
@@ -138,7 +138,7 @@ class DeltaMethod:
         return special.ndtr(ratio) if self.df is None else special.stdtr(self.df, ratio)
 
     @cached_property
-    def _deviations(self) -> Array:
+    def deviations(self) -> Array:
         """Rows whose outer products sum to the covariance, which may be singular."""
         assert self.covariance is not None
         sd = np.sqrt(np.maximum(self.covariance.diagonal(), 0))

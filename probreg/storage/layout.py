@@ -113,7 +113,9 @@ _FINDINGS = {
     "mixing": codecs.tuple_of(NUMBER),
     "group_prior": codecs.tuple_of(NUMBER),
     "loo_problem": optional(TEXT),
-    "dispersion": optional(record(Dispersion, **dict.fromkeys(Dispersion._fields, NUMBER))),
+    "dispersion": optional(
+        record(Dispersion, **dict.fromkeys(Dispersion._fields[:-1], NUMBER), small_counts=FLAG)
+    ),
     "wald_by_default": FLAG,
 }
 _FIT = record(

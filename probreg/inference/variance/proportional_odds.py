@@ -31,6 +31,13 @@ def plain_refit(design: Design) -> Refit:
 def proportional_odds_tests(
     design: Design, mle: MaximumLikelihood, fit: Callable[[Design], Refit]
 ) -> list[TermTest]:
+    tests, caution = tests_and_caution(design, mle)
+    if caution:
+        warn(caution)
+    return tests
+
+
+def tests_and_caution(design: Design, mle: MaximumLikelihood) -> tuple[list[TermTest], str]:
     """An interaction is freed with the terms that it contains, so that baselines do not matter."""
     terms, free = design.schema.encoder.terms, set(design.schema.each_cut)
     tests, crossed = [], []
@@ -47,10 +54,9 @@ def proportional_odds_tests(
         if refit.rank > mle.rank and refit.curves_cross:
             crossed.append(term.name)
         tests.append(TermTest(term.name, df, statistic, special.chdtrc(df, statistic)))
-    if crossed:
-        warn(
-            f"With a slope at each cut for {listing(crossed)}, the curves cross at some training "
-            "rows, so that p-value may be far too small. The cause is often a level with no rows "
-            "in some class: merge levels or classes."
-        )
-    return tests
+    caution = (
+        f"With a slope at each cut for {listing(crossed)}, the curves cross at some training "
+        "rows, so that p-value may be far too small. The cause is often a level with no rows "
+        "in some class: merge levels or classes."
+    )
+    return tests, caution if crossed else ""

@@ -12,6 +12,7 @@ from probreg.array_types import Array
 from probreg.errors import listing
 from probreg.report import text
 from probreg.report.plots import style
+from probreg.results.checks.binned import Bins
 from probreg.results.quantities.curves import Curves
 
 
@@ -46,23 +47,27 @@ def coefficient_plot(shapes: Sequence[Shape], title: str, ax: Any = None) -> Fig
     return figure
 
 
-def probability_plot(curves: Curves, ax: Any = None) -> Figure:
-    """Groups are lines. Many classes are lines too, unless they need a panel each."""
+def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -> Figure:
+    """Groups are lines. Many classes are lines too, unless they need a panel each.
+
+    `observed` is empty, or has the bins of each group.
+    """
     schema, values = curves.schema, curves.probabilities
     classes = range(int(len(schema.classes) == 2), len(schema.classes))
     names = [f"{schema.outcome_name} = {label}" for label in schema.classes]
     groups = [_value(group) for group in curves.groups]
-    panels: dict[str, dict[str, Array]]
+    # Each line is a group and a class.
+    panels: dict[str, dict[str, tuple[int, int]]]
     if curves.by is None and (len(classes) <= 3 or isinstance(ax, Axes)):
-        panels = {"": {str(schema.classes[k]): values[:, 0, :, k] for k in classes}}
+        panels = {"": {str(schema.classes[k]): (0, k) for k in classes}}
         legend_title = schema.outcome_name
     elif len(classes) > 1 and isinstance(ax, Axes):
         pairs = [(k, g) for k in classes for g in range(len(groups))]
-        panels = {"": {f"{schema.classes[k]}, {groups[g]}": values[:, g, :, k] for k, g in pairs}}
+        panels = {"": {f"{schema.classes[k]}, {groups[g]}": (g, k) for k, g in pairs}}
         legend_title = f"{schema.outcome_name}, {curves.by}"
     else:
         panels = {
-            str(schema.classes[k]): {group: values[:, g, :, k] for g, group in enumerate(groups)}
+            str(schema.classes[k]): {group: (g, k) for g, group in enumerate(groups)}
             for k in classes
         }
         legend_title = curves.by or ""
@@ -72,10 +77,18 @@ def probability_plot(curves: Curves, ax: Any = None) -> Figure:
         (6.6, 4.4) if columns == 1 else (2.4 * columns + 1.2, 2.4 * -(-len(panels) // columns) + 1)
     )
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
-    top = min(1.0, 1.05 * np.nan_to_num(values[..., classes]).max()) or 1.0
+    shares = [bins.observed / bins.weight for bins in observed]
+    drawn = [np.nan_to_num(values[..., classes]), *(each[classes] for each in shares)]
+    top = min(1.0, 1.05 * max(each.max(initial=0) for each in drawn)) or 1.0
     for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
         draw = _draw_lines if curves.is_continuous else _draw_points
-        handles = draw(each, curves.values, list(series.values()))
+        handles = draw(each, curves.values, [values[:, g, :, k] for g, k in series.values()])
+        for line, (g, k) in enumerate(series.values() if observed else []):
+            x, look = observed[g].key / observed[g].weight, style.point_style(line)
+            x = x if curves.is_continuous else x + _dodge(line, len(series))
+            each.scatter(
+                x, shares[g][k], 30, "none", look["marker"], edgecolors=look["color"], clip_on=False
+            )
         each.set_ylim(-0.01 * top, 1.01 * top)
         each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
         if len(panels) > 1:
@@ -87,7 +100,7 @@ def probability_plot(curves: Curves, ax: Any = None) -> Figure:
         labels = [style.plain_label(label, 20, 3) for label in series]
         where = "outside right upper" if ax is None else None
         style.legend(axes[0], handles, labels, where, title=style.plain_label(legend_title, 20))
-    style.footnote(axes[0], _conditions(curves), across_figure=ax is None)
+    style.footnote(axes[0], _conditions(curves, bool(observed)), across_figure=ax is None)
     return figure
 
 
@@ -104,10 +117,19 @@ def _draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[A
 def _draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> list[Any]:
     points = []
     for position, (estimate, lower, upper) in enumerate(series):
-        x = np.arange(len(levels)) + (position - (len(series) - 1) / 2) * 0.5 / len(series)
+        x = np.arange(len(levels)) + _dodge(position, len(series))
         look = style.point_style(position)
         ax.vlines(x, lower, upper, color=look["color"], linewidth=1.4)
         points += ax.plot(x, estimate, linestyle="none", **look)
+    label_levels(ax, levels)
+    return points
+
+
+def _dodge(position: int, count: int) -> float:
+    return (position - (count - 1) / 2) * 0.5 / count
+
+
+def label_levels(ax: Axes, levels: Sequence[Any]) -> None:
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     named = range(0, len(levels), math.ceil(len(levels) / (5 * inches)))
     labels = [style.plain_label(_value(levels[i]), 24, 2) for i in named]
@@ -115,19 +137,21 @@ def _draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> li
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(named, labels, fontsize=9, **(slant if crowded else {}))
     ax.set_xlim(-0.5, len(levels) - 0.5)
-    return points
 
 
 def _value(value: Any) -> str:
     return f"{value:z.10g}" if isinstance(value, float) else str(value)
 
 
-def _conditions(curves: Curves) -> str:
+def _conditions(curves: Curves, has_observed: bool) -> str:
     held = [f"{name}={_value(value)}" for name, value in curves.held.items()]
     sentences = []
     if not np.isnan(curves.probabilities[1:]).all():
         kind = "Bands" if curves.is_continuous else "Bars"
         sentences.append(f"{kind} are {text.percent(curves.level)} intervals.")
+    if has_observed:
+        adjusted = ", not adjusted for the other variables" * bool(held)
+        sentences.append(f"Open marks are observed shares in bins of rows{adjusted}.")
     if held:
         sentences.append(f"Held at the mean or the commonest value: {listing(held, 8, str)}.")
     if curves.schema.groups:

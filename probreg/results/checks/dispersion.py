@@ -18,6 +18,7 @@ from probreg.data.units import Units
 from probreg.errors import ConvergenceError, DataError
 from probreg.inference.mle import maximum_likelihood
 from probreg.likelihood.likelihood import Likelihood
+from probreg.results.checks.binned import are_small
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.predictions import probabilities
 from probreg.results.uncertainty import DeltaMethod
@@ -34,6 +35,8 @@ class Dispersion(NamedTuple):
     df: float
     farrington: float
     farrington_df: float
+    deviance: float
+    small_counts: bool
 
     @property
     def obstacle(self) -> str | None:
@@ -77,10 +80,11 @@ def dispersion(likelihood: Likelihood, design: Design) -> Dispersion | None:
         return None
     mle = Estimates(likelihood.parameters, DeltaMethod(top.theta, top.covariance), top.separation)
     sums = add_up(design.fitted.collect(functools.partial(_sums, mle)))
-    rows, with_several, pearson, farrington, information = sums.tolist()
+    rows, with_several, pearson, farrington, information, deviance, *small = sums.tolist()
     df = rows - top.rank
     can_tell = with_several > _LEAST_SHARE_WITH_SEVERAL_TRIALS * rows
-    return Dispersion(pearson, df, farrington, can_tell * information * df / rows)
+    farrington_df = can_tell * information * df / rows
+    return Dispersion(pearson, df, farrington, farrington_df, deviance, are_small(2 * rows, *small))
 
 
 def _sums(mle: Estimates, inputs: InputRows) -> Array:
@@ -92,4 +96,8 @@ def _sums(mle: Estimates, inputs: InputRows) -> Array:
     scaled = np.divide(residual, n * p * q, out=np.zeros(len(n)), where=p * q > 0)
     # A row's term has a mean of 1 - 1/n and twice that variance, so one trial says nothing.
     farrington = scaled * (residual - (q - p)) - (p * q > 0) / n
-    return np.stack([n > 0, n > 1, scaled * residual, farrington, 1 - 1 / n]) @ units.copies
+    expected = n * np.stack([p, q])
+    deviance = 2 * special.kl_div([events, n - events], expected).sum(axis=0)
+    small = [(expected < count).sum(axis=0) for count in (5, 1)]
+    by_row = [n > 0, n > 1, scaled * residual, farrington, 1 - 1 / n, deviance, *small]
+    return np.stack(by_row) @ units.copies

@@ -1,0 +1,79 @@
+"""Binned residuals (Gelman and Hill 2007, section 5.6), and observed shares along a curve."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.input_rows import InputRows
+from probreg.data.schema import Schema
+from probreg.errors import DataError
+from probreg.results.checks.binned import (
+    FEWEST_SHOWN,
+    Bins,
+    bin_count,
+    binned,
+    by_probability,
+    by_variable,
+    with_probabilities,
+)
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.curves import Curves
+from probreg.results.quantities.scenarios import levels_of, survey
+
+
+class Residuals(NamedTuple):
+    """`bins` has those of each class to draw, by its position. A factor has `levels`."""
+
+    schema: Schema
+    variable: str | None
+    levels: Sequence[Any] | None
+    bins: Mapping[int, Bins]
+
+
+def binned_residuals(estimates: Estimates, design: Design, variable: str | None) -> Residuals:
+    schema, levels = estimates.schema, None
+    classes = range(int(len(schema.classes) == 2), len(schema.classes))
+    parts, count = with_probabilities(estimates, design), bin_count(schema.nobs, 40)
+    if variable is None:
+        bins = {k: binned(design, parts, by_probability(k), count).shown() for k in classes}
+    elif not isinstance(variable, str):
+        raise DataError(f"variable must be the name of one column, not {variable!r}.")
+    else:
+        levels = levels_of(schema.encoder, variable, survey(design, [variable])[0])
+        key = by_variable(design, variable, levels)
+        bins = dict.fromkeys(classes, binned(design, parts, key, levels or count).shown())
+    if not any(len(each.count) for each in bins.values()):
+        raise DataError(
+            f"No bin has {FEWEST_SHOWN} observations, so there is nothing to average. influence() "
+            "has each row's residual."
+        )
+    return Residuals(schema, variable, levels, bins)
+
+
+def observed_shares(estimates: Estimates, design: Design, curves: Curves) -> list[Bins]:
+    """For each of the curves' groups. If `by` is a number, a row goes with the nearest value."""
+    levels = None if curves.is_continuous else curves.values
+    along, parts = (
+        by_variable(design, curves.variable, levels),
+        with_probabilities(estimates, design),
+    )
+    bins = levels or bin_count(design.schema.nobs // len(curves.groups) // 2, 10)
+    if curves.by is None:
+        return [binned(design, parts, along, bins).shown()]
+    by, groups = curves.by, curves.groups
+    is_number = levels_of(design.schema.encoder, by, survey(design, [by])[0]) is None
+    of_row = by_variable(design, by, None if is_number else groups)
+    middles = np.convolve(groups if is_number else np.arange(len(groups)), [0.5, 0.5])[1:-1]
+
+    def within(group: int) -> Bins:
+        def key(rows: InputRows, p: Array) -> Array:
+            values = of_row(rows, p)
+            is_member = (np.searchsorted(middles, values) == group) & ~np.isnan(values)
+            return np.where(is_member, along(rows, p), np.nan)
+
+        return binned(design, parts, key, bins).shown()
+
+    return [within(group) for group in range(len(groups))]
