@@ -9,8 +9,7 @@ import numpy as np
 from probreg.errors import ConvergenceError, DataError, listing
 from probreg.fits.group_notes import group_notes
 from probreg.fits.mle_notes import aliasing_note, separation_note
-from probreg.inference.mle import maximum_likelihood
-from probreg.inference.variance.proportional_odds import tests_and_caution
+from probreg.inference.variance.proportional_odds import plain_refit, tests_and_caution
 from probreg.report.models import model_words
 from probreg.results.checks.inflation import by_variable, inflations
 from probreg.results.checks.influence import count_influential
@@ -178,14 +177,13 @@ def _overdispersion(fit: Any) -> Finding:
 def _proportional_odds(fit: Any) -> Finding:
     """At the maximum-likelihood fit, whatever the fit's own method."""
     schema, design = fit._schema, _design(fit)
-    if schema.groups or fit._record.sandwich:
-        raise DataError(
-            "its test would ignore the groups or the sandwich errors. Put a term in each_cut() to "
-            "see its slope at each cut"
-        )
+    if fit._record.sandwich:
+        raise DataError("its test would ignore the sandwich errors. Put a term in each_cut()")
+    if schema.groups:
+        raise DataError("it is slow with groups. Call test_proportional_odds() of mle()")
     work = 100 * len(schema.encoder.terms) * schema.n_rows * schema.size**2
     _afford(work, "test_proportional_odds() of mle()")
-    tests, caution = tests_and_caution(design, maximum_likelihood(fit._training.likelihood()))
+    tests, caution = tests_and_caution(design, plain_refit(design), plain_refit)
     shared = [test for test in tests if test.df and test.term not in schema.each_cut]
     names = [test.term for test in shared if test.p_value * len(shared) < _LARGEST_P_VALUE]
     problem = (

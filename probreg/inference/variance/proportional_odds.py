@@ -31,13 +31,15 @@ def plain_refit(design: Design) -> Refit:
 def proportional_odds_tests(
     design: Design, mle: MaximumLikelihood, fit: Callable[[Design], Refit]
 ) -> list[TermTest]:
-    tests, caution = tests_and_caution(design, mle)
+    tests, caution = tests_and_caution(design, mle, fit)
     if caution:
         warn(caution)
     return tests
 
 
-def tests_and_caution(design: Design, mle: MaximumLikelihood) -> tuple[list[TermTest], str]:
+def tests_and_caution(
+    design: Design, mle: MaximumLikelihood | Refit, fit: Callable[[Design], Refit]
+) -> tuple[list[TermTest], str]:
     """An interaction is freed with the terms that it contains, so that baselines do not matter."""
     terms, free = design.schema.encoder.terms, set(design.schema.each_cut)
     tests, crossed = [], []

@@ -86,9 +86,8 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
         for line, (g, k) in enumerate(series.values() if observed else []):
             x, look = observed[g].key / observed[g].weight, style.point_style(line)
             x = x if curves.is_continuous else x + _dodge(line, len(series))
-            each.scatter(
-                x, shares[g][k], 30, "none", look["marker"], edgecolors=look["color"], clip_on=False
-            )
+            hollow = {"c": "none", "edgecolors": look["color"], "marker": look["marker"]}
+            each.scatter(x, shares[g][k], s=30, clip_on=False, **hollow)
         each.set_ylim(-0.01 * top, 1.01 * top)
         each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
         if len(panels) > 1:

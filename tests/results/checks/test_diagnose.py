@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import probreg as pr
-from tests.cases import design_case
+from cases import design_case
 
 
 @pytest.fixture(autouse=True)

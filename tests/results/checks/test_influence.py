@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 import probreg as pr
-from tests.cases import design_case
+from cases import design_case
 
 
 def made_up(rows=240, seed=0):
@@ -42,7 +42,7 @@ def test_trials_agree_with_statsmodels():
         ("k ~ a + b", {"ordinal": True}, "mle"),
         ("y ~ a + b", {"sets": "s"}, "mle"),
         ("y ~ a", {"sampling_weights": "w", "offset": "b"}, "mle"),
-        ("y ~ a + b", {}, "map"),
+        ("y ~ 0 + a + b", {}, "map"),
     ],
 )
 def test_cooks_distance_is_the_move_on_deletion(formula, options, method):
