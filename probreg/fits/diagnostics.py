@@ -120,7 +120,7 @@ def _collinearity(fit: Any) -> Finding:
 
 def _few_events(fit: Any) -> Finding:
     schema, parameters = fit._schema, fit._parameters
-    counts = np.array(schema.class_weights)
+    counts: Any = np.array(schema.class_weights)
     if schema.sampling_weights:
         counts = sum(_design(fit).fitted.collect(functools.partial(_sampled_by_class, schema)))
     slopes = (parameters.identified & (parameters.columns >= schema.encoder.intercept)).sum()

@@ -24,9 +24,9 @@ Key = Callable[[InputRows, Array], Array]
 
 
 class Bins(NamedTuple):
-    """Weighted sums by bin. The last three are (K, bins). `count` ignores sampling weights."""
+    """Weighted sums by bin. The last three are (K, bins). `nobs` ignores sampling weights."""
 
-    count: Array
+    nobs: Array
     weight: Array
     key: Array
     observed: Array
@@ -37,7 +37,7 @@ class Bins(NamedTuple):
         return Bins(*(each[..., chosen] for each in self))
 
     def shown(self) -> "Bins":
-        return self.where(self.count >= FEWEST_SHOWN)
+        return self.where(self.nobs >= FEWEST_SHOWN)
 
 
 def with_probabilities(estimates: Estimates, design: Design) -> Source:
@@ -98,7 +98,8 @@ def _quantiles(points: Array, shares: Array) -> Array:
 
 def _sums(schema: Any, key: Key, cuts: Array, part: tuple[InputRows, Array]) -> Array:
     (rows, p), keys = part, key(*part)
-    weights = counts = rows.row_weights
+    weights = rows.row_weights
+    counts: Any = weights
     if schema.sampling_weights:
         counts = np.ones(len(rows)) if rows.trials is None else rows.trial_counts()
     observed = schema.labels(rows) == np.arange(len(p))[:, None]
@@ -137,16 +138,16 @@ def hosmer_lemeshow(estimates: Estimates, design: Design) -> tuple[float, int, b
     scores = np.arange(logits + 1) if schema.ordinal else np.arange(logits + 1) > 0
     parts = with_probabilities(estimates, design)
     bins = binned(design, parts, lambda rows, p: (scores @ p).round(12), 10)
-    bins = bins.where(bins.count > 0)
-    if len(bins.count) < 3:
+    bins = bins.where(bins.nobs > 0)
+    if len(bins.nobs) < 3:
         raise DataError(
             "The Hosmer-Lemeshow test needs at least three groups of risk, and this fit's "
             "predictions take too few values. Use plot_residuals() to look for a missing term."
         )
     expected, gaps = bins.expected, (bins.observed - bins.expected) ** 2
     statistic = np.divide(gaps, expected, out=np.zeros_like(gaps), where=expected > 0).sum()
-    df = (len(bins.count) - 2) * logits + (logits - 1) * schema.ordinal
-    return statistic, df, are_small(expected.size, (expected < 5).sum(), (expected < 1).sum())
+    df = (len(bins.nobs) - 2) * logits + (logits - 1) * schema.ordinal
+    return statistic, df, are_small(expected.size, *((expected < n).sum().item() for n in (5, 1)))
 
 
 def are_small(cells: float, below_five: float, below_one: float) -> bool:

@@ -45,7 +45,7 @@ def binned_residuals(estimates: Estimates, design: Design, variable: str | None)
         levels = levels_of(schema.encoder, variable, survey(design, [variable])[0])
         key = by_variable(design, variable, levels)
         bins = dict.fromkeys(classes, binned(design, parts, key, levels or count).shown())
-    if not any(len(each.count) for each in bins.values()):
+    if not any(len(each.nobs) for each in bins.values()):
         raise DataError(
             f"No bin has {FEWEST_SHOWN} observations, so there is nothing to average. influence() "
             "has each row's residual."

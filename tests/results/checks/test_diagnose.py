@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from cases import design_case
 
 import probreg as pr
-from cases import design_case
 
 
 @pytest.fixture(autouse=True)
@@ -131,11 +131,14 @@ def test_each_fault_is_found_by_its_own_check(frame):
     small = pr.Model("y ~ a + b + w + f", frame[:30])
     assert "firth()" in warned(small.mle())["Few events"]
     assert "Few events" not in warned(small.firth())
-    uneven = frame.assign(k=frame.k.mask((frame.f == "u") & (frame.k == 1) & (frame.w < 3), 2))
+    latent = frame.a + np.random.default_rng(0).logistic(size=400)
+    uneven = frame.assign(k=1 * (latent > -1) + (latent + 1.5 * (frame.f == "u") > 1))
     for fit in (model := pr.Model("k ~ a + f", uneven, ordinal=True)).mle(), model.map():
         assert "slope of 'f' differs" in warned(fit)["Proportional odds"]
     assert not warned(pr.Model("k ~ a + each_cut(f)", uneven, ordinal=True).mle())
-    assert "only 3 groups" in warned(pr.Model("y ~ a + (1 | w)", frame).map())["Groups"]
+    with pytest.warns(pr.ProbregWarning, match="only 3 groups"):
+        grouped = pr.Model("y ~ a + (1 | w)", frame).map()
+    assert "only 3 groups" in warned(grouped)["Groups"]
 
 
 @pytest.mark.parametrize("code", [30, 99_999])

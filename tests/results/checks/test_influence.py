@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from cases import design_case
 
 import probreg as pr
-from cases import design_case
 
 
 def made_up(rows=240, seed=0):
