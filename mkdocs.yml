@@ -17,6 +17,7 @@ nav:
   - effects.md
   - questions.md
   - checks.md
+  - paper.md
   - large-data.md
   - saved-fits.md
   - command-line.md

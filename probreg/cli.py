@@ -24,6 +24,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _KEYWORD = re.compile(
     r"""(?<!\w)('[^']*'|"[^"]*")|\b(trials|ordinal|sets|weights|reference)=(\[\.\.\.\])?"""
 )
+_TABLES = ".docx, .tex, .html or .md"
 _SPREADSHEET_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
 
 
@@ -79,6 +80,10 @@ def _parser() -> argparse.ArgumentParser:
     formats = ("table", "csv", "markdown", "latex")
     add("--format", choices=formats, default="table", help="of the output (default: table)")
     add("--report", metavar="HTML", type=Path, help="also write a report, with its plots")
+    add("--table", metavar="FILE", type=Path, help="also write a paper's table: " + _TABLES)
+    add("--crude", action="store_true", help="adds crude odds ratios to --table and --report")
+    add("--per", metavar="NAME=STEP", action="append", help="their unit for a number, as age=10")
+    add("--label", metavar="NAME=TEXT", action="append", help="their name for a variable")
     add("--save", metavar="FIT", type=Path, help="also save the fits, for probreg.load")
     own = "put each group's label and effects in the report and the saved fits"
     add("--group-effects", action="store_true", help=own)
@@ -95,7 +100,9 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    _check_outputs({"--report": arguments.report, "--save": arguments.save}, arguments.file)
+    outputs = {f"--{name}": getattr(arguments, name) for name in ("report", "table", "save")}
+    _check_outputs(outputs, arguments.file)
+    paper = _table_keywords(arguments)
     if arguments.group_effects and not (arguments.report or arguments.save):
         raise DataError("--group-effects is for --report and --save. Add one, or leave it out.")
     if arguments.seed is not None:
@@ -112,10 +119,38 @@ def _compare(arguments: argparse.Namespace) -> None:
     if arguments.save:
         comparison.save(arguments.save, arguments.group_effects)
     if arguments.report:
-        comparison.report(arguments.report, group_effects=arguments.group_effects)
+        comparison.report(arguments.report, group_effects=arguments.group_effects, **paper)
+    if arguments.table:
+        _write_table(comparison.paper_table(**paper), arguments.table)
     if arguments.format != "table":
         _reconfigure(sys.stdout, encoding="utf-8", errors="backslashreplace")
     print(_formatted(comparison, arguments.format).rstrip("\n"))
+
+
+def _table_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Checked before the fit, as far as they can be."""
+    if arguments.table and arguments.table.suffix.lower() not in (".docx", ".tex", ".html", ".md"):
+        raise DataError(f"--table {arguments.table} must end in {_TABLES}.")
+    if arguments.table and arguments.table.suffix.lower() == ".docx":
+        import probreg.report.tables.word  # noqa: F401
+    is_used = arguments.table or arguments.report
+    if (arguments.crude or arguments.per or arguments.label) and not is_used:
+        raise DataError("--crude, --per and --label are for --table or --report. Add one of those.")
+    try:
+        labels = dict(each.split("=", 1) for each in arguments.label or [])
+        per = {k: float(v) for k, v in (each.rsplit("=", 1) for each in arguments.per or [])}
+    except ValueError as error:
+        raise DataError('Write these as --per age=10 and --label "age=Age (years)".') from error
+    return {"crude": arguments.crude, "per": per or None, "labels": labels or None}
+
+
+def _write_table(table: Any, path: Path) -> None:
+    writers = {".tex": table.to_latex, ".html": table.to_html, ".md": table.to_markdown}
+    if (suffix := path.suffix.lower()) == ".docx":
+        table.to_docx(path)
+    else:
+        head = '<!DOCTYPE html>\n<meta charset="utf-8">\n' * (suffix == ".html")
+        path.write_text(head + writers[suffix](), encoding="utf-8")
 
 
 def _model(arguments: argparse.Namespace) -> "probreg.Model":

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,10 +13,10 @@ from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice, listing, names_its_keywords
 from probreg.fits.checks import Checks
-from probreg.fits.data_access import HasData
 from probreg.fits.group_tables import GroupTables
 from probreg.fits.printing import Printable
 from probreg.fits.questions import Questions
+from probreg.fits.refitting import Refittable
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
 from probreg.predictors.parameters import Parameters
@@ -42,11 +42,12 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable, HasData, GroupTables, Questions, Checks):
+class Fit(Printable, Refittable, GroupTables, Questions, Checks):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _record: FitRecord
     _training: Training | None
+    _settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     method: ClassVar[str]
 

@@ -1,5 +1,6 @@
 """The textbook fit: gradient descent on the mean cross-entropy."""
 
+import copy
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -107,6 +108,14 @@ class DescentFit(Fit):
         theta = without_aliased(parameters.predictor.matrix(point.theta), parameters.basis)
         return Estimates(parameters, replace(point, theta=theta.ravel()))
 
+    def _fit_again(self, training: Training) -> "DescentFit":
+        if not self.converged:
+            raise DataError(
+                "This descent stopped short of the optimum, so no crude odds ratio goes with it. "
+                "Use mle() or map()."
+            )
+        return fit_descent(training, prior=self._prior_for(training))
+
     def _problem(self) -> str:
         count = len(self._descent.losses)
         return _PROBLEMS.get(self._descent.status, "").format(
@@ -173,7 +182,8 @@ def fit_descent(
         run, steps = descent.full_batch(loss, rate), f"full batch, rate {rate:.3g}"
     steps += f", {'whitened' if whitened else 'standardized' if standardize else 'raw'} columns"
     ending = ConvergenceMonitor(loss, working, stated).follow(run, epochs, batch_size is not None)
-    fit = DescentFit(_record(ending, working.parameters, steps, stated), training)
+    record = _record(ending, working.parameters, steps, stated)
+    fit = DescentFit(record, training, _settings={"prior": copy.copy(prior)})
     if note := aliasing_note(fit._tabulated()):
         warn(note, CollinearityWarning)
     if problem := fit._problem():

@@ -89,6 +89,9 @@ class FirthFit(Fit):
     def _profile(self, what: str) -> PenalisedProfile:
         return PenalisedProfile(self._rows(what).likelihood(), self._estimates.uncertainty.theta)
 
+    def _fit_again(self, training: Training) -> "FirthFit":
+        return fit_firth(training)
+
     def _describe(self) -> Description:
         note = aliasing_note(self._estimates)
         interval, tests = "Wald", ""

@@ -1,6 +1,7 @@
 """The MLE and the MAP of a model with group-level effects."""
 
 import contextlib
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,12 @@ class _AtAPoint(Fit):
         effects = Modes(GroupEffects.at(likelihood, groups.uncertainty.theta))
         return replace(estimates, groups=replace(groups, effects=effects))
 
+    @property
+    def _nodes(self) -> int | None:
+        """What to ask for, to integrate as this fit did."""
+        integration = self._record.integration
+        return None if integration is None or integration.is_exact else integration.nodes
+
     def _describe(self) -> Description:
         plain = super()._describe()  # type: ignore[safe-super]
         how = f"{plain.how} {how_integrated(self._record)}"
@@ -87,10 +94,8 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
     def _marginal(self) -> MarginalFit:
         if self._found is not None:
             return self._found
-        integration = self._record.integration
-        assert integration is not None
         likelihood = self._rows("A profile limit or a test of this fit").marginal()
-        return marginal_mle(likelihood, None if integration.is_exact else integration.nodes)
+        return marginal_mle(likelihood, self._nodes)
 
     def _restored(self) -> Estimates:
         parameters = self._record.estimates.parameters
@@ -150,6 +155,11 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
             [held_maximum(likelihood, fit, h).loglik if len(h) else fit.loglik for h in held]
         )
 
+    def _fit_again(self, training: Training) -> MLEFit:
+        if not training.schema.groups:
+            return super()._fit_again(training)
+        return fit_grouped_mle(training, self._nodes)
+
     def _null_loglik(self) -> float:
         """McFadden's R² has no agreed meaning with groups."""
         return np.nan
@@ -162,6 +172,11 @@ class GroupedMAPFit(_AtAPoint, MAPFit):
     @property
     def _laplace_problem(self) -> str | None:
         return None
+
+    def _fit_again(self, training: Training) -> MAPFit:
+        if not training.schema.groups:
+            return super()._fit_again(training)
+        return fit_grouped_map(training, self._prior_for(training), self._nodes)
 
 
 def fit_grouped_mle(training: Training, nodes: int | None) -> GroupedMLEFit:
@@ -187,7 +202,7 @@ def fit_grouped_map(training: Training, prior: Prior, nodes: int | None) -> Grou
     record = _record("map", likelihood.parameters, found, prior=target.stated)
     for note in group_notes(record):
         warn(note)
-    return GroupedMAPFit(record, training)
+    return GroupedMAPFit(record, training, _settings={"prior": copy.copy(prior)})
 
 
 def _curves_cross(training: Training, found: MarginalFit) -> bool:

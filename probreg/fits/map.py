@@ -1,5 +1,6 @@
 """The posterior's mode, with Laplace intervals."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -65,6 +66,9 @@ class MAPFit(Fit):
     def _with_intervals(self) -> Estimates:
         return replace(self._estimates, uncertainty=self._laplace)
 
+    def _fit_again(self, training: Training) -> "MAPFit":
+        return fit_map(training, self._prior_for(training))
+
     def _describe(self) -> Description:
         has_intervals = self._laplace.has_intervals
         intervals = "intervals from the Laplace approximation" if has_intervals else "no intervals"
@@ -92,4 +96,4 @@ def fit_map(training: Training, prior: Prior) -> MAPFit:
     record = FitRecord("map", estimates, loglik, prior=target.stated)
     if training.schema.each_cut:
         record.findings["curves_touch"] = curves_touch(likelihood, theta)
-    return MAPFit(record, training)
+    return MAPFit(record, training, _settings={"prior": copy.copy(prior)})

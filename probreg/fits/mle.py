@@ -1,6 +1,7 @@
 """The maximum-likelihood fit, with its tests, criteria and kinds of standard error."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -240,6 +241,12 @@ class MLEFit(Fit):
         notes = (*summary.description.notes, note)
         return summary._replace(description=replace(summary.description, notes=notes))
 
+    def _fit_again(self, training: Training) -> "MLEFit":
+        errors, cluster = self._record.sandwich, None
+        if errors and errors.kind == "clustered":
+            cluster = errors.column or self._setting("cluster")
+        return fit_mle(training, errors is not None, cluster)
+
     def _null_loglik(self) -> float:
         """Of the model with intercepts alone. An offset or sets need the rows, or give NaN."""
         if self._schema.offset is None and self._schema.sets is None:
@@ -287,7 +294,7 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
     if training.schema.each_cut:
         record.findings["curves_cross"] = curves_cross(likelihood, mle.theta, mle.separation)
     warn_of_notes(record)
-    return MLEFit(record, training)
+    return MLEFit(record, training, _settings={"cluster": copy.copy(cluster)})
 
 
 def warn_of_notes(fit: FitRecord, *others: str) -> None:

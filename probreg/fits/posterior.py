@@ -1,5 +1,7 @@
 """The full posterior, as draws."""
 
+import copy
+import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -177,6 +179,12 @@ class PosteriorFit(Fit):
         diagnostics = {"r_hat": run.r_hat, "ess_bulk": run.ess_bulk, "ess_tail": run.ess_tail}
         return super()._columns(level, interval, rebase) | diagnostics
 
+    def _fit_again(self, training: Training) -> "PosteriorFit":
+        """Seeded by these draws, so that one fit always gives the same table."""
+        theta, prior = self._run.theta, self._prior_for(training)
+        seed = zlib.crc32(theta[0, 0].tobytes())
+        return fit_posterior(training, prior, draws=theta.shape[1], chains=len(theta), seed=seed)
+
     def _describe(self) -> Description:
         run = self._run
         (chains, draws), (r_hat, fewest) = run.theta.shape[:2], self._mixing
@@ -198,15 +206,15 @@ def fit_posterior(training: Training, prior: Prior, **settings: Any) -> Posterio
     from probreg.inference.sampling.run import sample_posterior
 
     check_dense(training.schema.size, "a posterior")
+    stated = {"prior": copy.copy(prior)}
     if training.schema.groups:
-        return PosteriorFit(_with_groups(training, prior, settings), training)
+        return PosteriorFit(_with_groups(training, prior, settings), training, _settings=stated)
     target = training.log_posterior(prior)
     run = sample_posterior(target, training.design(), **settings)
     estimates = _estimates(target, run)
     loglik = float(target.likelihood.value(estimates.uncertainty.theta))
-    return PosteriorFit(
-        FitRecord("posterior", estimates, loglik, prior=target.stated, run=run), training
-    )
+    record = FitRecord("posterior", estimates, loglik, prior=target.stated, run=run)
+    return PosteriorFit(record, training, _settings=stated)
 
 
 def _estimates(target: LogPosterior, run: Run) -> Estimates:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from probreg.errors import DataError, check_flag, names_its_keywords
+from probreg.fits.paper import PaperTable, opening_table, paper_table
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.tables.latex import as_latex
@@ -48,11 +49,37 @@ class Printable:
         """The summary, as a fragment of HTML."""
         return as_html(self._document(level))
 
-    def report(
-        self, path: str | os.PathLike[str], level: float = 0.95, *, group_effects: bool = False
-    ) -> None:
-        """Write one HTML file with the table, the plots, diagnostics and a methods paragraph.
+    def paper_table(
+        self,
+        crude: bool = False,
+        per: Mapping[str, float] | None = None,
+        labels: Mapping[Any, str] | None = None,
+        level: float = 0.95,
+        interval: str | None = None,
+    ) -> PaperTable:
+        """The table for a paper, with reference rows, counts and a p-value for each variable.
 
+        `crude` adds each variable's odds ratio alone, on the same rows. `per={"age": 10}` gives a
+        ratio for ten units. `labels` names variables, the outcome and levels, as in
+        `{"smoke": "Smoking", ("smoke", 1): "Smoker"}`. `interval` is as in `odds_ratios()`.
+        """
+        fits, classes = self._named_fits(), self._shown_classes
+        return paper_table(fits, classes, crude, per, labels, level, interval)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        level: float = 0.95,
+        *,
+        group_effects: bool = False,
+        crude: bool = False,
+        per: Mapping[str, float] | None = None,
+        labels: Mapping[Any, str] | None = None,
+        interval: str | None = None,
+    ) -> None:
+        """Write one HTML file with the tables, the plots, diagnostics and a methods paragraph.
+
+        It opens with `paper_table()`, whose keywords it takes.
         It names no group, unless `group_effects=True` adds the last grouped fit's `plot_groups()`.
         """
         from probreg.report.page import page
@@ -62,10 +89,12 @@ class Printable:
             raise DataError(
                 f"A report is an HTML file, so it cannot be named {path.name!r}. Name it "
                 f"{path.stem + '.html'!r}, which a browser prints to PDF and Word can open. "
-                "to_markdown() and to_latex() give the table in other formats."
+                "paper_table().to_docx(path) writes the table as a Word file."
             )
         check_flag("group_effects", group_effects)
         document, summaries = self._document(level), self._fit_summaries(level)
+        fits, classes = self._named_fits(), self._shown_classes
+        opening = opening_table(fits, classes, crude, per, labels, level, interval)
         checks = {name: fit.diagnose().checks for name, fit in self._named_fits().items()}
         *_, fit = self._named_fits().values()
         plots = {}
@@ -74,7 +103,8 @@ class Printable:
             plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
         grouped = [(name, each) for name, each in self._named_fits().items() if each._schema.groups]
         of_groups = {n: each.plot_groups(level=level) for n, each in grouped[-1:] if group_effects}
-        path.write_text(page(document, summaries, checks, plots, of_groups), encoding="utf-8")
+        html = page(document, summaries, checks, plots, of_groups, opening)
+        path.write_text(html, encoding="utf-8")
 
     def __str__(self) -> str:
         return str(self.summary())

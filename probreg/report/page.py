@@ -30,6 +30,7 @@ def page(
     checks: Mapping[str, Sequence[Check]],
     plots: Mapping[str, Figure],
     of_groups: Mapping[str, Figure],
+    opening: Document | None,
 ) -> str:
     """`checks` are each fit's. `plots` show how well the last fit predicts its rows.
 
@@ -39,6 +40,7 @@ def page(
     *_, last = summaries
     plotted = titles[last] + ", averaged over groups" * bool(summaries[last].groups)
     sections = {
+        escape(opening.title if opening else ""): html.body(opening) if opening else "",
         "Results": html.body(document),
         "Forest plot": _forest_image(summaries),
         "Group effects": "".join(

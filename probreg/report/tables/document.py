@@ -7,13 +7,21 @@ from typing import NamedTuple
 Row = Sequence[str] | str
 
 
+class Indented(str):
+    """A label that belongs to the row above it, as a level does to its variable."""
+
+
 class Table(NamedTuple):
-    """The first `left` columns are labels, and the rest are numbers."""
+    """The first `left` columns are labels, and the rest are numbers.
+
+    A line break in the header is kept where the format can. A `whole` table is known to fit a page.
+    """
 
     header: Sequence[str]
     rows: Sequence[Row]
     left: int = 1
     caption: str = ""
+    whole: bool = False
 
     def columns(self) -> list[tuple[str, ...]]:
         """Each column's cells, from its header down."""

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable
 
-from probreg.report.tables.document import Document, Row, Table
+from probreg.report.tables.document import Document, Indented, Row, Table
 from probreg.report.text import one_line
 
 STYLE = """\
@@ -21,6 +21,7 @@ STYLE = """\
 .probreg table th.name, .probreg tbody th { text-align: left; overflow-wrap: anywhere;
   min-width: 8em; }
 .probreg tbody th[scope=row] { font-weight: normal; }
+.probreg tbody th.level { padding-left: 2em; }
 .probreg tbody th[colspan] { padding-top: 0.7em; }
 .probreg p { margin: 0.4em 0; }"""
 
@@ -64,5 +65,6 @@ def _table(table: Table) -> str:
 def _cells(row: Row, table: Table) -> str:
     if isinstance(row, str):
         return f'<th colspan="{len(table.header)}">{escape(row)}</th>'
-    labels = "".join(f'<th scope="row">{escape(cell)}</th>' for cell in row[: table.left])
+    indent = ' class="level"' * isinstance(row[0], Indented)
+    labels = "".join(f'<th scope="row"{indent}>{escape(cell)}</th>' for cell in row[: table.left])
     return labels + "".join(f"<td>{escape(cell)}</td>" for cell in row[table.left :])

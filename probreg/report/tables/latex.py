@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from probreg.report.tables.document import Document, Row, Table
+from probreg.report.tables.document import Document, Indented, Row, Table
 from probreg.report.tables.latex_letters import definitions
 from probreg.report.text import one_line
 
@@ -28,6 +28,10 @@ _SIGNS = {
     "‡": r"\ddag{}",
     "×": r"$\times$",
     "−": "$-$",
+    "∞": r"$\infty$",
+    "—": r"\textemdash{}",
+    "§": r"\S{}",
+    "¶": r"\P{}",
 }
 _TRANSLATION = str.maketrans(_SIGNS)
 
@@ -43,7 +47,8 @@ def as_latex(document: Document) -> str:
     notes, floats = " ".join([*about, *document.notes]), list[str]()
     for table in document.tables:
         widths = _widths(table)
-        blocks = table.split(widths, _LINE - min(widths[0], _NARROWEST_LABEL))
+        room = _LINE - min(widths[0], _NARROWEST_LABEL)
+        blocks = [table] if table.whole else table.split(widths, room)
         pages = [page for block in blocks for page in _pages(block, len(notes) // _LINE)]
         for count, page in enumerate(pages, start=1):
             caption = f"{document.title}. {table.caption}{' (continued)' * (count > 1)}."
@@ -57,7 +62,7 @@ def as_latex(document: Document) -> str:
 
 def _digits(cell: str) -> int:
     """A cell's length. An exponent is set as a power of ten, which is longer."""
-    return len(cell) + 3 * len(re.findall(r"\de-?\d", cell))
+    return max(map(len, cell.split("\n"))) + 3 * len(re.findall(r"\de-?\d", cell))
 
 
 def _widths(table: Table) -> list[int]:
@@ -101,7 +106,7 @@ def _float(table: Table, caption: str, notes: str) -> str:
         *[_measure_numbers(table)] * wraps,
         rf"\begin{{tabular}}{{@{{}}{labels}{'r' * (len(table.header) - 1)}@{{}}}}",
         r"\toprule",
-        " & ".join(map(escape, table.header)) + r" \\",
+        " & ".join(map(_header, table.header)) + r" \\",
         r"\midrule",
         *(_row(row, len(table.header), wraps) + r" \\" for row in table.rows),
         r"\bottomrule",
@@ -115,9 +120,15 @@ def _float(table: Table, caption: str, notes: str) -> str:
 
 def _measure_numbers(table: Table) -> str:
     """Has TeX find the width that the columns of numbers take, from their longest cells."""
-    longest = (_numbers(max(cells, key=_digits)) for cells in table.columns()[1:])
+    widest = (max(cells, key=_digits) for cells in table.columns()[1:])
+    longest = (_numbers(max(cell.split("\n"), key=len)) for cell in widest)
     cells = "".join(rf"\hspace{{2.5\tabcolsep}}{cell}" for cell in longest)
     return rf"\settowidth{{\dimen8}}{{{cells}}}"
+
+
+def _header(cell: str) -> str:
+    lines = r"\\".join(map(escape, cell.split("\n")))
+    return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{lines}\end{{tabular}}" if "\n" in cell else lines
 
 
 def _row(row: Row, columns: int, wraps: bool) -> str:
@@ -125,6 +136,8 @@ def _row(row: Row, columns: int, wraps: bool) -> str:
         shape = r"@{}p{\linewidth}@{}" if len(row) > _LINE else "@{}l@{}"
         return rf"\addlinespace \multicolumn{{{columns}}}{{{shape}}}{{\textit{{{escape(row)}}}}}"
     label = re.sub(r" (?=\\d?dag\{\}$)", "~", escape(row[0]))
+    if isinstance(row[0], Indented):
+        label = r"\hangindent1em\hspace*{1em}" + label if wraps else r"\quad " + label
     if wraps:
         label = r"\raggedright " + re.sub(r"\\_|:|\{\]\}", r"\g<0>\\allowbreak{}", label)
     return " & ".join([label, *map(_numbers, row[1:])])

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from probreg.report.tables.document import Document, Table
+from probreg.report.tables.document import Document, Indented, Table
 from probreg.report.text import one_line
 
 # An underscore inside a word starts no emphasis, and names are full of them.
@@ -20,7 +20,7 @@ def as_markdown(document: Document) -> str:
         "\n".join(f"- **{_escape(label)}:** {_escape(says)}" for label, says in document.about),
         *map(_escape, document.notes),
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _table(table: Table) -> str:
@@ -35,4 +35,4 @@ def _table(table: Table) -> str:
 def _escape(label: object) -> str:
     escaped = html.escape(_SIGNS.sub(r"\\\g<0>", one_line(label).strip()), quote=False)
     # Not every reader knows \~, and a tilde between spaces strikes nothing out.
-    return re.sub("(?<! )~|~(?! )", "&#126;", escaped)
+    return "&emsp;" * isinstance(label, Indented) + re.sub("(?<! )~|~(?! )", "&#126;", escaped)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from probreg.report.tables.document import Document, Table
+from probreg.report.tables.document import Document, Indented, Row, Table
 from probreg.report.text import WIDTH, one_line, paragraph
 
 _GAP = 2
@@ -28,12 +28,17 @@ def as_text(document: Document) -> str:
 
 def _table(table: Table) -> str:
     """Columns that do not fit, even with each label on a line of its own, go in a second table."""
+    table = table._replace(rows=[_with_indent(row) for row in table.rows])
     widths, left = _widths(table), table.left
     room = WIDTH + _GAP - sum(cell_len(cell) + _GAP for cell in table.header[:left])
     if sum(widths[left:]) > room:
         room = WIDTH + _GAP - sum(min(each, _NARROWEST_LABEL + _GAP) for each in widths[:left])
     blocks = "\n\n".join(map(_block, table.split(widths, room)))
     return f"{paragraph(table.caption)}\n{blocks}".removeprefix("\n")
+
+
+def _with_indent(row: Row) -> Row:
+    return row if isinstance(row, str) else ["  " * isinstance(c, Indented) + c for c in row]
 
 
 def _widths(table: Table) -> list[int]:
