@@ -1,4 +1,4 @@
-"""The demonstration: three fits of two models to the 1996 American National Election Study."""
+"""The demonstration: a logistic, a softmax and a multilevel model, each fitted three ways."""
 
 import os
 from pathlib import Path
@@ -30,6 +30,23 @@ _INTRODUCTION = (
     "posterior. An odds ratio is for one more point of conservatism (self-rated, 1 to 7), ten more "
     "years of age, or yes against no. Above 1, the outcome is more likely against the reference."
 )
+_GROUPED_INTRODUCTION = (
+    "Case-control studies of lung cancer in eight Chinese cities (Liu 1992). Smoking is commoner "
+    "in some cities than in others, so (1 | city) gives each its own intercept. The odds ratio "
+    "compares patients with controls in the same city."
+)
+
+
+def china_smoking() -> pd.DataFrame:
+    """The studies that statsmodels ships, with a row for each city's patients and its controls."""
+    from statsmodels.datasets import china_smoking as studies
+
+    counts, rows = studies.load_pandas().data, []
+    for lung_cancer, word in enumerate(("no", "yes")):
+        smokers, others = (counts[f"smoking_{each}_cancer_{word}"] for each in ("yes", "no"))
+        columns = {"lung_cancer": lung_cancer, "smokers": smokers, "people": smokers + others}
+        rows.append(pd.DataFrame(columns))
+    return pd.concat(rows).rename_axis("city").reset_index()
 
 
 def anes96() -> pd.DataFrame:
@@ -51,7 +68,7 @@ def anes96() -> pd.DataFrame:
 
 
 def run_demo(plot: str | os.PathLike[str] | None = None) -> None:
-    """Print both comparisons. `plot` is a file for the vote's forest plot.
+    """Print the comparisons. `plot` is a file for the vote's forest plot.
 
     The plot for party identification goes beside it, with "-party" added to the name.
     """
@@ -67,3 +84,6 @@ def run_demo(plot: str | os.PathLike[str] | None = None) -> None:
             path = Path(plot).with_stem(Path(plot).stem + suffix)
             save_figure(comparison.plot(), path)
             print(f"\nThe forest plot is in {path}", flush=True)
+    print(f"\n{'=' * 80}\n{paragraph(_GROUPED_INTRODUCTION)}", flush=True)
+    model = Model("smokers ~ lung_cancer + (1 | city)", china_smoking(), trials="people")
+    print(f"\n{model.compare(seed=1)}", flush=True)

@@ -1,8 +1,9 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from probreg.demo import anes96, run_demo
+from probreg.demo import anes96, china_smoking, run_demo
 
 
 def test_the_labels_match_the_codebook():
@@ -20,6 +21,12 @@ def test_the_demo_prints_statsmodels_ratios_and_saves_both_plots(capsys, tmp_pat
     for term, (lower, upper) in np.exp(fit.conf_int()).iloc[1:].iterrows():
         assert f"{np.exp(fit.params[term]):.2f} ({lower:.2f}, {upper:.2f})" in printed
     assert "Strong Republican vs Strong Democrat" in printed
+    counts = china_smoking().assign(others=lambda rows: rows.people - rows.smokers)
+    tables = [rows[["others", "smokers"]].to_numpy() for _, rows in counts.groupby("city")]
+    mantel_haenszel = sm.stats.StratifiedTable(tables).oddsratio_pooled
+    row = next(line for line in printed.splitlines() if line.startswith("lung_cancer"))
+    assert abs(float(row.split()[1]) - mantel_haenszel) < 0.02
+    assert "city (8 groups)" in printed
     assert max(len(line) for line in printed.splitlines() if str(tmp_path) not in line) <= 80
     for name in ("forest.png", "forest-party.png"):
         assert plt.imread(tmp_path / name).std() > 0

@@ -92,6 +92,16 @@ def test_groups_make_another_model_and_their_sds_count():
     assert "different questions" not in said(pr.compare(one, two))
 
 
+@pytest.mark.filterwarnings("ignore::probreg.ProbregWarning")
+def test_three_fits_side_by_side_each_warn_of_few_groups():
+    comparison = pr.Model("y ~ x + (1 | c)", DATA).compare(seed=1)
+    expected = np.ravel([comparison[name].group_sds().iloc[0, 2:] for name in comparison])
+    assert numbers(comparison, "SD of Intercept") == pytest.approx(expected, rel=0.01)
+    assert max(map(len, str(comparison).splitlines())) <= 80
+    for name in comparison:
+        assert said(comparison[name]).count("only 3 groups") == 1
+
+
 def test_one_model_by_two_rules_is_not_ranked():
     laplace = pr.Model("y ~ x + (1 | a)", DATA).mle(nodes=1)
     assert "AIC" not in said(pr.compare(fitted(), laplace))

@@ -29,12 +29,14 @@ MODELS = {
     "aliased": ("y ~ x + I(2 * x + 3) + (1 | a)", {}),
 }
 FITS = [(name, "mle") for name in MODELS] + [("slope", "map"), ("aliased", "map")]
+FITS += [(name, "posterior") for name in ("slope", "crossed", "ordinal", "softmax")]
 
 
 @functools.cache
 def fitted(name, method):
     formula, options = MODELS[name]
-    return getattr(pr.Model(formula, DATA, **options), method)()
+    settings = {"draws": 100, "chains": 2, "seed": 1} if method == "posterior" else {}
+    return getattr(pr.Model(formula, DATA, **options), method)(**settings)
 
 
 def assert_same(loaded, fit, *calls, **keywords):
@@ -85,6 +87,19 @@ def test_the_rows_give_a_point_fit_its_groups_back(name, method, tmp_path):
     assert_same(loaded, fit, "group_effects", "predict_interval", "effects")
     with pytest.raises(pr.DataError, match="not the rows"):
         pr.load(path, DATA.assign(a=np.roll(DATA.a, 1)))
+
+
+def test_the_rows_cannot_give_a_posterior_its_group_effects_back(tmp_path):
+    fit, path = fitted("slope", "posterior"), tmp_path / "fit"
+    fit.save(path)
+    loaded = pr.load(path, DATA)
+    assert_same(loaded, fit, "effects")
+    assert loaded.idata.posterior["group_sd"].equals(fit.idata.posterior["group_sd"])
+    with pytest.raises(pr.DataError, match="group_effects=True"):
+        loaded.group_effects()
+    loaded.report(tmp_path / "report.html")
+    assert "unit " not in (tmp_path / "report.html").read_text("utf-8")
+    assert "SD of x" in str(pr.compare(loaded, fitted("intercept", "mle")))
 
 
 def test_profile_limits_at_another_level_need_the_rows(tmp_path):

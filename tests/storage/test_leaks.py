@@ -94,6 +94,7 @@ GROUPED = {
     "grouped": lambda: model("ill ~ age + (1 | clinic)").mle(),
     "grouped and separated": lambda: model("partly ~ region * age + (1 | clinic)").mle(),
     "nested, with a slope": lambda: model("grade ~ age + (1 + age || clinic/smoker)").map(),
+    "grouped posterior": lambda: model("ill ~ age + (1 | clinic)").posterior(draws=30, seed=1),
     "grouped beside plain": lambda: pr.compare(
         model("ill ~ age").mle(), model("ill ~ age + (1 | clinic)").map()
     ),
