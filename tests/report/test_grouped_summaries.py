@@ -43,7 +43,7 @@ def test_the_figures_follow_from_rs_sd():
     assert numbers(fit, "SD of Intercept")[0] == pytest.approx(sd, abs=0.01)
     assert numbers(fit, "SD of Intercept") == pytest.approx(fit.group_sds().iloc[0, 2:], abs=0.01)
     share = sd**2 / (sd**2 + stats.logistic.var())
-    assert numbers(fit, "Intraclass correlation")[0] == pytest.approx(share, abs=0.002)
+    assert numbers(fit, "Intraclass correlation")[0] == round(share, 2)
     assert numbers(fit, "Median odds ratio")[0] == pytest.approx(np.exp(np.median(gaps)), rel=0.03)
     assert "294 by patient" in said(fit) and "McFadden" not in said(fit)
 
@@ -53,7 +53,7 @@ def test_several_factors_share_the_variance():
     fit = pr.Model(answers["formula"], frame).mle()
     variances = {row["group"]: row["sd"] ** 2 for row in answers["laplace"]["sds"]}
     share = variances["id"] / (sum(variances.values()) + stats.logistic.var())
-    assert numbers(fit, "Intraclass correlation") == pytest.approx([share], abs=0.003)
+    assert numbers(fit, "Intraclass correlation") == [round(share, 2)]
 
 
 @pytest.mark.parametrize("method", ["mle", "map"])
@@ -96,7 +96,7 @@ def test_groups_make_another_model_and_their_sds_count():
 def test_three_fits_side_by_side_each_warn_of_few_groups():
     comparison = pr.Model("y ~ x + (1 | c)", DATA).compare(seed=1)
     expected = np.ravel([comparison[name].group_sds().iloc[0, 2:] for name in comparison])
-    assert numbers(comparison, "SD of Intercept") == pytest.approx(expected, rel=0.01)
+    assert numbers(comparison, "SD of Intercept") == pytest.approx(expected, abs=0.005)
     assert max(map(len, str(comparison).splitlines())) <= 80
     for name in comparison:
         assert said(comparison[name]).count("only 3 groups") == 1

@@ -53,9 +53,9 @@ def _cells(summary: FitSummary) -> Iterator[tuple[tuple[str, str], str]]:
         heading = f"{factor.name} ({count(factor.n_levels, 'group')})"
         own = sds[sds.group == factor.name].set_index("term")[["sd", "lower", "upper"]]
         for term, *sd in own.itertuples():
-            yield (heading, f"SD of {term}"), _with_limits([text.number(each) for each in sd])
+            yield (heading, f"SD of {term}"), _with_limits(list(map(_sd, sd)))
         for _, _, first, second, *r in correlations[correlations.group == factor.name].itertuples():
-            yield (heading, f"Correlation of {first} and {second}"), _shares(r, 2)
+            yield (heading, f"Correlation of {first} and {second}"), _shares(r)
         if INTERCEPT in own.index:
             sd = own.loc[INTERCEPT].to_numpy(float)
             with np.errstate(over="ignore", divide="ignore"):
@@ -63,12 +63,17 @@ def _cells(summary: FitSummary) -> Iterator[tuple[tuple[str, str], str]]:
             if len(variances) > 1:
                 # One sd's limits are not those of its share in several.
                 share = [sd[0] ** 2 / (variances.sum() + _WITHIN), math.nan, math.nan]
-            yield (heading, "Intraclass correlation"), _shares(share, 3)
+            yield (heading, "Intraclass correlation"), _shares(share)
             yield (heading, "Median odds ratio"), text.ratios([ratio])[0]
 
 
-def _shares(values: Any, places: int) -> str:
-    return _with_limits(["NaN" if math.isnan(each) else f"{each:z.{places}f}" for each in values])
+def _sd(value: float) -> str:
+    """Short enough for three fits to share 80 columns."""
+    return text.number(value, 2 if value < 0.995 else 3)
+
+
+def _shares(values: Any) -> str:
+    return _with_limits(["NaN" if math.isnan(each) else f"{each:z.2f}" for each in values])
 
 
 def _with_limits(numbers: Sequence[str]) -> str:
