@@ -5,7 +5,7 @@ import importlib
 
 from analyses.bench.timing import report
 
-SECTIONS = ["mle", "posterior", "wide", "ordinal", "choices", "groups", "features"]
+SECTIONS = ["mle", "posterior", "wide", "ordinal", "choices", "groups", "features", "validation"]
 PACKAGES = [
     "numpy",
     "scipy",

@@ -13,6 +13,7 @@ from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice, listing, names_its_keywords
 from probreg.fits.checks import Checks
+from probreg.fits.cross_validation import CrossValidates
 from probreg.fits.group_tables import GroupTables
 from probreg.fits.printing import Printable
 from probreg.fits.questions import Questions
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Printable, Refittable, GroupTables, Questions, Checks):
+class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
 
     _record: FitRecord
@@ -168,13 +169,15 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks):
         trials: Any = None,
         sets: Any = None,
         groups: str = "known",
+        threshold: float | None = None,
     ) -> Scores:
         """Confusion matrix, accuracy, precision, recall, F1, log loss, Brier score and AUC.
 
         `data=None` means the training rows. A model made from arrays takes the outcomes as `y`.
+        With a `threshold`, the event is predicted wherever its probability reaches that.
         """
         given = {"y": y, "weights": weights, "offset": offset, "trials": trials, "sets": sets}
-        return score(self, self._predicting(groups, predicted), data, **given)
+        return score(self, self._predicting(groups, predicted), data, threshold, **given)
 
     def plot_probabilities(
         self,
@@ -273,6 +276,9 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks):
         return lambda rows: compute(
             estimates, *settings, estimates.schema.with_groups(rows, groups)
         )
+
+    def _predictor(self, groups: str) -> Any:
+        return self._predicting(groups, predicted)
 
     def _finding(self, key: str, work_out: Callable[[], Any]) -> Any:
         if key not in self._record.findings:

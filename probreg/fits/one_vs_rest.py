@@ -15,6 +15,7 @@ from probreg.data.frames.levels import class_position
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import DataError, SeparationWarning, listing, names_its_keywords, warn
+from probreg.fits.cross_validation import CrossValidates
 from probreg.fits.data_access import HasData
 from probreg.fits.mle import MLEFit, fit_mle
 from probreg.fits.scores import Scores, score
@@ -42,7 +43,7 @@ class _TheRest:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class OneVsRest(HasData):
+class OneVsRest(HasData, CrossValidates):
     """K maximum-likelihood fits, as `fit[label]`."""
 
     _record: OneVsRestRecord
@@ -113,6 +114,9 @@ class OneVsRest(HasData):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _predictor(self, groups: str) -> Any:
+        return self._probabilities.predicted
 
     def _fit_summary(self, level: float) -> FitSummary:
         summaries = [fit._fit_summary(level) for fit in self._fits]

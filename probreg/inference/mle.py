@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from probreg.array_types import Array, Matrix
 from probreg.errors import ConvergenceError
 from probreg.inference.optimise.objective import Objective, Restricted
-from probreg.inference.optimise.optimiser import Optimum, maximise
+from probreg.inference.optimise.optimiser import Optimum, maximise, maximise_from_nearby
 from probreg.inference.separation.directions import Separation
 from probreg.inference.separation.search import completed, find_separation, in_the_limit, pivots
 from probreg.likelihood.likelihood import Likelihood
@@ -38,6 +38,12 @@ def maximum_likelihood(likelihood: Likelihood) -> MaximumLikelihood:
     separation = top.separation and completed(top.separation, likelihood)
     rank = int(likelihood.parameters.identified.sum())
     return MaximumLikelihood(top.optimum.theta, covariance, top.optimum.value, rank, separation)
+
+
+def maximum_near(likelihood: Likelihood, start: Array) -> Array | None:
+    """theta from a warm start, or None if the maximum may be infinite or not the only one."""
+    optimum = maximise_from_nearby(likelihood, start)
+    return optimum.theta if _is_certain(optimum) else None
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,17 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
     return Optimum(start, point.value, point.information, converged=False)
 
 
+def maximise_from_nearby(objective: Objective, start: Array) -> Optimum:
+    """Full Newton steps, which need no trust region so long as each one gains."""
+    point = Point(objective, start)
+    while point.is_regular and point.decrement > _NEAR_ENOUGH_TO_JUDGE:
+        moved = Point(objective, point.theta + point.step)
+        if not (moved.value > point.value and moved.decrement < point.decrement / 2):
+            return maximise(objective, point.theta, exists=False)
+        point = moved
+    return _finish(objective, point, exists=False)
+
+
 class Point:
     """The objective and its Newton step at one place."""
 

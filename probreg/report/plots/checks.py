@@ -27,8 +27,10 @@ _MOST_LEGEND_ENTRIES = 20
 _MOST_CLASSES_WITH_COUNTS = 20
 
 
-def plot_calibration(curves: Mapping[Any, pd.DataFrame], weighted: bool, ax: Axes | None) -> Figure:
-    """Each curve has the columns predicted, observed and weight.
+def plot_calibration(
+    curves: Mapping[Any, pd.DataFrame], smooth: pd.DataFrame | None, weighted: bool, ax: Axes | None
+) -> Figure:
+    """Each curve has the columns predicted, observed and weight. A `smooth` one replaces its line.
 
     A sum of sampling weights is not a sample size, so `weighted` shares get no intervals.
     """
@@ -38,8 +40,11 @@ def plot_calibration(curves: Mapping[Any, pd.DataFrame], weighted: bool, ax: Axe
         if not weighted:
             limits = _wilson_interval(curve["observed"], curve["weight"])
             axes.vlines(curve["predicted"], *limits, color=look["color"], linewidth=1, alpha=0.6)
-        look |= point_style(position)
+        look |= point_style(position) | ({} if smooth is None else {"linestyle": "none"})
         axes.plot(curve["predicted"], curve["observed"], label=plain_label(label, 26, 2), **look)
+    if smooth is not None:
+        axes.plot(smooth["predicted"], smooth["observed"], color=PALETTE[1], label="Smoothed")
+        axes.legend(axes.lines[-2:], ["In groups", "Smoothed"], loc="upper left", frameon=False)
     scale = ""
     # Rare outcomes would otherwise crowd into one corner.
     if pd.concat(curves.values())["predicted"].median() < 0.05:
@@ -72,6 +77,21 @@ def plot_roc(curves: Mapping[Any, tuple[Array, Array]], ax: Axes | None) -> Figu
             axes.text(0.97, 0.04, area, ha="right", transform=axes.transAxes)
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
     _title_and_legend(axes, "ROC curve", list(curves))
+    return figure
+
+
+def plot_decision_curve(curve: pd.DataFrame, event: Any, ax: Axes | None) -> Figure:
+    """`curve` has the columns threshold, net_benefit and treat_all."""
+    figure, (axes,) = figure_and_axes(ax, (6.0, 4.4))
+    curve = curve.sort_values("threshold")
+    axes.plot(curve["threshold"], curve["net_benefit"], label="Treat by the model", **line_style(0))
+    axes.plot(curve["threshold"], curve["treat_all"], label="Treat all", **line_style(1))
+    axes.axhline(0, color=GREY, linewidth=0.9, label="Treat none")
+    # Treating all falls without limit, and only its part near zero or above matters.
+    top = max(curve["net_benefit"].max(), curve["treat_all"].max(), 1e-9)
+    axes.set(xlabel="Threshold probability", ylabel="Net benefit", ylim=(-0.2 * top, 1.08 * top))
+    axes.legend(loc="upper right", frameon=False)
+    _title_and_legend(axes, "Decision curve", [event])
     return figure
 
 

@@ -1,6 +1,6 @@
 """Scores and predictive checks as documents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,20 @@ from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.report import text
 from probreg.report.tables.document import Document, Table
-from probreg.results.checks.evaluation import Metrics
+from probreg.results.checks.evaluation import OVERALL, Metrics
 
 _MOST_CLASSES_IN_A_MATRIX = 20
+_NAMES = {
+    "accuracy": "Accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "log_loss": "Log loss",
+    "brier": "Brier",
+    "auc": "AUC",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+}
 _SCORES_OF_SETS = (
     "Rows are compared within their set. Its most probable rows are its predicted cases, and "
     "accuracy is the share of cases so picked. AUC is the share of a set's case-control pairs in "
@@ -30,20 +41,20 @@ def count_or_share(confusion: pd.DataFrame, weighted: bool) -> Callable[[float],
 
 
 def scores_document(
-    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool, schema: Schema
+    scores: Metrics,
+    kind: str,
+    rows: int,
+    dropped: int,
+    weighted: bool,
+    schema: Schema,
+    details: Sequence[str],
 ) -> Document:
-    overall = {
-        "Accuracy": scores.accuracy,
-        "Precision": scores.precision,
-        "Recall": scores.recall,
-        "F1": scores.f1,
-        "Log loss": scores.log_loss,
-        "Brier": scores.brier,
-        "AUC": scores.auc,
-    }
+    """`kind` describes the rows, as "training" or "new". `details` go under the overall scores."""
+    overall = {_NAMES[name]: getattr(scores, name) for name in OVERALL}
     parts: list[str | Table] = [
-        _rows_scored(scores, is_training, rows, dropped, weighted, schema),
+        _rows_scored(scores, kind, rows, dropped, weighted, schema),
         Table(list(overall), [[text.number(value) for value in overall.values()]], left=0),
+        *details,
     ]
     if len(scores.confusion) <= _MOST_CLASSES_IN_A_MATRIX:
         parts.append(_confusion(scores.confusion, weighted))
@@ -51,14 +62,23 @@ def scores_document(
         parts.append(_per_class(scores, weighted))
     if schema.sets:
         parts.append(_SCORES_OF_SETS)
-    return Document([*parts, *_score_notes(scores, is_training)])
+    return Document([*parts, *_score_notes(scores, kind == "training")])
+
+
+def optimism_document(table: pd.DataFrame, about: str, notes: Sequence[str]) -> Document:
+    """`table` has the columns score, apparent, optimism and corrected."""
+    rows = [
+        [_NAMES[name], *(f"{value:z.3f}".replace("nan", "NaN") for value in values)]
+        for name, *values in table.itertuples(index=False)
+    ]
+    return Document([about, Table(["Score", "Apparent", "Optimism", "Corrected"], rows), *notes])
 
 
 def _rows_scored(
-    scores: Metrics, is_training: bool, rows: int, dropped: int, weighted: bool, schema: Schema
+    scores: Metrics, kind: str, rows: int, dropped: int, weighted: bool, schema: Schema
 ) -> str:
     classes, total = list(scores.confusion.index), scores.per_class["support"].sum()
-    source = f"{rows:,} {'training' if is_training else 'new'} row{'s' * (rows != 1)}"
+    source = f"{rows:,} {kind} row{'s' * (rows != 1)}"
     if not weighted and total != rows:
         source += (
             f" with {_count(total)} trials"

@@ -1,6 +1,6 @@
 """Scores of predicted probabilities against observed labels. A weight repeats its row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ _TIED_LOGITS = 1e-12
 # A bin holds one probability, or under 1 / this of the weight both in and outside the class.
 # Each rate of a binned ROC curve is then within 1 / this of the truth, and its area within twice.
 _QUANTILES = 1_000
+_BY_CLASS = ("precision", "recall", "f1", "auc")
+OVERALL = ("accuracy", "precision", "recall", "f1", "log_loss", "brier", "auc")
 
 
 class Predicted(NamedTuple):
@@ -83,6 +85,10 @@ class Ranking(NamedTuple):
         starts = np.flatnonzero(np.diff(p, prepend=-1) > _TIED_LOGITS * p * (1 - p))
         return cls(p[starts], *(np.add.reduceat(each[order], starts) for each in (inside, outside)))
 
+    @classmethod
+    def merge(cls, parts: Sequence["Ranking"]) -> "Ranking":
+        return cls.of(*map(np.concatenate, zip(*parts, strict=True)))
+
     def binned(self) -> "Ranking":
         """A histogram with edges at quantiles, so that its error does not depend on the spread."""
         if len(self.p) <= _QUANTILES:
@@ -101,19 +107,27 @@ class Ranking(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """All that the scores need of some rows. `rankings` has one for each of `scored_classes`."""
+    """All that the scores need of some rows. `rankings` has one for each of `scored_classes`.
+
+    With sets, `placements` has each case at the share of its set's controls that it beats.
+    """
 
     n_rows: int
     confusion: Array
     log_loss: float
     brier: float
     rankings: list[Ranking]
+    n_sets: float = 0.0
+    placements: Ranking | None = None
 
     @classmethod
-    def of(cls, rows: Predicted) -> "Totals":
+    def of(cls, rows: Predicted, threshold: float | None = None) -> "Totals":
         p, labels, weights, log_p = rows
         count, scored = len(p), scored_classes(len(p))
-        chosen = p[1] > p[0] if count == 2 else p.argmax(axis=0)
+        if threshold is not None:
+            chosen = p[1] >= threshold
+        else:
+            chosen = p[1] > p[0] if count == 2 else p.argmax(axis=0)
         cells = np.bincount(labels.astype(np.intp) * count + chosen, weights, count**2)
 
         def ranking(k: int) -> Ranking:
@@ -132,12 +146,29 @@ class Totals(NamedTuple):
     def merge(cls, parts: Sequence["Totals"]) -> "Totals":
         if len(parts) == 1:
             return parts[0]
-        n_rows, confusion, log_loss, brier, rankings = zip(*parts, strict=True)
-        merged = [
-            Ranking.of(*map(np.concatenate, zip(*of_class, strict=True)))
-            for of_class in zip(*rankings, strict=True)
-        ]
-        return cls(sum(n_rows), np.sum(confusion, axis=0), sum(log_loss), sum(brier), merged)
+        n_rows, confusion, log_loss, brier, rankings, n_sets, placements = zip(*parts, strict=True)
+        return cls(
+            sum(n_rows),
+            np.sum(confusion, axis=0),
+            sum(log_loss),
+            sum(brier),
+            [Ranking.merge(of_class) for of_class in zip(*rankings, strict=True)],
+            sum(n_sets),
+            placements[0] and Ranking.merge(placements),
+        )
+
+    def for_roc(self) -> list[Ranking]:
+        """With sets, each case stands at its placement, and the controls are spread evenly.
+
+        The area under that ROC curve is the share of case-control pairs in the right order.
+        """
+        if self.placements is None:
+            return self.rankings
+        places, inside, _ = self.placements
+        p = np.append(0, places.repeat(2))
+        events, others = np.zeros((2, len(p)))
+        events[1::2], others[::2] = inside, np.diff(places, prepend=0, append=1)
+        return [Ranking(p, events, others)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -170,29 +201,38 @@ def require_rows(count: int) -> None:
 
 
 def measure(classes: Sequence[Any], totals: Totals) -> Metrics:
+    return as_metrics(classes, totals.confusion, score_values(totals))
+
+
+def score_values(totals: Totals) -> dict[str, Any]:
+    """Each overall score, and in "by_class" an array of the `_BY_CLASS` scores of each class."""
     require_rows(totals.n_rows)
     counts, total = totals.confusion, totals.confusion.sum()
-    if (counts == np.round(counts)).all() and total < 2**53:
-        counts = counts.astype(np.int64)
     right, observed, chosen = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
-    ratios = {
-        "precision": _ratio(right, chosen),
-        "recall": _ratio(right, observed),
-        "f1": _ratio(2 * right, observed + chosen),
+    ratios = [_ratio(right, chosen), _ratio(right, observed), _ratio(2 * right, observed + chosen)]
+    areas = np.array([area_under(*roc_curve(each)) for each in totals.for_roc()])
+    averaged = [1] if len(counts) == 2 else np.flatnonzero(observed + chosen)
+    precision, recall, f1 = np.array(ratios)[:, averaged].mean(axis=1)
+    return {
+        "accuracy": recall if totals.n_sets else right.sum() / total,
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "log_loss": totals.log_loss / (totals.n_sets or total),
+        "brier": totals.brier / (totals.n_sets or total),
+        "auc": areas.mean(),
+        "by_class": np.array([*ratios, areas.repeat(len(counts) // len(areas))]),
     }
-    areas = np.array([area_under(*roc_curve(each)) for each in totals.rankings])
-    averaged = [1] if len(classes) == 2 else np.flatnonzero(observed + chosen)
-    auc = np.broadcast_to(areas, len(classes))
-    names = label_index(classes)
-    table = {"outcome": names, **ratios, "auc": auc, "support": observed}
+
+
+def as_metrics(classes: Sequence[Any], counts: Array, values: Mapping[str, Any]) -> Metrics:
+    if (counts == np.round(counts)).all() and counts.sum() < 2**53:
+        counts = counts.astype(np.int64)
+    names, by_class = label_index(classes), dict(zip(_BY_CLASS, values["by_class"], strict=True))
     return Metrics(
-        confusion=pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
-        per_class=pd.DataFrame(table),
-        accuracy=float(right.sum() / total),
-        log_loss=float(totals.log_loss / total),
-        brier=float(totals.brier / total),
-        auc=float(areas.mean()),
-        **{name: float(values[averaged].mean()) for name, values in ratios.items()},
+        pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
+        pd.DataFrame({"outcome": names, **by_class, "support": counts.sum(axis=1)}),
+        **{name: float(values[name]) for name in OVERALL},
     )
 
 

@@ -4,8 +4,6 @@ A set is predicted to have as many cases as it has: its most probable rows. Tied
 places, so that the order of the rows counts for nothing.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -13,14 +11,13 @@ from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
 from probreg.data.units import Units
 from probreg.likelihood.block import Block
-from probreg.results.checks.evaluation import Metrics, Ranking, Totals, measure, require_rows
+from probreg.results.checks.evaluation import Ranking, Totals, require_rows
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.predictions import probabilities
 from probreg.results.quantities.probabilities import logit_batches
 
 
-def score_sets(estimates: Estimates, inputs: InputRows) -> tuple[Metrics, Totals, Ranking]:
-    """The scores, their totals by row, and a ranking whose ROC curve is that within sets."""
+def score_sets(estimates: Estimates, inputs: InputRows) -> Totals:
     sets, p = Units.of(estimates.schema, inputs), probabilities(estimates, inputs)[1]
     known = ~np.isnan(sets.total(p))
     require_rows(known.sum())
@@ -39,16 +36,14 @@ def score_sets(estimates: Estimates, inputs: InputRows) -> tuple[Metrics, Totals
     # A case's rank, less its rank among the cases, counts the controls above it.
     among_own = rounded.groupby([member, y]).rank(ascending=False).to_numpy()
     beaten = 1 - ((first + last) / 2 - among_own) / controls
-    within = _by_placement(beaten[y == 1], (weights * controls)[y == 1])
+    pairs = (weights * controls)[y == 1]
+    within = Ranking.of(beaten[y == 1], pairs, pairs)
 
     log_p, expected = _given_the_number_of_cases(estimates, sets)
     calibration = Ranking.of(expected, weights * y, weights * (1 - y))
     brier = np.square(y - expected) @ weights
-    totals = Totals(len(y), confusion.round(9), 0.0 - log_p @ sets.copies, brier, [calibration])
-    metrics = measure(estimates.schema.classes, totals._replace(rankings=[within]))
-    count = sets.copies.sum()
-    by_set = {"log_loss": float(totals.log_loss / count), "brier": float(brier / count)}
-    return replace(metrics, accuracy=metrics.recall, **by_set), totals, within
+    loss, count = 0.0 - log_p @ sets.copies, sets.copies.sum()
+    return Totals(len(y), confusion.round(9), loss, brier, [calibration], count, within)
 
 
 def _given_the_number_of_cases(estimates: Estimates, sets: Units) -> tuple[Array, Array]:
@@ -62,15 +57,3 @@ def _given_the_number_of_cases(estimates: Estimates, sets: Units) -> tuple[Array
     if block.limit is not None:
         log_p[(sets.total(np.abs(block.limit[0])) > 0) & (np.exp(log_p) == 0)] = -np.inf
     return log_p - np.log(len(theta)), np.clip(sets.rows.labels - score / len(theta), 0, 1)
-
-
-def _by_placement(beaten: Array, weights: Array) -> Ranking:
-    """Each case at the share of its set's controls that it beats, and the controls spread evenly.
-
-    The area under its ROC curve is the share of case-control pairs that are in the right order.
-    """
-    places, inside, _ = Ranking.of(beaten, weights, weights)
-    p = np.append(0, places.repeat(2))
-    events, others = np.zeros((2, len(p)))
-    events[1::2], others[::2] = inside, np.diff(places, prepend=0, append=1)
-    return Ranking(p, events, others)
