@@ -18,6 +18,7 @@ nav:
   - questions.md
   - checks.md
   - paper.md
+  - prediction.md
   - large-data.md
   - saved-fits.md
   - command-line.md

@@ -2,7 +2,6 @@
 
 import numpy as np
 import statsmodels.api as sm
-from scipy import special
 from sklearn.metrics import roc_auc_score
 
 import probreg as pr
@@ -13,22 +12,30 @@ SAMPLES, SEED = 200, 1
 
 
 def loop(frame):
-    """The corrected AUC alone, on plain arrays, from the samples that probreg draws."""
+    """The corrected AUC and calibration slope, on plain arrays, from probreg's own samples."""
     x, y = sm.add_constant(frame.drop(columns="y").to_numpy(float)), frame.y.to_numpy(float)
     rng, gaps = np.random.default_rng(SEED), []
     for _ in range(SAMPLES):
         rows = rng.integers(len(y), size=len(y))
-        p = special.expit(x @ sm.Logit(y[rows], x[rows]).fit(disp=False).params)
-        gaps.append(roc_auc_score(y[rows], p[rows]) - roc_auc_score(y, p))
-    return roc_auc_score(y, sm.Logit(y, x).fit(disp=False).predict()) - np.mean(gaps)
+        logits = x @ sm.Logit(y[rows], x[rows]).fit(disp=False).params
+        # On a fit's own sample, the slope is 1.
+        slope = sm.Logit(y, sm.add_constant(logits)).fit(disp=False).params[1]
+        gaps.append([roc_auc_score(y[rows], logits[rows]) - roc_auc_score(y, logits), 1 - slope])
+    apparent = roc_auc_score(y, sm.Logit(y, x).fit(disp=False).predict())
+    return np.array([apparent, 1]) - np.mean(gaps, axis=0)
+
+
+def corrected(formula, frame):
+    scores = pr.Model(formula, frame).mle().cross_validate(bootstrap=SAMPLES, seed=SEED)
+    return np.array([scores.auc, scores.calibration_slope])
 
 
 def rows():
     frame, formula = workloads.simulated(5_000, 20, 2)
     yield against(
         f"{SAMPLES} bootstrap refits and their scores, 5,000 × 20",
-        lambda: pr.Model(formula, frame).mle().cross_validate(bootstrap=SAMPLES, seed=SEED).auc,
+        lambda: corrected(formula, frame),
         {"statsmodels loop": lambda: loop(frame)},
-        lambda ours, theirs: abs(ours - theirs),
+        lambda ours, theirs: np.abs(ours - theirs).max(),
         1e-6,
     )

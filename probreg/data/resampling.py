@@ -112,7 +112,9 @@ class Resampler:
         """The grouping columns whose every factor lies within the units."""
         factors = [each.variables for each in self.schema.groups]
         codes = [group_labels(each, self.rows.predictors).labelled()[0] for each in factors]
-        crossed = [f for f, c in zip(factors, codes, strict=True) if not _is_nested(c, self.members)]
+        crossed = [
+            f for f, c in zip(factors, codes, strict=True) if not _is_nested(c, self.members)
+        ]
         return set().union(*factors).difference(*crossed)
 
 

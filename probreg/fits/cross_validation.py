@@ -120,7 +120,7 @@ class CrossValidates:
 def _groups(by: Any, recipe: Recipe, design: Design, rows: InputRows) -> Column | None:
     by = recipe.settings.get("cluster") if by is None else by
     if by is not None:
-        return read_groups(by, design.schema, *design.inputs.collect(lambda each: each), rows)
+        return read_groups(by, design.schema, design.inputs.collect(lambda each: each)[0], rows)
     return outermost_factor(design.schema, rows) if design.schema.groups else None
 
 

@@ -34,7 +34,7 @@ from probreg.results.checks.set_scores import score_sets
 Scorer = Callable[[Array], tuple[Totals | None, Array]]
 
 _LOST_CLASS = "a class had no rows to fit, and so got a probability of 0"
-_WARNINGS = {
+_WARNINGS: dict[type, str] = {
     SeparationWarning: "there was separation, which gives some rows a probability of 0 or 1; "
     "firth() and map() do not",
     CollinearityWarning: "some terms were aliased",

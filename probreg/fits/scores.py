@@ -261,7 +261,10 @@ def _has_clusters(fit: Any) -> bool:
 
 
 def _of_part(
-    predict: Callable[[InputRows], Predicted], threshold: float | None, is_local: bool, rows: InputRows
+    predict: Callable[[InputRows], Predicted],
+    threshold: float | None,
+    is_local: bool,
+    rows: InputRows,
 ) -> tuple[Totals, int, bool]:
     """The totals, the number of rows dropped, and whether the rows have weights."""
     fitted = rows_to_fit(rows) or rows.take(slice(0))

@@ -80,7 +80,7 @@ MODELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning", "ignore:In . of . ")
+@pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning", "ignore:.*on the boundary")
 @pytest.mark.parametrize("name", MODELS)
 def test_each_fold_is_the_same_call_on_the_other_rows(name):
     formula, options, method = MODELS[name]
@@ -143,6 +143,7 @@ def test_huge_counts_have_no_optimism():
         assert fit.cross_validate(seed=0, **how).brier == pytest.approx(0.2, abs=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*too few to estimate")
 def test_clusters_and_groups_are_held_out_whole_by_default():
     frame = people()
     frame.loc[3, "x"] = np.nan
@@ -182,10 +183,11 @@ def test_rows_with_an_unseen_level_are_counted(method):
     with_one_warning(fit, "samples, some rows had no prediction", bootstrap=10, by="site")
 
 
-@pytest.mark.parametrize("options", [{}, {"ordinal": True}, {"reference": 3}])
-def test_a_lost_class_is_scored_as_impossible(options):
-    frame = people()
-    frame.loc[[0, 4], "grade"] = 3
+@pytest.mark.parametrize("options", [{}, {"ordinal": True}, {"reference": 2}])
+@pytest.mark.parametrize("rare", [0, 2, 6])
+def test_a_lost_class_is_scored_as_impossible(options, rare):
+    frame = people().assign(grade=lambda f: f.grade.map({0: 1, 1: 3 if rare == 2 else 2, 2: 4}))
+    frame.loc[[0, 4], "grade"] = rare
     fit = pr.Model("grade ~ x", frame, **options).mle()
     scores = with_one_warning(fit, "In 1 of 4 folds, a class had no rows", by="site")
     assert (scores.n_rows, scores.log_loss) == (160, np.inf)

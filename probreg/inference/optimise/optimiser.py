@@ -50,14 +50,17 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
 
 
 def maximise_from_nearby(objective: Objective, start: Array) -> Optimum:
-    """Full Newton steps, which need no trust region so long as each one gains."""
+    """Full Newton steps while each gains, until logits are good to about 1e-6."""
     point = Point(objective, start)
-    while point.is_regular and point.decrement > _NEAR_ENOUGH_TO_JUDGE:
-        moved = Point(objective, point.theta + point.step)
-        if not (moved.value > point.value and moved.decrement < point.decrement / 2):
-            return maximise(objective, point.theta, exists=False)
+    while point.is_regular:
+        theta, is_near = point.theta + point.step, point.decrement < _NEAR_ENOUGH_TO_JUDGE
+        if is_near and objective.largest_logit_change(point.theta, point.step) < 1e-3:
+            return Optimum(theta, point.value + point.decrement / 2, point.information, True)
+        moved = Point(objective, theta)
+        if not (moved.value > point.value and moved.decrement < point.decrement / 5):
+            break
         point = moved
-    return _finish(objective, point, exists=False)
+    return maximise(objective, point.theta, exists=False)
 
 
 class Point:

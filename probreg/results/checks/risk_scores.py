@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lapack
 
 from probreg.array_types import Array
 from probreg.errors import DataError
@@ -48,7 +49,8 @@ def _logistic_regression(x: Array, logits: Array, events: Array, weights: Array)
     p, score = at(beta)
     for _ in range(_MOST_NEWTON_STEPS):
         information = x * (weights * p * (1 - p)) @ x.T
-        step = np.linalg.solve(information + np.diag(1e-12 * information.diagonal() + 1e-30), score)
+        information.flat[:: len(x) + 1] += 1e-12 * information.diagonal() + 1e-30
+        step = lapack.dposv(information, score)[1]
         if (change := np.abs(step) @ reach) < 1e-4:
             return beta + step
         step *= min(1, 30 / change)
@@ -69,8 +71,10 @@ def auc_error(ranking: Ranking) -> float:
     variance = 0.0
     for own, other in ((inside, outside), (outside, inside)):
         placements = (other.cumsum() - other / 2) / other.sum()
-        variance += np.square(placements - placements @ own / own.sum()) @ own / (
-            own.sum() * (own.sum() - 1)
+        variance += (
+            np.square(placements - placements @ own / own.sum())
+            @ own
+            / (own.sum() * (own.sum() - 1))
         )
     return float(np.sqrt(variance))
 
@@ -80,9 +84,11 @@ def smooth_calibration(ranking: Ranking) -> pd.DataFrame:
     p, inside, outside = ranking.binned()
     weights = inside + outside
     # The last 1% at each end is too thin to smooth.
-    ends = p[np.searchsorted(weights.cumsum(), np.array([0.01, 0.99]) * weights.sum())]
-    grid = np.linspace(*ends, _POINTS_ON_A_CURVE) if len(p) > 20 else p
-    observed = inside / weights if grid is p else [_local_line(p - at, inside, weights) for at in grid]
+    low, high = p[np.searchsorted(weights.cumsum(), np.array([0.01, 0.99]) * weights.sum())]
+    grid = np.linspace(low, high, _POINTS_ON_A_CURVE) if len(p) > 20 else p
+    observed = (
+        inside / weights if grid is p else [_local_line(p - at, inside, weights) for at in grid]
+    )
     return pd.DataFrame({"predicted": grid, "observed": np.clip(observed, 0, 1)})
 
 

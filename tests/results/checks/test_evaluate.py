@@ -62,7 +62,7 @@ def test_weights_equal_repeated_rows(classes, formula):
     weighted, plain = fit.evaluate(), fit.evaluate(repeated.sort_values("y"))
     assert values(weighted) == pytest.approx(values(plain), rel=1e-12)
     pd.testing.assert_frame_equal(weighted.confusion, plain.confusion)
-    curves = [calibration_curve(scores._rankings[0], 10) for scores in (weighted, plain)]
+    curves = [calibration_curve(scores._totals.rankings[0], 10) for scores in (weighted, plain)]
     pd.testing.assert_frame_equal(*curves)
 
 

@@ -72,7 +72,10 @@ def test_a_threshold_and_its_net_benefit_count_the_rows_that_reach_it(fit):
 
 def test_weights_are_repeated_rows(fit):
     new = patients(200, 5)
-    counted, repeated = fit.evaluate(new, weights="w"), fit.evaluate(new.loc[new.index.repeat(new.w)])
+    counted, repeated = (
+        fit.evaluate(new, weights="w"),
+        fit.evaluate(new.loc[new.index.repeat(new.w)]),
+    )
     assert counted.calibration_slope == pytest.approx(repeated.calibration_slope)
     assert counted.calibration_intercept == pytest.approx(repeated.calibration_intercept)
     for table in ("auc_interval", "calibration_curve", "decision_curve"):
