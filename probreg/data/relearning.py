@@ -23,7 +23,7 @@ class _Unbounded(Expression):
     """Its splines continue past their range, which some held-out row is bound to leave."""
 
     @classmethod
-    def unlearned(cls, each: Expression) -> "_Unbounded":
+    def unlearned(cls, each: Expression) -> Expression:
         return cls(each.source, each.variables, each.is_column, each.context)
 
     def covers(self, columns: Mapping[str, Column]) -> Any:

@@ -80,7 +80,7 @@ MODELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning", "ignore:.*on the boundary")
+@pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning", "ignore:.*(boundary|short)")
 @pytest.mark.parametrize("name", MODELS)
 def test_each_fold_is_the_same_call_on_the_other_rows(name):
     formula, options, method = MODELS[name]
