@@ -1,4 +1,4 @@
-"""Simulation-based calibration (Talts et al. 2018) of the sampler for group-level effects.
+"""Simulation-based calibration (Talts et al. 2018) of posterior() with group-level effects.
 
 Draw every parameter from the prior and outcomes from the model, then rank the true values among
 the posterior's draws. A right sampler gives uniform ranks. Each scenario ranks the coefficients,
@@ -9,6 +9,7 @@ Run: python analyses/grouped_calibration.py [data sets]
 
 import sys
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +17,11 @@ import pandas as pd
 from scipy import stats
 
 import probreg as pr
-from probreg.data.design import Design
-from probreg.data.options import Options
-from probreg.inference.mode import LogPosterior
-from probreg.inference.sampling.grouped.run import sample_grouped
-from probreg.likelihood.likelihood import Likelihood
-from probreg.predictors.group_scales import GroupScales
-from probreg.priors.groups import HalfNormal, ScalesPrior
-from probreg.priors.resolve import resolve_prior
 
-TERMS = ("Intercept", "x")
-DRAWS, THINNING, RANKS, BINS = 150, 6, 100, 10
+TABLE = Path(__file__).resolve().parents[1] / "docs" / "tables" / "grouped_calibration.md"
+DRAWS, THINNING, RANKS, BINS = 100, 4, 100, 5
+# The prior of an intercept that has a slope applies at x's mean, and tables report at x = 0.
+FROM_THE_MEAN = np.array([[1, -0.5], [0, 1]])
 
 
 class Scenario(NamedTuple):
@@ -40,88 +35,87 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = [
-    Scenario("few groups", 90, (3,), 2.5),
-    Scenario("tiny groups", 80, (40,), 1.5),
-    Scenario("sd near 0", 200, (20,), 0.2),
-    Scenario("large sd", 150, (30,), 6.0),
-    Scenario("correlated slopes", 200, (12,), 1.5, terms=2),
-    Scenario("crossed", 140, (20, 7), 1.5),
+    Scenario("Few groups", 90, (3,), 2.5),
+    Scenario("Tiny groups", 80, (40,), 1.5),
+    Scenario("An sd near 0", 200, (20,), 0.2),
+    Scenario("A large sd", 150, (30,), 6.0),
+    Scenario("Correlated slopes", 200, (12,), 1.5, terms=2),
+    Scenario("Crossed factors", 140, (20, 7), 1.5),
 ]
 
 
-def log_likelihood(y, logits):
-    return (y * logits - np.logaddexp(0, logits)).sum(axis=-1)
+def from_the_prior(scenario, rng):
+    """The parameters, under the names and in the shapes of one draw of `idata`."""
+    truth = {"beta": rng.standard_normal((1, 2)), "group_sd": []}
+    for f, levels in enumerate(scenario.levels):
+        terms = scenario.terms if f == 0 else 1
+        root = np.diag(np.abs(rng.normal(0, scenario.prior_sd, terms)))
+        if terms == 2:
+            # For two terms, LKJ(2) is a Beta(2, 2) stretched to (-1, 1).
+            correlation = 2 * rng.beta(2, 2) - 1
+            root = FROM_THE_MEAN @ root @ np.linalg.cholesky([[1, correlation], [correlation, 1]])
+            truth["group_correlation"] = [root[0] @ root[1] / np.linalg.norm(root, axis=1).prod()]
+        truth["group_sd"].extend(np.linalg.norm(root, axis=1))
+        truth[f"effect_g{f}"] = root @ rng.standard_normal((levels, terms, 1))
+    return {name: np.array(values)[None] for name, values in truth.items()}
+
+
+def logits(draws, frame):
+    x = np.column_stack([np.ones(len(frame)), frame.x])
+    total = draws["beta"][:, 0] @ x.T
+    for name in frame.filter(regex="^g"):
+        effects = draws[f"effect_{name}"][..., 0][:, frame[name]]
+        total = total + (effects * x[:, : effects.shape[-1]]).sum(axis=-1)
+    return total
+
+
+def quantities(draws, frame):
+    each = logits(draws, frame)
+    loglik = (frame.y.to_numpy() * each - np.logaddexp(0, each)).sum(axis=1)
+    scales = [draws[name] for name in ("group_sd", "group_correlation") if name in draws]
+    return np.column_stack([draws["beta"][:, 0], *scales, draws["effect_g0"][:, 0, :, 0], loglik])
 
 
 def ranks_of_one(scenario, rng):
     """None if the outcome has one class, a choice by the data that leaves the ranks uniform."""
-    x = np.column_stack([np.ones(scenario.rows), rng.normal(0.5, 1, scenario.rows)])
-    codes = {f"g{f}": np.arange(scenario.rows) % count for f, count in enumerate(scenario.levels)}
-    frame = pd.DataFrame(codes).assign(x=x[:, 1])
-    formula = f"y ~ x + (1{' + x' * (scenario.terms - 1)} | g0)" + " + (1 | g1)" * (len(codes) - 1)
-
-    def design_for(y):
-        return Design.from_formula(formula, frame.assign(y=y), Options(), {})
-
-    # The prior depends on the predictors alone, so any outcome will do for finding it.
-    layout = design_for(np.arange(scenario.rows) % 2)
-    factors = [each.factor for each in layout.schema.groups]
-    groups = layout.observations.parts[0].groups
-    scales = GroupScales.of(factors, groups, None)
-    prior = ScalesPrior.of(scales, {f.name: HalfNormal(scenario.prior_sd) for f in factors})
-
-    # For two terms, LKJ(2) is a Beta(2, 2) stretched to (-1, 1).
-    correlations = 2 * rng.beta(2, 2, scenario.terms - 1) - 1
-    entries = scales.entries(
-        np.append(np.log(np.abs(rng.normal(0, prior.sds))), np.arctanh(correlations))
-    )
-    root, beta = scales.transform @ scales.root(entries), rng.standard_normal(2)
-    effects = [
-        rng.standard_normal((factor.n_levels, len(factor.terms))) @ root[terms, terms].T
-        for factor, terms in zip(factors, scales.terms, strict=True)
-    ]
-
-    def logits(beta, effects):
-        pairs = zip(effects, groups, strict=True)
-        return beta @ x.T + sum((each[..., g.codes, :] * g.x).sum(axis=-1) for each, g in pairs)
-
-    def quantities(beta, reported, effects):
-        loglik = log_likelihood(y, logits(beta, effects))[..., None]
-        return np.concatenate([beta, reported, effects[0][..., 0, :], loglik], axis=-1)
-
-    y = 1 * (rng.logistic(size=scenario.rows) < logits(beta, effects))
-    if len(set(y)) < 2:
+    each, truth = np.arange(scenario.rows), from_the_prior(scenario, rng)
+    codes = {f"g{f}": each % count for f, count in enumerate(scenario.levels)}
+    frame = pd.DataFrame(codes).assign(x=rng.permutation(each % 2))
+    frame["y"] = 1 * (rng.logistic(size=scenario.rows) < logits(truth, frame)[0])
+    if frame.y.nunique() < 2:
         return None
-    design = design_for(y)
-    stated = resolve_prior(dict.fromkeys(TERMS, pr.Normal(0, 1)), design)
-    target = LogPosterior.of(Likelihood.of(design), stated)
-    run, found = sample_grouped(target, design, prior, draws=DRAWS, seed=rng)
-    betas = target.likelihood.parameters.to_data_units(run.theta)
-    draws = quantities(betas, found.reported, [each[..., 0] for each in found.effects])
-    draws = np.concatenate(draws[:, ::THINNING])[: RANKS - 1]
-    return (draws < quantities(beta, scales.reported(entries)[0], effects)).sum(axis=0)
+    formula = f"y ~ x + (1{' + x' * (scenario.terms - 1)} | g0)" + " + (1 | g1)" * (len(codes) - 1)
+    prior = dict.fromkeys(["Intercept", "x"], pr.Normal(0, 1))
+    prior |= dict.fromkeys(codes, pr.HalfNormal(scenario.prior_sd))
+    fit = pr.Model(formula, frame).posterior(prior, draws=DRAWS, seed=int(rng.integers(2**32)))
+    draws = {
+        name: np.concatenate(fit.idata.posterior[name].values[:, ::THINNING])[: RANKS - 1]
+        for name in truth
+    }
+    return (quantities(draws, frame) < quantities(truth, frame)).sum(axis=0)
 
 
-def main(data_sets=500):
+def main(data_sets=80):
     # The runs are short on purpose.
     warnings.simplefilter("ignore", pr.ConvergenceWarning)
-    table = []
+    lines = [
+        "| Scenario | Rows | Groups | Data sets | In the 90% interval | Ranked | Smallest p |",
+        "|---|--:|--:|--:|--:|--:|--:|",
+    ]
     for seed, scenario in enumerate(SCENARIOS):
         rng = np.random.default_rng(seed)
         ranks = (ranks_of_one(scenario, rng) for _ in range(data_sets))
         ranks = np.array([each for each in ranks if each is not None])
         counts = [np.bincount(each * BINS // RANKS, minlength=BINS) for each in ranks.T]
-        table.append(
-            {
-                "scenario": scenario.name,
-                "data sets": len(ranks),
-                "90% coverage": ((ranks >= 0.05 * RANKS) & (ranks < 0.95 * RANKS)).mean(),
-                "quantities": len(counts),
-                "smallest p": stats.chisquare(counts, axis=1).pvalue.min(),
-            }
+        inside = ((ranks >= 0.05 * RANKS) & (ranks < 0.95 * RANKS)).mean()
+        lines.append(
+            f"| {scenario.name} | {scenario.rows} | {' × '.join(map(str, scenario.levels))} "
+            f"| {len(ranks)} | {inside:.1%} | {len(counts)} "
+            f"| {stats.chisquare(counts, axis=1).pvalue.min():.3f} |"
         )
-    print(pd.DataFrame(table).round(3).to_string(index=False))
-    print(f"Each p is a chi-squared test that one quantity's ranks are uniform over {BINS} bins.")
+        print(lines[-1], flush=True)
+    note = f"Each p is from a χ² test that one quantity's ranks are uniform over {BINS} bins."
+    TABLE.write_text("\n".join([*lines, "", note, ""]), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -244,7 +244,8 @@ def _prior_sensitivity(fit: Any) -> Check:
     names = moved["term"] + outcomes.where(is_repeated, "")
     problem = (
         f"A slightly stronger or weaker prior would move {len(moved):,} of {len(table):,} "
-        f"coefficients: {listing(names, 6, str)}. prior_sensitivity() has the figures."
+        f"{'estimates' if schema.groups else 'coefficients'}: {listing(names, 6, str)}. "
+        "prior_sensitivity() has the figures."
     )
     steady = "A slightly stronger or weaker prior would move no coefficient by much."
     return _verdict(check, problem if len(moved) else None, steady)
@@ -254,8 +255,8 @@ def _obstacle(fit: Any, call: str) -> str | None:
     """Why a pass over every row under every draw is not made."""
     if fit._training is None:
         return _NO_ROWS
-    if fit._schema.groups:
-        return "the model has groups"
+    if not fit._has_effects:
+        return "the fit was saved without its groups' effects"
     if fit._logits_in_a_pass > _MOST_LOGITS:
         return f"it is slow for so many rows. Call {call}"
     return None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.errors import check_choice, names_its_keywords, warn
+from probreg.errors import DataError, check_choice, names_its_keywords, warn
 from probreg.fits.base import Fit
 from probreg.fits.predictive_check import PredictiveCheck
 from probreg.fits.training import Training
@@ -18,11 +18,13 @@ from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.record import Run
 from probreg.limits import check_dense
 from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.groups import ScalesPrior
 from probreg.priors.spec import Prior
 from probreg.results.checks import predictive
 from probreg.results.checks.arviz_groups import add_groups
 from probreg.results.checks.loo import LeaveOneOut, cross_validate
-from probreg.results.checks.sensitivity import prior_sensitivity
+from probreg.results.checks.loo_groups import POINTS, cross_validate_groups
+from probreg.results.checks.sensitivity import grouped_sensitivity, prior_sensitivity
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import EffectDraws, GroupEstimates
@@ -66,6 +68,9 @@ class PosteriorFit(Fit):
 
         A row of high leverage or high Pareto k is refitted without it. `pareto_k.refitted` marks
         those, and `pareto_k.unreliable` any that could not be, which a warning counts.
+
+        With groups it predicts a new observation of a known group. Where a row says much about
+        its group, that group's effects are integrated out, in place of a refit.
         """
         if problem := self._loo.problem:
             warn(problem)
@@ -76,13 +81,16 @@ class PosteriorFit(Fit):
 
         `prior` and `likelihood` measure how far a coefficient's posterior moves when each is
         made slightly stronger or weaker (ArviZ's power-scaling). A `prior` of 0.05 or more
-        means that the estimate depends on the prior.
+        means that the estimate depends on the prior. With groups, the prior includes that on their
+        sds and correlations, which have rows of their own.
         """
         target = LogPosterior.of(
-            self._rows("prior_sensitivity()").without_groups("prior_sensitivity()").likelihood(),
+            self._rows("prior_sensitivity()").likelihood(),
             self._prior,
         )
-        return prior_sensitivity(self._estimates, target)
+        if self._on_scales is None:
+            return prior_sensitivity(self._estimates, target)
+        return grouped_sensitivity(self._draws, target.prior, self._on_scales, self._design())
 
     def predictive_check(
         self,
@@ -94,15 +102,16 @@ class PosteriorFit(Fit):
         """Each class's observed share against its shares in simulated outcomes of the same rows.
 
         `kind` is "posterior" or "prior". `by` names a column of groups, in the formula or not.
+        Group-level effects are each row's own, or for the prior are drawn from it.
         """
         check_choice("kind", kind, ["posterior", "prior"])
         design, rng = (
-            self._rows("predictive_check()").without_groups("predictive_check()").design(),
+            self._design("predictive_check()"),
             predictive.generator(seed),
         )
-        draws = self._estimates
+        draws = self._draws if kind == "posterior" else self._estimates
         if kind == "prior":
-            draws = predictive.prior_draws(self._prior, draws, rng)
+            draws = predictive.prior_draws(self._prior, self._on_scales, draws, rng)
         table = predictive.share_table(draws, design, by, level, rng)
         return PredictiveCheck(table, kind, by, level, len(draws.uncertainty.vectors), self._schema)
 
@@ -113,18 +122,40 @@ class PosteriorFit(Fit):
         posterior_predictive and observed_data. The outcome is `y`, a position in `classes`, for
         each observation: a row with a count of 3 appears three times. With trials it is a count of
         events. With sets, the log-likelihood is by set and `y` by `member`, a row of a set.
+        With groups it is given each draw's effects, so for small groups use this fit's `loo()`.
         """
         design, idata = (
-            self._rows("to_arviz()").without_groups("to_arviz()").design(),
+            self._design("to_arviz()"),
             self._new_idata(),
         )
-        add_groups(idata, self._estimates, self._prior, design, predictive.generator(seed))
+        rng = predictive.generator(seed)
+        add_groups(idata, self._draws, self._prior, self._on_scales, design, rng)
         return idata
 
     @property
     def _prior(self) -> GaussianPrior:
         assert self._record.prior is not None
         return self._record.prior
+
+    @property
+    def _on_scales(self) -> ScalesPrior | None:
+        groups = self._estimates.groups
+        return groups and ScalesPrior(groups.scales, np.array(self._record.findings["group_prior"]))
+
+    @property
+    def _has_effects(self) -> bool:
+        """False if it has groups and was saved without their effects."""
+        return self._estimates.groups is None or self._groups.effects is not None
+
+    @property
+    def _draws(self) -> Estimates:
+        """All that the training rows' logits take."""
+        if not self._has_effects:
+            raise DataError(
+                "This check needs the draws of each group's effects, and the fit was saved without "
+                "them. Save it with save(path, group_effects=True), or fit it again."
+            )
+        return self._estimates
 
     @property
     def _run(self) -> Run:
@@ -142,16 +173,15 @@ class PosteriorFit(Fit):
     def _logits_in_a_pass(self) -> int:
         """For every row under every draw."""
         draws, schema = len(self._estimates.uncertainty.vectors), self._schema
-        return draws * schema.shape[0] * schema.n_rows
+        return draws * schema.shape[0] * schema.n_rows * (POINTS if schema.groups else 1)
 
     @cached_property
     def _loo(self) -> LeaveOneOut:
-        loo = cross_validate(
-            self._estimates,
-            len(self._run.theta),
-            self._prior,
-            self._rows("loo()").without_groups("loo()").design(),
-        )
+        design, draws, chains = self._design("loo()"), self._draws, len(self._run.theta)
+        if draws.groups is None:
+            loo = cross_validate(draws, chains, self._prior, design)
+        else:
+            loo = cross_validate_groups(draws, chains, design)
         self._record.findings.update(elpd=(loo.elpd, loo.se), loo_problem=loo.problem)
         return loo
 
@@ -166,7 +196,7 @@ class PosteriorFit(Fit):
 
     def _work_out_findings(self) -> None:
         super()._work_out_findings()
-        if not self._schema.groups and self._logits_in_a_pass <= _MOST_LOGITS_FOR_SAVED_LOO:
+        if self._has_effects and self._logits_in_a_pass <= _MOST_LOGITS_FOR_SAVED_LOO:
             self._loo_summary()
 
     def _new_idata(self) -> Any:

@@ -72,6 +72,30 @@ class ScalesPrior:
         log_determinant = 2 * np.log(root.diagonal()).sum()
         return float(value + (LKJ_SHAPE - 1) * log_determinant + np.log1p(-(correlations**2)).sum())
 
+    def log_density(self, entries: Array) -> Array:
+        """For draws, as it is stated: in the sds and correlations, and up to a constant."""
+        root = self.scales.root(entries)
+        sds = np.linalg.norm(root, axis=-1)
+        log_determinant = 2 * np.log(np.abs(entries[..., : len(self.sds)]) / sds).sum(axis=-1)
+        return (LKJ_SHAPE - 1) * log_determinant - ((sds / self.sds) ** 2).sum(axis=-1) / 2
+
+    @property
+    def partial_shapes(self) -> Array:
+        """LKJ's partial correlations are independent Betas (Lewandowski and others 2009)."""
+        first = self.scales.pairs[0]
+        return LKJ_SHAPE + (np.bincount(first)[first] - 1) / 2
+
+    def root(self, sds: Any, partials: Any, xp: Any = np) -> Any:
+        """Along a row, each partial correlation takes its share of the variance that is left."""
+        scales = self.scales
+        below = xp.tensordot(partials, scales.root(np.eye(scales.size))[scales.n_terms :], 1)
+        logs = xp.log1p(-(below**2)) / 2
+        return sds[..., None] * (below + np.eye(scales.n_terms)) * xp.exp(logs.cumsum(-1) - logs)
+
+    def draw_roots(self, count: int, rng: np.random.Generator) -> Array:
+        sds, shapes = np.abs(rng.normal(0, self.sds, (count, len(self.sds)))), self.partial_shapes
+        return self.root(sds, 2 * rng.beta(shapes, shapes, (count, len(shapes))) - 1)
+
     def gradient(self, phi: Array) -> Array:
         log_sds, correlations = phi[: len(self.sds)], np.tanh(phi[len(self.sds) :])
         inverse = np.linalg.inv(self.scales.correlation_matrix(phi))[tuple(self.scales.pairs)]

@@ -9,7 +9,7 @@ from probreg.data.schema import Observations, Schema
 from probreg.inference.separation.directions import Separation
 from probreg.likelihood.block import Block
 from probreg.predictors.parameters import Parameters
-from probreg.results.group_estimates import GroupEstimates
+from probreg.results.group_estimates import EffectDraws, GroupEstimates
 from probreg.results.uncertainty import Uncertainty
 
 
@@ -29,6 +29,11 @@ class Estimates:
     @property
     def schema(self) -> Schema:
         return self.parameters.schema
+
+    @property
+    def drawn_effects(self) -> EffectDraws:
+        assert self.groups is not None and isinstance(self.groups.effects, EffectDraws)
+        return self.groups.effects
 
     def with_schema(self, schema: Schema) -> "Estimates":
         return replace(self, parameters=replace(self.parameters, schema=schema))

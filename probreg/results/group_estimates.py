@@ -90,12 +90,13 @@ class EffectDraws:
         """Each row takes a copy of its groups' effects under every draw."""
         return max(1, _EFFECTS_AT_ONCE // max(each[:, 0].size for each in self.by_factor))
 
+    def of_factor(self, factor: int, rows: GroupRows, draws: slice) -> Array:
+        """(draws, logits, rows): what the rows' groups add, where they are known."""
+        effects = self.by_factor[factor][draws, np.maximum(rows.codes, 0)]
+        return np.einsum("dntl,nt->dln", effects, rows.x * (rows.codes >= 0)[:, None])
+
     def on_rows(self, rows: Sequence[GroupRows], draws: slice = slice(None)) -> Any:
-        """(draws, logits, rows): what the rows' known groups add."""
-        return sum(
-            np.einsum("dntl,nt->dln", own[draws, np.maximum(codes, 0)], x * (codes >= 0)[:, None])
-            for own, (codes, x) in zip(self.by_factor, rows, strict=True)
-        )
+        return sum(self.of_factor(f, each, draws) for f, each in enumerate(rows))
 
     def added_to(self, draws: Any, size: int, rows: Sequence[GroupRows]) -> tuple[Any, Addition]:
         """Each vector gains its draw's effects on these rows."""
@@ -115,6 +116,11 @@ class GroupEstimates:
     scales: GroupScales
     uncertainty: Uncertainty
     effects: Modes | EffectDraws | None = None
+
+    @property
+    def entries(self) -> Array:
+        """(vectors, scales)."""
+        return self.uncertainty.vectors[:, -self.scales.size :]
 
 
 class Integration(NamedTuple):

@@ -40,7 +40,7 @@ def _of_groups(draws: Estimates) -> dict[str, Array]:
     """A fit that was saved without its groups' effects has only their sds and correlations."""
     assert draws.groups is not None
     scales, effects = draws.groups.scales, draws.groups.effects
-    values = grouped.reported(scales, draws.groups.uncertainty.vectors[:, -scales.size :])
+    values = grouped.reported(scales, draws.groups.entries)
     named = {"group_sd": values[:, : scales.n_terms]}
     if scales.size > scales.n_terms:
         named["group_correlation"] = values[:, scales.n_terms :]

@@ -13,6 +13,7 @@ from probreg.data.units import Units
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.groups import ScalesPrior
 from probreg.results.checks.loo import observation_coords, pointwise, unit_labels
 from probreg.results.checks.predictive import prior_draws
 from probreg.results.checks.simulation import Generator, simulate_outcomes
@@ -24,7 +25,12 @@ _NUMBERS_FOR_EACH_VALUE = 3
 
 
 def add_groups(
-    idata: Any, draws: Estimates, prior: GaussianPrior, design: Design, rng: Generator
+    idata: Any,
+    draws: Estimates,
+    prior: GaussianPrior,
+    on_scales: ScalesPrior | None,
+    design: Design,
+    rng: Generator,
 ) -> None:
     """Add to what `make_idata` returns. A unit with a count of 3 becomes three observations."""
     import xarray
@@ -53,18 +59,21 @@ def add_groups(
         by_chain = values.reshape(*beta.shape[:2], -1)
         return xarray.Dataset({"y": ((*runs, coords["row"][0]), by_chain)}, runs | coords)
 
-    log_lik = pointwise(draws.parameters, theta, units, np.transpose)
-    log_prior = WorkingPrior.of(prior, draws.parameters).value(theta)
+    log_lik = pointwise(draws, units, np.transpose)
+    log_prior = {"beta": WorkingPrior.of(prior, draws.parameters).value(theta)}
+    if on_scales is not None and draws.groups is not None:
+        log_prior["group_sd"] = on_scales.log_density(draws.groups.entries)
     groups = {
         "log_likelihood": by_draw(log_lik, by_unit),
         "log_prior": xarray.Dataset(
-            {"beta": (list(runs), log_prior.reshape(beta.shape[:2]))}, runs
+            {name: (list(runs), each.reshape(beta.shape[:2])) for name, each in log_prior.items()},
+            runs,
         ),
         "posterior_predictive": by_draw(simulate_outcomes(draws, units, rng)),
         "observed_data": xarray.Dataset({"y": (by_outcome["row"][0], observed)}, by_outcome),
     }
     if not schema.each_cut:
-        from_prior = prior_draws(prior, draws, rng)
+        from_prior = prior_draws(prior, on_scales, draws, rng)
         groups["prior"] = as_dataset(from_prior, len(beta))
         groups["prior_predictive"] = by_draw(simulate_outcomes(from_prior, units, rng))
     if isinstance(idata, xarray.DataTree):

@@ -6,7 +6,7 @@ a count of 3 is three observations.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +21,13 @@ from probreg.inference.mode import LogPosterior
 from probreg.likelihood.block import Block
 from probreg.likelihood.fewer_rows import repeats
 from probreg.likelihood.likelihood import Likelihood
-from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.checks.loo_refit import POINTS, refit_without
 from probreg.results.checks.psis import leave_one_out
+from probreg.results.checks.simulation import drawn_logits
 from probreg.results.estimates import Estimates
-from probreg.results.quantities.probabilities import logit_batches
 from probreg.results.tables import label_index
+from probreg.results.uncertainty import Draws
 from probreg.threads import thread_map
 
 _ROWS_AT_ONCE = 100
@@ -80,19 +80,30 @@ class LeaveOneOut:
     unreliable: int
     draws: int
     pointwise: Pointwise | None
+    refits: bool
+
+    @classmethod
+    def of(
+        cls, sums: Array, draws: int, by_row: Pointwise | None, refits: bool = True
+    ) -> "LeaveOneOut":
+        nobs, elpd, squares, fitted, unreliable = sums.tolist()
+        se = (max(squares - elpd**2 / nobs, 0) * nobs / (nobs - 1)) ** 0.5 if nobs > 1 else np.nan
+        return cls(round(nobs), elpd, se, fitted - elpd, round(unreliable), draws, by_row, refits)
 
     @property
     def problem(self) -> str | None:
         """It reaches saved files and reports, so it names no row."""
         if not self.unreliable:
             return None
-        remedy = "More draws" if _good_k(self.draws) < 0.7 else "A narrower prior, or fewer terms,"
+        remedy = "More draws" if good_k(self.draws) < 0.7 else "A narrower prior, or fewer terms,"
         which = " loo().pareto_k.unreliable marks them." if self.pointwise else ""
+        cause = f"a Pareto k above {good_k(self.draws):.2f}"
+        if self.refits:
+            cause = f"a high leverage or {cause}, and were too many or too extreme to refit"
         return (
             f"LOO is unreliable for {self.unreliable:,} of {self.nobs:,} observations, so elpd may "
-            f"be too high. They have a high leverage or a Pareto k above {_good_k(self.draws):.2f}"
-            f", and were too many or too extreme to refit. {remedy} may help. Check for outliers "
-            f"and rare levels.{which}"
+            f"be too high. They have {cause}. {remedy} may help. Check for outliers and rare "
+            f"levels.{which}"
         )
 
     def to_arviz(self) -> Any:
@@ -124,7 +135,7 @@ class LeaveOneOut:
             n_data_points=self.nobs,
             scale="log",
             warning=self.problem is not None,
-            good_k=_good_k(self.draws),
+            good_k=good_k(self.draws),
             **arrays,
         )
 
@@ -158,7 +169,7 @@ def cross_validate(
 ) -> LeaveOneOut:
     is_local = design.fitted.is_local
     most = min(_affordable_refits(draws), _MOST_REFITS if is_local else _MOST_REMOTE_REFITS)
-    of_part = functools.partial(_of_part, draws, _efficiency(draws, chains), most, is_local)
+    of_part = functools.partial(_of_part, draws, efficiency(draws, chains), most, is_local)
     parts = design.fitted.collect(of_part)
     doubtful = Values(*map(np.concatenate, zip(*(part.values for part in parts), strict=True)))
     if len(doubtful.counts):
@@ -168,22 +179,11 @@ def cross_validate(
         for whole, corrected in zip(by_row.values, doubtful, strict=True):
             whole[parts[0].positions] = corrected
     sums = doubtful.sums() + sum(part.other_sums for part in parts)
-    nobs, elpd, squares, fitted, unreliable = sums.tolist()
-    se = (max(squares - elpd**2 / nobs, 0) * nobs / (nobs - 1)) ** 0.5 if nobs > 1 else np.nan
-    return LeaveOneOut(
-        round(nobs),
-        elpd,
-        se,
-        fitted - elpd,
-        round(unreliable),
-        len(draws.uncertainty.vectors),
-        by_row,
-    )
+    return LeaveOneOut.of(sums, len(draws.uncertainty.vectors), by_row)
 
 
 def pointwise(
-    parameters: Parameters,
-    theta: Array,
+    draws: Estimates,
     units: Units,
     summarise: Callable[[Array], Array],
     at_once: int = _ROWS_AT_ONCE,
@@ -192,8 +192,9 @@ def pointwise(
 
     def of_span(span: slice) -> Array:
         part = units.take(span)
-        block, log_lik = Block.of(parameters, part.rows), np.empty((len(part), len(theta)))
-        for batch, logits in logit_batches(block, theta):
+        block = Block.of(draws.parameters, part.rows)
+        log_lik = np.empty((len(part), len(draws.uncertainty.vectors)))
+        for batch, logits in drawn_logits(draws, block, part.rows):
             log_lik[:, batch] = part.total(block.family(logits, block.y).log_prob()).T
         if part.rows.weights is not None:
             log_lik += part.log_orders()[:, None]
@@ -202,7 +203,7 @@ def pointwise(
     return np.concatenate(thread_map(of_span, whole_units(units.edges, at_once)), axis=-1)
 
 
-def _efficiency(draws: Estimates, chains: int) -> float:
+def efficiency(draws: Estimates, chains: int) -> float:
     """The effective share of the draws, as ArviZ's `loo` takes it. It sets the tail's length."""
     from arviz_stats.base import array_stats
 
@@ -215,7 +216,7 @@ def _efficiency(draws: Estimates, chains: int) -> float:
     return float(effective.mean() / len(draws.uncertainty.vectors))
 
 
-def _good_k(draws: int) -> float:
+def good_k(draws: int) -> float:
     return float(min(1 - 1 / np.log10(max(draws, 10)), 0.7))
 
 
@@ -227,20 +228,13 @@ def _affordable_refits(draws: Estimates) -> int:
     return max(_LOGITS_FOR_REFITS, 10 * passes) // (passes + factorisations)
 
 
-def _of_part(
-    draws: Estimates, efficiency: float, most: int, by_row: bool, inputs: InputRows
-) -> _Part:
+def _of_part(draws: Estimates, share: float, most: int, by_row: bool, inputs: InputRows) -> _Part:
     units = Units.of(draws.schema, inputs)
     members, groups = repeats(units.rows) if inputs.copies is None else [np.arange(len(units))] * 2
     distinct = units if len(members) == len(groups) else units.take(members)
-    without_row, with_row, k = pointwise(
-        draws.parameters,
-        draws.uncertainty.vectors,
-        distinct,
-        lambda x: leave_one_out(x, efficiency),
-    )
+    without_row, with_row, k = pointwise(draws, distinct, lambda x: leave_one_out(x, share))
     leverage, counts = _leverage(draws, distinct), np.bincount(groups, units.copies)
-    doubtful = (k > _good_k(len(draws.uncertainty.vectors))) | (leverage > _HIGH_LEVERAGE)
+    doubtful = (k > good_k(len(draws.uncertainty.vectors))) | (leverage > _HIGH_LEVERAGE)
     values = Values(counts, without_row, with_row, k, leverage, doubtful, np.zeros_like(doubtful))
     worst = np.flatnonzero(doubtful)[np.argsort(-leverage[doubtful])[:most]]
     others = values.take(np.delete(np.arange(len(counts)), worst))
@@ -257,10 +251,8 @@ def _leverage(draws: Estimates, units: Units) -> Array:
     """
     mean, theta = draws.uncertainty.theta, draws.uncertainty.vectors
     some = theta[:: -(-len(theta) // _DRAWS_FOR_LEVERAGE)]
-    mirrored = np.concatenate([[mean], some, 2 * mean - some])
-    return pointwise(
-        draws.parameters, mirrored, units, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000
-    )
+    mirrored = replace(draws, uncertainty=Draws(np.concatenate([[mean], some, 2 * mean - some])))
+    return pointwise(mirrored, units, lambda x: 2 * (x[:, 0] - x[:, 1:].mean(axis=1)), 2_000)
 
 
 def _refit(

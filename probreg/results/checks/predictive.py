@@ -19,9 +19,11 @@ from probreg.data.units import Units
 from probreg.errors import DataError, check_count
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.likelihood.fewer_rows import collapse_repeats
+from probreg.likelihood.grouped.block import loading
 from probreg.limits import check_memory
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.groups import ScalesPrior
 from probreg.results.checks.simulation import (
     ROWS_AT_ONCE,
     Generator,
@@ -29,6 +31,7 @@ from probreg.results.checks.simulation import (
     simulate_totals,
 )
 from probreg.results.estimates import Estimates
+from probreg.results.group_estimates import EffectDraws, GroupEstimates
 from probreg.results.quantities.effects import groups_of
 from probreg.results.tables import label_index
 from probreg.results.uncertainty import Draws, tails
@@ -43,8 +46,28 @@ def generator(seed: int | None) -> Generator:
     return np.random.default_rng(seed)
 
 
-def prior_draws(prior: GaussianPrior, like: Estimates, rng: Generator) -> Estimates:
+def prior_draws(
+    prior: GaussianPrior, on_scales: ScalesPrior | None, like: Estimates, rng: Generator
+) -> Estimates:
     """Independent draws, as many as `like` has and in its coordinates."""
+    draws = _coefficient_draws(prior, like, rng)
+    if on_scales is None:
+        return draws
+    theta, scales, to_logits = draws.uncertainty.vectors, on_scales.scales, loading(like.parameters)
+    roots, channels = on_scales.draw_roots(len(theta), rng), to_logits.shape[1]
+    size = len(theta) * channels * sum(each.n_levels * len(each.terms) for each in scales.factors)
+    check_memory(3 * size, "The prior's draws of the group effects", "Fit with fewer draws.")
+    effects = tuple(
+        (scales.transform @ roots)[:, None, terms, terms]
+        @ rng.standard_normal((len(theta), factor.n_levels, len(factor.terms), channels))
+        @ to_logits[:channels].T
+        for factor, terms in zip(scales.factors, scales.terms, strict=True)
+    )
+    both = Draws(np.hstack([theta, roots[(..., *scales.positions)]]))
+    return replace(draws, groups=GroupEstimates(scales, both, EffectDraws(effects)))
+
+
+def _coefficient_draws(prior: GaussianPrior, like: Estimates, rng: Generator) -> Estimates:
     if like.schema.each_cut:
         raise DataError(
             "With each_cut(), the prior keeps the curves from crossing at any training row, and "
@@ -131,7 +154,7 @@ def _counts(
         own = rows if by is None else rows.take(np.flatnonzero(member == position))
         counts[0, position] = np.bincount(own.labels, own.weights, len(schema.classes))
         if len(own.labels) and not schema.sets:
-            counts[1:, position] = _totals(draws, collapse_repeats(own), rng)
+            counts[1:, position] = _totals(draws, own if own.groups else collapse_repeats(own), rng)
     if schema.sets:
         # A set may lie in several groups, so all are simulated together.
         cases = _cases(draws, Units.of(schema, inputs), member, len(groups), rng)

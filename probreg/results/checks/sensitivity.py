@@ -7,10 +7,18 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.frames.source import in_memory
 from probreg.errors import DataError
 from probreg.inference.mode import LogPosterior
+from probreg.inference.optimise.objective import WorkingPrior
+from probreg.inference.sampling.grouped.variables import reported
+from probreg.likelihood.block import Block
+from probreg.priors.groups import ScalesPrior
+from probreg.results.checks.simulation import ROWS_AT_ONCE, drawn_logits
 from probreg.results.estimates import Estimates
 from probreg.results.tables import long_table
+from probreg.threads import spans, thread_map
 
 _POWERS = (0.99, 1.01)
 _THRESHOLD = 0.05
@@ -19,22 +27,50 @@ _FEWEST_DRAWS = 100
 
 def prior_sensitivity(estimates: Estimates, target: LogPosterior) -> pd.DataFrame:
     theta = estimates.uncertainty.vectors
-    if len(theta) < _FEWEST_DRAWS:
+    beta = estimates.parameters.to_data_units(theta)
+    columns = _columns(beta, target.prior.value(theta), np.asarray(target.likelihood.values(theta)))
+    return long_table(estimates.parameters, columns)
+
+
+def grouped_sensitivity(
+    draws: Estimates, prior: WorkingPrior, on_scales: ScalesPrior, design: Design
+) -> pd.DataFrame:
+    """The stated priors are scaled, and not the Normal distribution of the groups' effects."""
+    assert draws.groups is not None
+    theta, entries, scales = draws.uncertainty.vectors, draws.groups.entries, on_scales.scales
+    rows = in_memory(design.observations, "prior_sensitivity()", "Pass frame.compute().")
+
+    def of_span(span: slice) -> Array:
+        block = Block.of(draws.parameters, part := rows.take(span))
+        each = (block.family(logits, block.y) for _, logits in drawn_logits(draws, block, part))
+        return np.concatenate([block.total(outcomes.log_prob()) for outcomes in each])
+
+    columns = _columns(
+        np.hstack([draws.parameters.to_data_units(theta), reported(scales, entries)]),
+        prior.value(theta) + on_scales.log_density(entries),
+        np.sum(thread_map(of_span, spans(len(rows.labels), ROWS_AT_ONCE)), axis=0),
+    )
+    names = [f"sd({term} | {factor})" for factor, term in scales.names]
+    names += [f"cor({scales.names[i][1]}, {names[j][3:]}" for i, j in scales.pairs.T]
+    size = theta.shape[1]
+    fixed = long_table(draws.parameters, {name: each[:size] for name, each in columns.items()})
+    of_scales = {"outcome": "all", "term": names} | {k: v[size:] for k, v in columns.items()}
+    return pd.concat([fixed, pd.DataFrame(of_scales)], ignore_index=True)
+
+
+def _columns(values: Array, log_prior: Array, log_likelihood: Array) -> dict[str, Array]:
+    if len(values) < _FEWEST_DRAWS:
         raise DataError(
             f"prior_sensitivity() needs {_FEWEST_DRAWS} draws or more, and this fit has "
-            f"{len(theta)}. Pass a larger draws= to posterior()."
+            f"{len(values)}. Pass a larger draws= to posterior()."
         )
-
-    beta = estimates.parameters.to_data_units(theta)
-    prior = _sensitivity(beta, target.prior.value(theta))
-    likelihood = _sensitivity(beta, np.asarray(target.likelihood.values(theta)))
+    prior, likelihood = _sensitivity(values, log_prior), _sensitivity(values, log_likelihood)
     diagnosis = np.select(
         [prior < _THRESHOLD, likelihood < _THRESHOLD],
         ["prior matters little", "prior outweighs the data"],
         "prior matters: it may conflict with the data",
     )
-    columns = {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
-    return long_table(estimates.parameters, columns)
+    return {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
 
 
 def _sensitivity(beta: Array, log_density: Array) -> Array:

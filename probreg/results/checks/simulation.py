@@ -46,6 +46,16 @@ def simulate_totals(draws: Estimates, rows: Observations, rng: Generator) -> Arr
     return np.concatenate([tally(p) for p in _probabilities(draws, rows)])
 
 
+def drawn_logits(
+    draws: Estimates, block: Block, rows: Observations
+) -> Iterator[tuple[slice, Array]]:
+    """Runs of the draws, each with the rows' logits, which include their own groups' effects."""
+    for span, logits in logit_batches(block, draws.uncertainty.vectors):
+        if draws.groups is not None:
+            logits += draws.drawn_effects.on_rows(rows.groups, span)
+        yield span, logits
+
+
 def _cases(draws: Estimates, sets: Observations, rng: Generator) -> Array:
     """(draws, rows): new cases, as many in each set as it has."""
     block: Any = Block.of(draws.parameters, sets)
@@ -56,7 +66,7 @@ def _cases(draws: Estimates, sets: Observations, rng: Generator) -> Array:
 def _probabilities(draws: Estimates, rows: Observations) -> Iterator[Array]:
     """(a batch of draws, K, rows) at a time."""
     block = Block.of(draws.parameters, rows)
-    for _, logits in logit_batches(block, draws.uncertainty.vectors):
+    for _, logits in drawn_logits(draws, block, rows):
         yield block.family.probabilities(logits)
 
 

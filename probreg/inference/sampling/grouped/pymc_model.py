@@ -16,9 +16,8 @@ from probreg.inference.sampling.grouped.variables import coordinates, dimensions
 from probreg.inference.sampling.pymc_model import GivenRows, for_users
 from probreg.likelihood.grouped.block import loading
 from probreg.limits import check_dense
-from probreg.predictors.group_scales import GroupScales
 from probreg.predictors.parameters import Parameters
-from probreg.priors.groups import LKJ_SHAPE, ScalesPrior
+from probreg.priors.groups import ScalesPrior
 
 _SDS, _PARTIALS = "working_sd", "partial_correlation"
 
@@ -74,7 +73,7 @@ class NonCentred:
         """From draws of the free variables: the entries, and each factor's working effects."""
         scales, sds = self.prior.scales, np.exp(draws[f"{_SDS}_log__"])
         partials = np.tanh(draws.get(f"{_PARTIALS}_logodds__", sds[..., :0]) / 2)
-        root = _root(scales, sds, partials, np)
+        root = self.prior.root(sds, partials)
         effects = [
             root[..., None, terms, terms].astype(np.float32)
             @ draws[f"spherical_{f}"].astype(np.float32)
@@ -100,17 +99,7 @@ class NonCentred:
         return first[np.searchsorted(distinct, rows.positions)]
 
     def _root(self) -> Any:
-        """LKJ's partial correlations are independent Betas (Lewandowski and others 2009)."""
-        scales = self.prior.scales
-        sds, first = pm.HalfNormal(_SDS, self.prior.sds), scales.pairs[0]
-        if not len(first):
+        sds, shapes = pm.HalfNormal(_SDS, self.prior.sds), self.prior.partial_shapes
+        if not len(shapes):
             return pt.diag(sds)
-        shape = LKJ_SHAPE + (np.bincount(first)[first] - 1) / 2
-        return _root(scales, sds, 2 * pm.Beta(_PARTIALS, shape, shape) - 1, pt)
-
-
-def _root(scales: GroupScales, sds: Any, partials: Any, xp: Any) -> Any:
-    """Along a row, each partial correlation takes its share of the variance that is left."""
-    below = xp.tensordot(partials, scales.root(np.eye(scales.size))[scales.n_terms :], 1)
-    logs = xp.log1p(-(below**2)) / 2
-    return sds[..., None] * (below + np.eye(scales.n_terms)) * xp.exp(logs.cumsum(-1) - logs)
+        return self.prior.root(sds, 2 * pm.Beta(_PARTIALS, shapes, shapes) - 1, pt)
