@@ -32,6 +32,8 @@ HEALTHY = [
     ("Trials", 200),
     ("Sets of four", 400),
     ("Groups of 20", 600),
+    ("Two classes, by map()", 300),
+    ("Two classes, by posterior()", 300),
 ]
 FAULTY = [
     ("Two classes", 500, "One value recorded as 99", "Influential rows"),
@@ -72,23 +74,27 @@ def simulate(kind, rows, rng, check=None):
 def warnings_of(kind, rows, count, check=None):
     """For each data set, the checks that warned."""
     rng, formula = np.random.default_rng(rows), FORMULA + " + (1 | group)" * ("Groups" in kind)
-    for _ in range(count):
-        fit = pr.Model(formula, simulate(kind, rows, rng, check), **OPTIONS.get(kind, {})).mle()
+    for seed in range(count):
+        model = pr.Model(formula, simulate(kind, rows, rng, check), **OPTIONS.get(kind, {}))
+        if "posterior()" in kind:
+            fit = model.posterior(seed=seed)
+        else:
+            fit = model.map() if "map()" in kind else model.mle()
         yield {each.check for each in fit.diagnose().checks if each.verdict == "Warning"}
 
 
 def main(count=200):
     warnings.simplefilter("ignore", pr.ProbregWarning)
-    lines = [f"| Healthy data | Rows | Any warning, of {count} | From |", "|---|--:|--:|---|"]
+    lines = ["| Healthy data | Rows | Any warning | From |", "|---|--:|--:|---|"]
     for kind, rows in HEALTHY:
-        found = list(warnings_of(kind, rows, count))
+        found = list(warnings_of(kind, rows, count // (5 if "posterior()" in kind else 1)))
         each = Counter(check for checks in found for check in sorted(checks))
         causes = ", ".join(f"{check} ({times})" for check, times in each.most_common())
-        lines.append(f"| {kind} | {rows:,} | {sum(map(bool, found))} | {causes} |")
-    lines += ["", f"| Fault | Rows | Check | Found, of {count // 4} |", "|---|--:|---|--:|"]
+        lines.append(f"| {kind} | {rows:,} | {sum(map(bool, found))} of {len(found)} | {causes} |")
+    lines += ["", "| Fault | Rows | Check | Found |", "|---|--:|---|--:|"]
     for kind, rows, fault, check in FAULTY:
         found = sum(check in checks for checks in warnings_of(kind, rows, count // 4, check))
-        lines.append(f"| {fault} | {rows:,} | {check} | {found} |")
+        lines.append(f"| {fault} | {rows:,} | {check} | {found} of {count // 4} |")
     print(*lines, sep="\n")
     TABLE.write_text("\n".join(lines) + "\n", encoding="utf-8")
 

@@ -148,7 +148,10 @@ def _sampled_by_class(schema: Any, rows: Any) -> Any:
 def _influential(fit: Any) -> Finding:
     schema, design = fit._schema, _design(fit)
     _afford(schema.n_rows * schema.size**2 * (30 if schema.sets else 1), "influence()")
-    count, unit = count_influential(fit._for_influence("it"), design), model_words(schema).unit
+    # Overdispersion that the errors allow for makes no row an outlier.
+    found, unit = fit._record.sandwich and fit._dispersion(), model_words(schema).unit
+    dispersion = found.pearson / found.df if found and found.is_clear else 1.0
+    count = count_influential(fit._for_influence("it"), design, dispersion)
     problem = (
         f"{_counted(count, unit)} {'is' if count == 1 else 'are each'} at odds with the rest, and "
         f"move{'s' * (count == 1)} the estimates by over a standard error. Look for recording "

@@ -62,15 +62,17 @@ def weight_scale(design: Design) -> float:
     return sum(design.fitted.collect(lambda rows: rows.weights.sum())) / sum(given)
 
 
-def count_influential(estimates: Estimates, design: Design) -> int:
-    return sum(design.fitted.collect(functools.partial(_count_influential, estimates)))
+def count_influential(estimates: Estimates, design: Design, dispersion: float) -> int:
+    """`dispersion` is the variance to expect, as a multiple of the model's."""
+    return sum(design.fitted.collect(functools.partial(_count_influential, estimates, dispersion)))
 
 
-def _count_influential(estimates: Estimates, inputs: InputRows) -> int:
+def _count_influential(estimates: Estimates, dispersion: float, inputs: InputRows) -> int:
     found, schema = _influence(estimates, 1.0, inputs), estimates.schema
     rows = schema.n_rows if schema.trials else schema.nobs
-    is_outlier = found.surprise > special.chdtri(schema.shape[0], _LARGEST_P_VALUE / rows)
-    flagged = (is_outlier & (found.shift > _LEAST_SHIFT)) | (found.shift > _OVERWHELMING_SHIFT)
+    shift, surprise = found.shift / dispersion**0.5, found.surprise / dispersion
+    is_outlier = surprise > special.chdtri(schema.shape[0], _LARGEST_P_VALUE / rows)
+    flagged = (is_outlier & (shift > _LEAST_SHIFT)) | (shift > _OVERWHELMING_SHIFT)
     return int(np.logical_or.reduceat(flagged, unit_edges(inputs)[:-1]).sum())
 
 

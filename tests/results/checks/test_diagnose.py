@@ -179,3 +179,11 @@ def test_curves_show_observed_shares_but_no_small_bin(frame):
     shares = marks(fit.plot_probabilities("f", observed=True))[:, 1]
     assert shares == pytest.approx(frame.groupby("f").y.mean()[:2].to_numpy())
     assert len(fit.plot_probabilities("f").axes[0].collections) == 1
+
+
+def test_sandwich_errors_are_the_way_out_of_overdispersion(frame):
+    rng, rows = np.random.default_rng(0), frame[:40]
+    rows = rows.assign(events=rng.binomial(500, pr.sigmoid(rows.a + rng.normal(0, 0.5, 40))))
+    model = pr.Model("events ~ a", rows, trials=500)
+    assert "robust=True" in warned(model.mle())["Overdispersion"]
+    assert model.mle(robust=True).diagnose().passed
