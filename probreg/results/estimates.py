@@ -57,6 +57,12 @@ class Estimates:
         """New rows as a block, and the estimates whose vectors it takes."""
         return self, self.at_limit(Block.of(self.parameters, rows, copy))
 
+    def for_fitted_rows(self, rows: Observations) -> tuple["Estimates", Block]:
+        """The same for training rows, whose limits under separation are never in doubt."""
+        if self.schema.groups or self.separation is None:
+            return self.for_rows(rows, copy=True)
+        return self, self.separation.at_limit(Block.of(self.parameters, rows))
+
     def at_limit(self, block: Block) -> Block:
         """New rows, as separation leaves them. A row that is not determined has NaN logits."""
         if self.separation is None and self.parameters.basis.null is None:

@@ -49,7 +49,7 @@ def _with_probabilities(estimates: Estimates, rows: InputRows) -> tuple[InputRow
     schema = estimates.schema
     if not schema.sets:
         return rows, probabilities(estimates, schema.with_groups(rows, "average"))
-    _, block = estimates.for_rows(schema.observations(rows), True)
+    _, block = estimates.for_fitted_rows(schema.observations(rows))
     p = np.clip(block.y - block.distribution(estimates.uncertainty.theta).score(), 0, 1)
     return rows, np.vstack([1 - p, p])
 

@@ -89,7 +89,7 @@ def _influence(estimates: Estimates, scale: float, inputs: InputRows) -> Influen
         units = Units.of(own.schema, rows)
         # A count stands for separate observations, but a sampling weight goes with its unit.
         weights = units.copies * scale if schema.sampling_weights else np.ones(len(units))
-        extended, block = own.for_rows(units.rows, True)
+        extended, block = own.for_fitted_rows(units.rows)
         point: Any = extended.uncertainty
         compute = _of_sets if schema.sets else _of_rows
         parts.append(compute(estimates, point, block, units, weights))

@@ -135,6 +135,14 @@ def test_separated_and_aliased_terms_leave_the_other_rows_as_they_were():
     assert table[frame.rare == 1].to_numpy() == pytest.approx(0)
 
 
+def test_wholly_separated_sets_are_fitted_exactly():
+    frame = made_up().assign(perfect=lambda d: d.y + 0.01 * d.a)
+    with pytest.warns(pr.SeparationWarning):
+        table = pr.Model("y ~ a + perfect", frame, sets="s").mle().influence()
+    is_fitted = frame.groupby("s").y.transform("nunique") == 2
+    assert table[is_fitted].to_numpy() == pytest.approx(0)
+
+
 def test_a_row_that_alone_decides_a_coefficient_has_no_cooks_distance():
     frame = pd.DataFrame({"y": [3, 9], "n": [20, 10], "x": [0, 1]})
     table = pr.Model("y ~ x", frame, trials="n").mle().influence()
