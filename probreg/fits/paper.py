@@ -4,13 +4,14 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from probreg.errors import DataError, ProbregWarning, names_its_keywords
+from probreg.errors import ConvergenceError, DataError, ProbregWarning, names_its_keywords
 from probreg.report.paper.cells import paper_document
 from probreg.report.paper.labels import Labels, as_formula
 from probreg.report.paper.layout import Block, Layout
@@ -145,8 +146,13 @@ def opening_table(
     if not is_asked and (is_long or not any(schema.encoder.terms for schema in schemas)):
         return None
     work = sum(len(each.encoder.terms) * each.n_rows * each.size**2 for each in schemas)
-    tests = is_asked or work <= _MOST_WORK_UNASKED
-    return paper_table(fits, classes, crude, per, labels, level, interval, tests)._document
+    table = partial(paper_table, fits, classes, crude, per, labels, level, interval)
+    if is_asked:
+        return table()._document
+    try:
+        return table(tests=work <= _MOST_WORK_UNASKED)._document
+    except ConvergenceError:
+        return table(tests=False)._document
 
 
 def _summary(fit: Any, level: float, interval: str | None, classes: Sequence[Any]) -> FitSummary:
@@ -182,16 +188,18 @@ def _counts(fit: Any, classes: Sequence[Any]) -> Counts | None:
     if (counts := fit._level_counts()) is None:
         return None
     order = [fit.classes.index(label) for label in classes]
-    return Counts(counts.total[..., order], {k: v[..., order] for k, v in counts.by_factor.items()})
+    by_factor = {name: table[..., order] for name, table in counts.by_factor.items()}
+    return counts._replace(total=counts.total[..., order], by_factor=by_factor)
 
 
-def _binary(fits: Mapping[str, Any], counts: Sequence[Counts | None]) -> set[str]:
-    """The variables that have levels in every fit that uses them."""
+def _binary(fits: Mapping[str, Any], counts: Sequence[Counts | None]) -> dict[str, bool]:
+    """The variables that have levels in every fit that uses them, and if each is a boolean."""
     used = [set(as_formula(fit._schema).factors) for fit in fits.values()]
     others = (
         own - set(each.by_factor if each else ()) for own, each in zip(used, counts, strict=True)
     )
-    return set[str]().union(*used).difference(*others)
+    booleans = {name for each in counts if each for name in each.booleans}
+    return {name: name in booleans for name in set[str]().union(*used).difference(*others)}
 
 
 def _shared(counts: Sequence[Counts | None]) -> Counts | None:

@@ -15,11 +15,13 @@ from probreg.data.schema import Schema
 class Counts(NamedTuple):
     """Arrays of (2, levels, classes): first as counted, then under any sampling weights.
 
-    `by_factor` has the factors, and the numbers that are 0 or 1 in every row.
+    `by_factor` has the factors, and the numbers that are 0 or 1 in every row. `booleans` names
+    the columns of True and False.
     """
 
     total: Array
     by_factor: dict[str, Array]
+    booleans: frozenset[str] = frozenset()
 
 
 def count_levels(design: Design) -> Counts:
@@ -27,7 +29,8 @@ def count_levels(design: Design) -> Counts:
     shared = (name for name in parts[0].by_factor if all(name in p.by_factor for p in parts))
     sums = {name: np.sum([part.by_factor[name] for part in parts], axis=0) for name in shared}
     total = np.sum([part.total for part in parts], axis=0)
-    return Counts(total, {name: each for name, each in sums.items() if each[0].any(axis=1).all()})
+    filled = {name: each for name, each in sums.items() if each[0].any(axis=1).all()}
+    return Counts(total, filled, parts[0].booleans)
 
 
 def _of_part(schema: Schema, rows: InputRows) -> Counts:
@@ -50,4 +53,6 @@ def _of_part(schema: Schema, rows: InputRows) -> Counts:
             found[name] = table(values, len(levels))
         elif len(values) == 1 and ((values == 0) | (values == 1)).all():
             found[name] = table(values[0], 2)
-    return Counts(table(np.zeros(len(rows)), 1), found)
+    columns = rows.predictors if isinstance(rows.predictors, dict) else {}
+    booleans = frozenset(name for name, column in columns.items() if column.kind == "boolean")
+    return Counts(table(np.zeros(len(rows)), 1), found, booleans)

@@ -92,7 +92,7 @@ def _cells(
     if numbers.counts is not None:
         cells.append(_count(numbers, entry) if entry else "")
     for column, p_value in zip(numbers.columns, p_values, strict=True):
-        cells.append(_ratio(column.entries[place]) if place in column.entries else "")
+        cells.append(_ratio(column.entries[place]) if place and place in column.entries else "")
         cells += [p_value] * bool(column.tests)
     return cells
 

@@ -1,7 +1,7 @@
 """The names and units that a paper's reader sees."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -35,15 +35,18 @@ def as_formula(schema: Schema) -> FormulaEncoder:
 
 @dataclass(frozen=True)
 class Labels:
-    """`steps` has the change that each number's odds ratio is for. `binary` numbers are 0 or 1."""
+    """`steps` has the change that each number's odds ratio is for.
+
+    `binary` has the numbers that are 0 or 1, and whether each is a column of True and False.
+    """
 
     given: Mapping[Any, str]
     steps: Mapping[str, float]
-    binary: Collection[str]
+    binary: Mapping[str, bool]
 
     @classmethod
     def of(
-        cls, summaries: Sequence[FitSummary], given: Any, per: Any, binary: Collection[str]
+        cls, summaries: Sequence[FitSummary], given: Any, per: Any, binary: Mapping[str, bool]
     ) -> "Labels":
         given = _mapping("labels", given, "{'age': 'Age (years)'}")
         per = _mapping("per", per, "{'age': 10}")
@@ -57,11 +60,15 @@ class Labels:
         ]
         for name, step in per.items():
             check_choice("number with one odds ratio, for per=, named", name, numbers)
-            if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(step) < np.inf:
+            if (
+                isinstance(step, bool)
+                or not isinstance(step, Real)
+                or not 0 < abs(float(step)) < np.inf
+            ):
                 raise DataError(f"per[{name!r}] must be finite and not 0, but it is {step!r}.")
         shown = shown_terms(summaries)
-        binary = {*binary} & {*numbers} - {*per}
-        rounded = {name: shown[name].step for name in {*numbers} & {*shown} - binary}
+        binary = {name: binary[name] for name in {*binary} & {*numbers} - {*per}}
+        rounded = {name: shown[name].step for name in {*numbers} & {*shown} - {*binary}}
         return cls(given, rounded | {name: float(step) for name, step in per.items()}, binary)
 
     def variable(self, factor: Factor) -> str:
@@ -87,7 +94,8 @@ class Labels:
         expression = factor.expression
         levels = factor.levels or ()
         if expression.source in self.binary:
-            levels = (False, True) if _TEST.search(expression.source) else (0, 1)
+            is_test = not expression.is_column and _TEST.search(expression.source)
+            levels = (False, True) if is_test or self.binary[expression.source] else (0, 1)
         names = expression.source, expression.wrapped_column
         return [self._level(names, level) for level in levels]
 

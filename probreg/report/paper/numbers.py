@@ -65,8 +65,7 @@ def entries(results: Results, blocks: Mapping[str, Block]) -> dict[Place, Entry]
             for line in block.lines:
                 if (heading, line.coefficient) in logs:
                     ratio = _ratio(line.kind, logs[heading, line.coefficient], line.step)
-                    key = line.counted or (line.coefficient if line.level else "")
-                    key = (*key, line.level) if isinstance(key, tuple) else key
+                    key = line.level, line.counted or (line.level and line.coefficient)
                     found[heading, term, key] = Entry(
                         outcome, block.label, line, ratio, p_value, term in results.redundant
                     )
@@ -140,7 +139,11 @@ class Numbers:
             is_ordinal = column.results[0].summary.schema.ordinal
             for place, entry in column.entries.items():
                 n, events, _ = np.round(self.count(entry, is_ordinal))
-                record = {"method": column.name, "outcome": entry.outcome, "variable": entry.label}
+                record: dict[str, Any] = {
+                    "method": column.name,
+                    "outcome": entry.outcome,
+                    "variable": entry.label,
+                }
                 record |= {"level": entry.line.level, "kind": entry.line.kind}
                 record |= {"condition": entry.line.condition, "n": n, "events": events}
                 if self.crude:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import textwrap
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
@@ -59,11 +60,11 @@ def paper_forest(numbers: Numbers) -> Figure:
     ax.tick_params(labelsize=9)
     ax.spines[["top", "right", "left"]].set_visible(False)
 
-    def write(x: float, y: float, words: str, most: int = 200, **look: object) -> None:
+    def write(x: float, y: float, words: str, most: int = 200, **look: Any) -> None:
         label = style.plain_label(words, most, 2)
         figure.text(x / width, y / height, label, {"size": 9, "va": "center", **look})
 
-    def across(y: float, **look: object) -> None:
+    def across(y: float, **look: Any) -> None:
         figure.add_artist(plt.Line2D([_EDGE / width, 1 - _EDGE / width], [y / height] * 2, **look))
 
     write(_EDGE, height - 0.22, paper_document(numbers).title, int(11 * width), weight="bold")

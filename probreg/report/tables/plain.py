@@ -3,6 +3,7 @@
 rich's tables cannot run a heading or a long name across columns, so only its widths are used.
 """
 
+import itertools
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -42,14 +43,17 @@ def _with_indent(row: Row) -> Row:
 
 
 def _widths(table: Table) -> list[int]:
-    return [max(cell_len(one_line(cell)) for cell in cells) + _GAP for cells in table.columns()]
+    columns = ([*header.split("\n"), *cells] for header, *cells in table.columns())
+    return [max(cell_len(one_line(cell)) for cell in cells) + _GAP for cells in columns]
 
 
 def _block(table: Table) -> str:
     widths, left = _widths(table), table.left
     while left and sum(widths) > WIDTH + _GAP and max(widths[:left]) > _GAP:
         widths[widths.index(max(widths[:left]))] -= 1
-    lines = [_line(table.header, widths, left), "-" * (sum(widths) - _GAP)]
+    upwards = itertools.zip_longest(*(c.split("\n")[::-1] for c in table.header), fillvalue="")
+    lines = [*(_line(cells, widths, left) for cells in upwards)][::-1]
+    lines.append("-" * (sum(widths) - _GAP))
     for position, row in enumerate(table.rows):
         is_heading = isinstance(row, str)
         lines.append(

@@ -77,7 +77,8 @@ def _add_table(file: Any, table: Table, room: float) -> None:
             added._tr.get_or_add_trPr().append(OxmlElement(flag))
         if is_heading:
             cells = [cells[0].merge(cells[-1])]
-        for j, (cell, words) in enumerate(zip(cells, [row] if is_heading else row, strict=True)):
+        texts = [row] if isinstance(row, str) else row
+        for j, (cell, words) in enumerate(zip(cells, texts, strict=True)):
             paragraph = cell.paragraphs[0]
             lines = words.split("\n") if position == 0 else [words]
             paragraph.add_run("\n".join(map(_text, lines))).bold = is_heading or position == 0

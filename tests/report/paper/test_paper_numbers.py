@@ -210,6 +210,13 @@ def test_other_coefficients_get_no_ratio(terms, kind):
     assert_ratio(row(table, "smoker", "1")[CRUDE], glm("y ~ smoker", frame), "smoker")
 
 
+def test_true_and_false_read_as_yes_and_no():
+    frame = simulated().assign(flag=lambda rows: rows.smoker == 1)
+    table = pr.Model("y ~ flag + I(age >= 60)", frame).mle().paper_table(labels={"age": "Age"})
+    assert row(table, "flag", "Yes").n == frame.flag.sum()
+    assert row(table, "Age >= 60", "No").events == frame.y[frame.age < 60].sum()
+
+
 def test_another_baseline_comes_first():
     frame = simulated()
     table = pr.Model("y ~ C(region, contr.treatment('south'))", frame).mle().paper_table()
