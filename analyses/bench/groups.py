@@ -17,8 +17,8 @@ from analyses.bench.timing import against, duration, figure, row, timed
 DESIGNS = Path(__file__).resolve().parents[3] / "shared" / "reference" / "designs"
 NUMBERS = [f"x{j}" for j in range(5)]
 FIXED = "y ~ " + " + ".join(NUMBERS)
-# In standard errors. glmer's Laplace fits stop about this far from the maximum.
-AGREEMENT = 0.1
+# In standard errors. GPBoost stops about 0.1 from the maximum.
+AGREEMENT = 0.2
 NO_PACKAGE = 3
 # probreg's nodes, and R's.
 CASES = {

@@ -127,7 +127,7 @@ class Peak:
 
 def climb(target: Target, vector: Array) -> Peak:
     """BFGS, and then the information, which certifies the peak or shows the way on."""
-    root, here = target.rough_root(vector), target.evaluate(vector)
+    vector, here, root = _with_smaller_sds(target, vector)
     if target.adapts and target.likelihood.nodes == 1:
         vector, here = _quasi_newton(target, vector, here, root, _ROUGH_STEP)
         root = target.rough_root(vector)
@@ -155,6 +155,23 @@ def climb(target: Target, vector: Array) -> Peak:
         elif gain < _GAIN_LOST_IN_ROUNDING * abs(here.value):
             vector, here = vector + step, target.evaluate(vector + step)
     raise no_maximum()
+
+
+def _with_smaller_sds(target: Target, vector: Array) -> tuple[Array, Evaluation, Array]:
+    """A start, and its rough root. Newton's step overshoots an sd that is far too large.
+
+    Then the step is taken in 1 / σ², in which a Normal sample's score is linear.
+    """
+    root, here = target.rough_root(vector), target.evaluate(vector)
+    step, likelihood = root @ (here.gradient @ root), target.likelihood
+    sds = likelihood.parameters.size + np.arange(likelihood.scales.n_terms)
+    sds = sds[step[sds] < vector[sds] / -2]
+    if len(sds):
+        nearer = vector + step / max(target.length(step), 1)
+        nearer[sds] = vector[sds] / np.sqrt(1 - 2 * step[sds] / vector[sds])
+        if (better := target.evaluate(nearer)).value > here.value:
+            return nearer, better, target.rough_root(nearer)
+    return vector, here, root
 
 
 def no_maximum() -> ConvergenceError:
