@@ -82,6 +82,10 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
         table.attrs = fixed.attrs
         return table.assign(test=names)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The search refers to rows that may be on a cluster. It is repeated if it is needed."""
+        return {k: v for k, v in vars(self).items() if k != "_marginal"} | {"_found": None}
+
     def _refit(self, design: Design) -> Refit:
         training, target = Training(design), self._marginal.peak.target
         found = marginal_mle(

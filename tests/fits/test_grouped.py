@@ -1,6 +1,7 @@
 """The MLE and MAP with group terms, against R and against the ways that other tools go wrong."""
 
 import functools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -186,7 +187,7 @@ def test_a_treatment_of_whole_groups_has_the_error_of_so_many_groups():
 def test_a_separated_term_is_named_and_has_a_profile_limit(classes, ordinal, sign):
     rows = frame(classes)
     rows["rare"] = 1 * ((rows.y == (classes - 1) * (sign > 0)) & (rows.index < 20))
-    with pytest.warns(pr.SeparationWarning, match="rare"):
+    with pytest.warns(pr.SeparationWarning, match=r"rare.*Use map\(\)"):
         fit = pr.Model("y ~ x + rare + (1 | a)", rows, ordinal=ordinal).mle()
     row = fit.coefficients(interval="profile").set_index("term").loc["rare"]
     limit, endless = [row.lower, row.upper][::sign]
@@ -249,6 +250,7 @@ def test_dask_gives_the_answer_of_pandas(terms, partitions, method, options, mon
         getattr(pr.Model(f"y ~ x + {terms}", data, **options), method)()
         for data in (dd.from_pandas(rows, npartitions=partitions), rows)
     )
+    ours = pickle.loads(pickle.dumps(ours))
     assert_allclose(estimates(ours), estimates(expected), rtol=1e-4)
     pd.testing.assert_frame_equal(ours.group_effects(), expected.group_effects(), atol=1e-4)
     assert_allclose(ours.predict_proba().compute(), expected.predict_proba(), atol=1e-4)

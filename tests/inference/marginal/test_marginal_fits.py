@@ -49,7 +49,9 @@ def test_units_and_origins_do_not_matter(structure):
     moved = frame.assign(x=1e6 * frame.x + shift)
     plain, other = (mle(case("y ~ x", each, STRUCTURES[structure])) for each in (frame, moved))
     assert_allclose(other.loglik, plain.loglik, rtol=0, atol=1e-6)
-    assert_allclose(1e6 * np.array(coefficients(other))[:, 1], np.array(coefficients(plain))[:, 1])
+    assert_allclose(1e6 * coefficients(other)[0][1], coefficients(plain)[0][1])
+    # The information is from before the last Newton step, a point that rounding moves by 1e-6.
+    assert_allclose(1e6 * coefficients(other)[1][1], coefficients(plain)[1][1], rtol=1e-5)
     assert_allclose(1e6 * reported(other)[1], reported(plain)[1])
     limits = 1e6 * scale_limits(other, 0.95)[1]
     assert_allclose(limits, scale_limits(plain, 0.95)[1], rtol=1e-3)
