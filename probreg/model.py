@@ -9,7 +9,6 @@ from probreg.data.schema import Schema
 from probreg.errors import names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.fits.map import MAPFit, fit_map
-from probreg.fits.recipe import repeatable
 from probreg.fits.training import Training
 from probreg.priors.spec import Prior
 from probreg.threads import blas_for
@@ -101,7 +100,6 @@ class Model(HasData):
             f"{schema.nobs:,} observations>"
         )
 
-    @repeatable
     def mle(
         self, *, robust: bool = False, cluster: Any = None, nodes: int | None = None
     ) -> "MLEFit":
@@ -124,7 +122,6 @@ class Model(HasData):
             refuse_nodes(nodes)
             return fit_mle(self._training, robust, cluster)
 
-    @repeatable
     def map(self, prior: Prior = None, *, nodes: int | None = None) -> MAPFit:
         """The posterior's mode, with Laplace intervals. `nodes` is as in `mle()`."""
         from probreg.fits.grouped import fit_grouped_map, refuse_nodes
@@ -135,7 +132,6 @@ class Model(HasData):
             refuse_nodes(nodes)
             return fit_map(self._training, prior)
 
-    @repeatable
     def posterior(
         self,
         prior: Prior = None,
@@ -174,7 +170,6 @@ class Model(HasData):
         mode = self.map(prior)
         return compare(mle=self.mle(), map=mode, posterior=self.posterior(prior, seed=seed))
 
-    @repeatable
     def firth(self) -> "FirthFit":
         """Firth's bias-reduced fit, which is finite under separation."""
         from probreg.fits.firth import fit_firth
@@ -182,7 +177,6 @@ class Model(HasData):
         with blas_for(self._schema.size):
             return fit_firth(self._training.without_groups("firth()"))
 
-    @repeatable
     def gradient_descent(
         self,
         *,
@@ -204,7 +198,6 @@ class Model(HasData):
         training = self._training.without_groups("gradient_descent()")
         return fit_descent(training, learning_rate, epochs, batch_size, standardize, prior, seed)
 
-    @repeatable
     def one_vs_rest(self) -> "OneVsRest":
         """A separate logistic regression of each class against all the others."""
         from probreg.fits.one_vs_rest import fit_one_vs_rest

@@ -84,9 +84,9 @@ class Resampler:
 
     def weighted(self, counts: Array) -> tuple[Array, Array]:
         """The positions of the rows that have copies, and their weights."""
-        by_row = counts[self.members]
-        kept = np.flatnonzero(by_row)
-        return kept, (by_row * self.weights)[kept]
+        by_row = counts.take(self.members)
+        kept = np.flatnonzero(by_row > 0)
+        return kept, (by_row * self.weights).take(kept)
 
     def take(self, kept: Array, weights: Array) -> InputRows:
         rows = self.rows.take(kept)

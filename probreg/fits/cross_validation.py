@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from probreg.data.frames.source import in_memory
 from probreg.data.input_rows import InputRows
 from probreg.data.resampling import Resampler, outermost_factor, read_groups
 from probreg.errors import DataError, check_count, names_its_keywords, warn
-from probreg.fits.recipe import Recipe
 from probreg.fits.refits import Refits
 from probreg.fits.scores import Origin, Scores, check_threshold, score
+from probreg.fits.training import Training
 from probreg.report.tables.checks import optimism_document
 from probreg.report.tables.document import Document
 from probreg.results.checks import risk_scores
@@ -62,9 +62,8 @@ class CorrectedScores(Scores):
 
 
 @names_its_keywords
-@dataclass(frozen=True, eq=False, repr=False)
 class CrossValidates:
-    _recipe: Recipe | None = field(default=None, kw_only=True)
+    """For a fit that has `_predictor(groups)` and `_fit_again(training)`."""
 
     def cross_validate(
         self,
@@ -94,16 +93,12 @@ class CrossValidates:
                 raise DataError("folds= and bootstrap= are two methods. Pass one of them.")
         rng, design = generator(seed), fit._rows("cross_validate()").design()
         rows = in_memory(design.fitted, "cross_validate()", "Use evaluate() on rows kept aside.")
-        if self._recipe is None:
-            raise DataError(
-                "cross_validate() repeats the call that made a fit, and this one was loaded from "
-                "a file or is part of another. Make it with Model(...) again."
-            )
-        groups = _groups(by, self._recipe, design, rows)
+        if fit._schema.rest:
+            raise DataError("Cross-validate the one_vs_rest() fits together, not one class's.")
+        groups = _groups(fit, by, design, rows)
         sampler = Resampler.of(fit._schema, rows, groups)
         averaged = "any" if bootstrap is None else "average"
-        # The samples have a stream of their own, so that one seed gives every method the same.
-        refits = Refits(fit, sampler, averaged, threshold, rng.spawn(1)[0])
+        refits = Refits(fit, sampler, averaged, threshold)
         run = _Run(fit, sampler, refits, groups, threshold)
         with blas_for(fit._schema.size):
             if bootstrap is not None:
@@ -116,9 +111,17 @@ class CrossValidates:
             folds = min(folds, sampler.total)
             return run.by_folds(sampler.folds(folds, rng), folds)
 
+    def _fit_to_predict(self: Any, training: Training) -> Any:
+        """A refit of which only the predictions matter."""
+        return self._fit_again(training)
 
-def _groups(by: Any, recipe: Recipe, design: Design, rows: InputRows) -> Column | None:
-    by = recipe.settings.get("cluster") if by is None else by
+
+def _groups(fit: Any, by: Any, design: Design, rows: InputRows) -> Column | None:
+    errors = getattr(fit._record, "sandwich", None)
+    if by is None and errors and errors.kind != "robust":
+        by = errors.column or fit._settings.get("cluster")
+        if by is None:
+            raise DataError("This fit's rows are not independent. Pass their clusters as by=.")
     if by is not None:
         return read_groups(by, design.schema, design.inputs.collect(lambda each: each)[0], rows)
     return outermost_factor(design.schema, rows) if design.schema.groups else None

@@ -116,6 +116,9 @@ class DescentFit(Fit):
             )
         return fit_descent(training, prior=self._prior_for(training))
 
+    def _fit_to_predict(self, training: Training) -> "DescentFit":
+        return fit_descent(training, prior=self._prior_for(training), **self._setting("schedule"))
+
     def _problem(self) -> str:
         count = len(self._descent.losses)
         return _PROBLEMS.get(self._descent.status, "").format(
@@ -160,6 +163,8 @@ def fit_descent(
     seed: int | None = None,
 ) -> DescentFit:
     _check_settings(learning_rate, epochs, batch_size, standardize, seed)
+    given = {"learning_rate": learning_rate, "epochs": epochs, "batch_size": batch_size}
+    given |= {"standardize": standardize, "seed": seed}
     design, working = training.design(), training.likelihood()
     working.parameters.family.require("largest_curvature", "gradient_descent()")
     stated = None if prior is None else training.log_posterior(prior).stated
@@ -183,7 +188,7 @@ def fit_descent(
     steps += f", {'whitened' if whitened else 'standardized' if standardize else 'raw'} columns"
     ending = ConvergenceMonitor(loss, working, stated).follow(run, epochs, batch_size is not None)
     record = _record(ending, working.parameters, steps, stated)
-    fit = DescentFit(record, training, _settings={"prior": copy.copy(prior)})
+    fit = DescentFit(record, training, _settings={"prior": copy.copy(prior), "schedule": given})
     if note := aliasing_note(fit._tabulated()):
         warn(note, CollinearityWarning)
     if problem := fit._problem():

@@ -11,13 +11,12 @@ from probreg.data.schema import Schema
 from probreg.errors import DataError, checks_keywords
 from probreg.fits.comparison import Comparison
 from probreg.fits.descent import DescentFit
-from probreg.fits.firth import FirthFit, fit_firth
+from probreg.fits.firth import FirthFit
 from probreg.fits.grouped import GroupedMAPFit, GroupedMLEFit
-from probreg.fits.map import MAPFit, fit_map
-from probreg.fits.mle import MLEFit, fit_mle
+from probreg.fits.map import MAPFit
+from probreg.fits.mle import MLEFit
 from probreg.fits.one_vs_rest import OneVsRest
 from probreg.fits.posterior import PosteriorFit
-from probreg.fits.recipe import Recipe
 from probreg.fits.training import Training
 from probreg.results.record import FitRecord, OneVsRestRecord
 from probreg.storage import archive
@@ -73,8 +72,7 @@ def load(
             # The rows give the groups' labels back.
             fit = replace(fit, estimates=fit.estimates.with_schema(design.schema))
         kind = (_GROUPED_FITS if fit.schema.groups else _FITS)[fit.method]
-        training = None if design is None else Training(design, basis=basis)
-        return kind(fit, training, _recipe=_recipe(fit))
+        return kind(fit, None if design is None else Training(design, basis=basis))
 
     if isinstance(saved, dict):
         loaded: Any = Comparison({name: opened(fit) for name, fit in saved.items()})
@@ -93,20 +91,6 @@ def load(
             "rows, leave data= out and call predict_proba(rows)."
         ) from refusals[0]
     return loaded
-
-
-def _recipe(fit: FitRecord) -> Recipe | None:
-    """Where a file says enough of how its fit was made. It has a prior only as numbers."""
-    errors = fit.sandwich
-    if fit.schema.groups or (errors and errors.kind != "robust" and errors.column is None):
-        return None
-    if fit.method == "map" and fit.prior is not None and fit.prior.is_default:
-        return Recipe(fit_map, {"prior": None})
-    recipes = {
-        "mle": Recipe(fit_mle, {"cluster": errors and errors.column}),
-        "firth": Recipe(fit_firth, {}),
-    }
-    return None if fit.schema.rest else recipes.get(fit.method)
 
 
 def _check_same(design: Design, fit: FitRecord) -> None:

@@ -247,6 +247,10 @@ class MLEFit(Fit):
             cluster = errors.column or self._setting("cluster")
         return fit_mle(training, errors is not None, cluster)
 
+    def _fit_to_predict(self, training: Training) -> Any:
+        """Sandwich errors change no prediction."""
+        return replace(self, _record=replace(self._record, sandwich=None))._fit_again(training)
+
     def _null_loglik(self) -> float:
         """Of the model with intercepts alone. An offset or sets need the rows, or give NaN."""
         if self._schema.offset is None and self._schema.sets is None:

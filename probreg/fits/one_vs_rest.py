@@ -115,6 +115,9 @@ class OneVsRest(HasData, CrossValidates):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    def _fit_again(self, training: Training) -> "OneVsRest":
+        return fit_one_vs_rest(training)
+
     def _predictor(self, groups: str) -> Any:
         return self._probabilities.predicted
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from probreg.array_types import Array
 from probreg.backends.rows import MemoryRows
@@ -44,11 +43,8 @@ _WARNINGS: dict[type, str] = {
 class Refits:
     """`problems` counts the refits that met each problem, in words that follow "In 3 folds,"."""
 
-    def __init__(
-        self, fit: Any, sampler: Resampler, groups: str, threshold: float | None, rng: Generator
-    ) -> None:
-        self._fit, self._sampler, self._groups = fit, sampler, groups
-        self._threshold, self._rng = threshold, rng
+    def __init__(self, fit: Any, sampler: Resampler, groups: str, threshold: float | None) -> None:
+        self._fit, self._sampler, self._groups, self._threshold = fit, sampler, groups, threshold
         self._plan = plan_of(fit._schema, sampler.rows)
         self._labels = fit._schema.labels(sampler.rows)
         self._block = self._shared_block()
@@ -59,12 +55,12 @@ class Refits:
         """Of the fit to these counts of units, or None if there is no such fit."""
         if self._block is not None and (quick := self._quickly(self._block, counts)):
             return quick
-        fit, seed = self._fit, int(self._rng.integers(2**31))
+        fit = self._fit
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
                 design = relearned(fit._schema, self._plan, self._sampler.to_fit(counts))
-                refit = fit._recipe.refit(Training(design, fit._training.device), seed)
+                refit = fit._fit_to_predict(Training(design, fit._training.device))
             except (DataError, ConvergenceError) as error:
                 self._failed("the fit failed, so nothing was scored", error)
                 return None
@@ -132,9 +128,9 @@ class Refits:
         p, log_p = block.family.probabilities(logits), block.family(logits, block.y).log_prob()
 
         def totals(scored: Array) -> tuple[Totals, Array]:
-            kept, weights = self._sampler.weighted(scored)
-            rows = Predicted(p.take(kept, axis=1), self._labels[kept], weights, log_p[kept])
-            return Totals.of(rows, self._threshold), kept[:0]
+            own, counted = (kept, weights) if scored is counts else self._sampler.weighted(scored)
+            rows = Predicted(p.take(own, axis=1), self._labels.take(own), counted, log_p.take(own))
+            return Totals.of(rows, self._threshold), own[:0]
 
         return totals
 

@@ -43,7 +43,7 @@ class Refittable(HasData):
         if name not in self._settings:
             raise DataError(
                 f"A refit needs the {name}= that this fit was given, which a saved fit does not "
-                "hold. Fit the model again, or leave crude= out."
+                "hold. Fit the model again."
             )
         return self._settings[name]
 

@@ -215,7 +215,7 @@ def test_a_fit_that_was_pickled_or_loaded_with_its_rows_gives_the_same(tmp_path)
     with pytest.raises(pr.DataError, match="needs the training rows"):
         pr.load(path).cross_validate()
     model.map(pr.ScaledNormal(1)).save(path)
-    with pytest.raises(pr.DataError, match="Make it with Model"):
+    with pytest.raises(pr.DataError, match="needs the prior="):
         pr.load(path, frame).cross_validate()
 
 

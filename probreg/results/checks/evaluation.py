@@ -81,9 +81,12 @@ class Ranking(NamedTuple):
     @classmethod
     def of(cls, p: Array, inside: Array, outside: Array) -> "Ranking":
         order = np.argsort(p)
-        p = p[order]
-        starts = np.flatnonzero(np.diff(p, prepend=-1) > _TIED_LOGITS * p * (1 - p))
-        return cls(p[starts], *(np.add.reduceat(each[order], starts) for each in (inside, outside)))
+        p, inside, outside = p.take(order), inside.take(order), outside.take(order)
+        rises = p[1:] - p[:-1] > (_TIED_LOGITS * p * (1 - p))[1:]
+        if rises.all():
+            return cls(p, inside, outside)
+        starts = np.flatnonzero(np.append(True, rises))
+        return cls(p[starts], np.add.reduceat(inside, starts), np.add.reduceat(outside, starts))
 
     @classmethod
     def merge(cls, parts: Sequence["Ranking"]) -> "Ranking":
@@ -210,7 +213,7 @@ def score_values(totals: Totals) -> dict[str, Any]:
     counts, total = totals.confusion, totals.confusion.sum()
     right, observed, chosen = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
     ratios = [_ratio(right, chosen), _ratio(right, observed), _ratio(2 * right, observed + chosen)]
-    areas = np.array([area_under(*roc_curve(each)) for each in totals.for_roc()])
+    areas = np.array([_concordance(each) for each in totals.for_roc()])
     averaged = [1] if len(counts) == 2 else np.flatnonzero(observed + chosen)
     precision, recall, f1 = np.array(ratios)[:, averaged].mean(axis=1)
     return {
@@ -251,6 +254,13 @@ def roc_curve(ranking: Ranking) -> tuple[Array, Array]:
     false, true = (np.concatenate([[0], each[::-1].cumsum()]) for each in (outside, inside))
     with np.errstate(invalid="ignore"):
         return false / false[-1], true / true[-1]
+
+
+def _concordance(ranking: Ranking) -> float:
+    """The area under `roc_curve`: the share of pairs in the right order, a tie being half."""
+    _, inside, outside = ranking
+    pairs = inside.sum() * outside.sum()
+    return min(inside @ (outside.cumsum() - outside / 2) / pairs, 1) if pairs else np.nan
 
 
 def area_under(x: Array, y: Array) -> float:

@@ -28,10 +28,18 @@ def calibration(totals: Totals) -> dict[str, float]:
         logits, weights = np.log(p / (1 - p)), events + others
         x = np.array([np.ones(len(p)), logits - logits @ weights / weights.sum()])
         (intercept,) = _logistic_regression(x[:1], logits, events, weights)
-        high, low = logits[events > 0], logits[others > 0]
-        if high[0] < low[-1] and low[0] < high[-1]:
+        if _overlap(events > 0, others > 0):
             slope = 1 + _logistic_regression(x, logits + intercept, events, weights)[1]
     return {"calibration_slope": float(slope), "calibration_intercept": float(intercept)}
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    """Whether each kind of row has one that ranks below one of the other kind."""
+    last = len(first) - 1
+    return bool(
+        first.argmax() < last - second[::-1].argmax()
+        and second.argmax() < last - first[::-1].argmax()
+    )
 
 
 def _logistic_regression(x: Array, logits: Array, events: Array, weights: Array) -> Array:
@@ -42,13 +50,13 @@ def _logistic_regression(x: Array, logits: Array, events: Array, weights: Array)
 
     def at(beta: Array) -> tuple[Array, Array]:
         with np.errstate(over="ignore"):
-            p = 1 / (1 + np.exp(-(logits + beta @ x)))
-        return p, x @ (events - weights * p)
+            p = 1 / (1 + np.exp(-(logits + np.dot(beta, x))))
+        return p, np.dot(x, events - weights * p)
 
     beta, reach = np.zeros(len(x)), np.abs(x).max(axis=1)
     p, score = at(beta)
     for _ in range(_MOST_NEWTON_STEPS):
-        information = x * (weights * p * (1 - p)) @ x.T
+        information = np.dot(x * (weights * p * (1 - p)), x.T)
         information.flat[:: len(x) + 1] += 1e-12 * information.diagonal() + 1e-30
         step = lapack.dposv(information, score)[1]
         if (change := np.abs(step) @ reach) < 1e-4:
