@@ -50,7 +50,8 @@ def _decoded(data: bytes, encoding: str | None) -> str:
     # A byte-order mark decides first, and then these two in turn.
     found = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"])
     text = found.unicode_markup or ""
-    if "\0" in text or not (found.original_encoding or "utf").startswith(("utf", "cp1252")):
+    is_known = (found.original_encoding or "utf").startswith(("utf", "cp1252"))
+    if "\0" in text or found.contains_replacement_characters or not is_known:
         raise DataError(f"It is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. {way_out}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -181,26 +181,26 @@ class PenalisedProfile:
         """Newton's method on the profile, with the other coefficients refitted as it goes."""
         held, target = contrast[None], self._top - drop
         stride = np.sqrt(2 * drop * contrast @ self._maximum.covariance @ contrast)
-        point, share = self._at(start, held), 1.0
+        point, overshoot = self._at(start, held), drop
         for _ in range(_MOST_STEPS):
             excess, slope = point.value + point.rise - target, point.slopes[0]
             if max(point.rise, excess**2) < self._tolerance * min(drop, 1) and slope < 0:
                 reached, point = point, self._highest(point, held)
                 if point is reached:
                     return float(contrast @ point.theta - excess / slope)
-                # A long stride could lose the higher maximum again.
-                share /= 4
+                # A stride far past the limit could lose the higher maximum again.
+                overshoot /= 100
                 continue
             if point.rise > abs(excess) / 10:
                 point = self._moved(point, point.step, held, point.value)
                 continue
             # Each stride is a share of the distance so far, since the profile may be nearly flat.
             distance = contrast @ (point.theta - self._theta)
-            longest = share * max(stride, distance) if excess > 0 else distance / 2
+            longest = max(stride, distance) if excess > 0 else distance / 2
             change = (
                 -excess / slope if abs(excess) < -slope * longest else np.sign(excess) * longest
             )
-            floor = min(point.value, target) - drop
+            floor = min(point.value, target) - overshoot
             point = self._moved(point, point.step + change * point.path[0], held, floor)
         raise not_reached("a limit of Firth's penalised profile likelihood")
 
