@@ -168,6 +168,11 @@ def fit_descent(
     design, working = training.design(), training.likelihood()
     working.parameters.family.require("largest_curvature", "gradient_descent()")
     stated = None if prior is None else training.log_posterior(prior).stated
+    if stated and stated.learned:
+        raise DataError(
+            'gradient_descent() does not take ScaledNormal(sd="learn"). Use map(), or give sd a '
+            "number, such as the one in that fit's slope_sd()."
+        )
     if batch_size is not None and batch_size >= design.schema.n_rows:
         batch_size = None
     automatic = learning_rate is None and epochs is None and batch_size is None

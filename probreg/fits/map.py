@@ -5,8 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
+from probreg.errors import names_its_keywords
 from probreg.fits.base import Fit
+from probreg.fits.slope_sd import slope_sd_facts, slope_sd_table
 from probreg.fits.training import Training
+from probreg.inference.learned import at_marginal_mode, widened_covariance
 from probreg.inference.mode import LogPosterior
 from probreg.inference.ordered import curves_touch
 from probreg.inference.variance.laplace_check import laplace_problem
@@ -19,6 +24,7 @@ from probreg.results.record import FitRecord
 from probreg.results.uncertainty import DeltaMethod
 
 
+@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class MAPFit(Fit):
     """The mode of the posterior. Its intervals are those of the Gaussian that matches it there.
@@ -27,6 +33,10 @@ class MAPFit(Fit):
     """
 
     method = "map"
+
+    def slope_sd(self, level: float = 0.95) -> pd.DataFrame:
+        """Under `ScaledNormal(sd="learn")`, one row of sd, lower, upper. `sd` is the mode."""
+        return slope_sd_table(self._prior, level)
 
     @property
     def _prior(self) -> GaussianPrior:
@@ -55,10 +65,13 @@ class MAPFit(Fit):
                 "rows, where the class between them has a probability of 0. The Laplace "
                 "intervals ignore that boundary: use posterior(), or take a term out of each_cut()."
             )
-        return self._finding(
-            "laplace_problem",
-            lambda: laplace_problem(self._target(), point.theta, point.covariance),
-        )
+        return self._finding("laplace_problem", self._check_laplace)
+
+    def _check_laplace(self) -> str | None:
+        """With a learned sd, of the posterior given that sd."""
+        target, point = self._target(), self._laplace
+        covariance = target.covariance(point.theta) if self._prior.learned else point.covariance
+        return laplace_problem(target, point.theta, covariance)
 
     def _target(self) -> LogPosterior:
         return LogPosterior.of(self._rows("The Laplace approximation").likelihood(), self._prior)
@@ -72,12 +85,14 @@ class MAPFit(Fit):
     def _describe(self) -> Description:
         has_intervals = self._laplace.has_intervals
         intervals = "intervals from the Laplace approximation" if has_intervals else "no intervals"
+        if self._prior.learned:
+            intervals += ", which allow for the uncertainty in the learned sd"
         return Description(
             title="MAP",
             interval="Laplace" if has_intervals else None,
             how=f"The posterior mode (MAP) has {intervals}.",
             prior=self._prior.description,
-            facts=(("Log-likelihood at the mode", f"{self.loglik:,.2f}"),),
+            facts=(("Log-likelihood at the mode", f"{self.loglik:,.2f}"), *slope_sd_facts(self._prior)),
             notes=tuple(note for note in (self._laplace_problem, self._prior.caution) if note),
         )
 
@@ -85,7 +100,11 @@ class MAPFit(Fit):
 def fit_map(training: Training, prior: Prior) -> MAPFit:
     target = training.log_posterior(prior)
     likelihood = target.likelihood
-    if target.is_wide:
+    if target.stated.learned:
+        target, mode = at_marginal_mode(target)
+        theta, covariance = mode.theta, widened_covariance(target, mode)
+        loglik = float(likelihood.value(theta))
+    elif target.is_wide:
         theta, covariance = target.matrix_free_mode(), None
         loglik = float(likelihood.value(theta))
     else:

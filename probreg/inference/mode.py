@@ -42,12 +42,13 @@ class LogPosterior:
     def gradient(self, theta: Array) -> Array:
         return self.likelihood.gradient(theta) + self.prior.gradient(theta)
 
-    def mode(self) -> Optimum:
+    def mode(self, start: Array | None = None) -> Optimum:
         objective = Penalised(self.likelihood, self.prior)
         if self.likelihood.schema.each_cut:
             optimum = maximise_in_order(objective, self.likelihood)
         else:
-            optimum = maximise(objective, self.likelihood.parameters.start())
+            start = self.likelihood.parameters.start() if start is None else start
+            optimum = maximise(objective, start)
         if not optimum.converged:
             raise _not_reached()
         return optimum

@@ -1,12 +1,13 @@
 """A multivariate Normal prior, held by a sparse root of its precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from probreg.array_types import Array, Matrix
+from probreg.priors.learned import LearnedSd
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,7 @@ class GaussianPrior:
 
     `mean` is flat like beta, in the data's units. `root` is a CSR array of full column rank.
     For an ordered outcome, the prior is this Gaussian restricted to logits that are in order.
+    Where the slopes' sd is `learned`, this is the prior given one value of it.
     """
 
     mean: Array
@@ -22,6 +24,13 @@ class GaussianPrior:
     description: str
     depends_on_reference: bool
     is_default: bool
+    learned: LearnedSd | None = None
+
+    def at(self, sd: float) -> "GaussianPrior":
+        """Given another value of the learned sd."""
+        assert self.learned is not None
+        root = sparse.diags_array(self.learned.factors(sd), format="csr") @ self.root
+        return replace(self, root=root, learned=self.learned._replace(sd=sd))
 
     @property
     def caution(self) -> str | None:

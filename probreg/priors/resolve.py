@@ -11,9 +11,10 @@ from probreg.limits import check_memory
 from probreg.predictors.parameters import predictor_of
 from probreg.priors.contrasts import default_contrasts, has_implicit_intercept
 from probreg.priors.gaussian import GaussianPrior, conditional_root, marginal_root
+from probreg.priors.learned import LearnedSd
 from probreg.priors.scales import tie_root
 from probreg.priors.spec import INTERCEPT_SD, Prior
-from probreg.priors.statement import Statement, describe
+from probreg.priors.statement import LEARNED, Statement, describe
 
 
 def resolve_prior(prior: Prior, design: Design) -> GaussianPrior:
@@ -40,6 +41,7 @@ def resolve_prior(prior: Prior, design: Design) -> GaussianPrior:
         description=describe(prior, statement, schema),
         depends_on_reference=has_reference and bool(as_printed.any() or (sd != sd[0]).any()),
         is_default=not as_printed.any() and np.array_equal(sd, Statement.default(schema).sd),
+        learned=LearnedSd.of(root, sd == LEARNED, schema) if (sd == LEARNED).any() else None,
     )
 
 
@@ -77,7 +79,7 @@ def _slopes(statement: Statement, design: Design) -> Iterator[Matrix]:
     every_outcome = np.ones(len(scaled), dtype=bool)
     unit_root = _tied(default_contrasts(design), every_outcome)
     for sd in np.unique(statement.sd[scaled]):
-        root, kept = unit_root / sd, scaled & (statement.sd == sd)
+        root, kept = unit_root / abs(sd), scaled & (statement.sd == sd)
         if has_implicit_intercept(design.schema.encoder):
             level = _mean_logit(design, every_outcome, INTERCEPT_SD)
             root = sparse.vstack([root, level], format="csr")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from probreg.errors import DataError, names_its_keywords
 from probreg.limits import MAX_MAGNITUDE
@@ -52,12 +52,18 @@ class ScaledNormal:
 
     A contrast is one standard deviation of a numeric column, the difference between the values
     of a two-valued column, or the difference between any two levels of a factor.
+
+    With `sd="learn"`, for many weak predictors, the slopes' common sd is unknown and has the
+    prior HalfNormal(2.5). The MAP takes it at its marginal mode; the posterior integrates over it.
     """
 
-    sd: float = DEFAULT_SD
+    sd: float | Literal["learn"] = DEFAULT_SD
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "sd", _positive("sd", self.sd))
+        if not isinstance(self.sd, str):
+            object.__setattr__(self, "sd", _positive("sd", self.sd))
+        elif self.sd != "learn":
+            raise DataError(f'A prior\'s sd must be one number or "learn", not {self.sd!r}.')
 
 
 Prior: TypeAlias = Normal | ScaledNormal | Mapping[Any, Normal | ScaledNormal] | None

@@ -15,6 +15,8 @@ from probreg.priors.spec import DEFAULT_SD, INTERCEPT_SD, Normal, Prior, ScaledN
 
 _CONTRAST = "each contrast (one SD{} of a numeric predictor, or any two levels of a factor)"
 _KINDS = "Normal(mean, sd), Normal.from_odds_ratio(lower, upper) or ScaledNormal(sd)"
+# In place of an sd that is to be learned. It equals no stated sd, and its size is the unit.
+LEARNED = -1.0
 
 
 class Statement(NamedTuple):
@@ -47,7 +49,7 @@ class Statement(NamedTuple):
     def _assign(self, where: Any, prior: Normal | ScaledNormal) -> None:
         self.as_printed[where] = isinstance(prior, Normal)
         self.mean[where] = prior.mean if isinstance(prior, Normal) else 0.0
-        self.sd[where] = prior.sd
+        self.sd[where] = LEARNED if prior.sd == "learn" else prior.sd
 
 
 class _Entry(NamedTuple):
@@ -123,6 +125,8 @@ def describe(prior: Prior, statement: Statement, schema: Schema) -> str:
         clauses.append(f"{_normal(0, prior.sd)} on {contrast}")
     elif unnamed[:, first:].any():
         clauses.append(f"{'otherwise ' * bool(clauses)}{_normal(0, DEFAULT_SD)} on {contrast}")
+    if (statement.sd == LEARNED).any():
+        clauses.append(f"HalfNormal({DEFAULT_SD:.4g}) on the common sd s, which is learned")
     if unnamed[:, :first].any():
         clauses.append(f"{_normal(0, INTERCEPT_SD)} on {intercept} at the predictors' means")
     if has_implicit_intercept(schema.encoder) and not statement.as_printed.any():
@@ -148,5 +152,5 @@ def _describe_entry(key: Any, prior: Normal | ScaledNormal, schema: Schema) -> s
     return f"{_normal(0, prior.sd)} on each contrast of {name}{outcome}"
 
 
-def _normal(mean: float, sd: float) -> str:
-    return f"Normal({mean:.4g}, sd {sd:.4g})"
+def _normal(mean: float, sd: float | str) -> str:
+    return f"Normal({mean:.4g}, sd {'s' if sd == 'learn' else format(sd, '.4g')})"

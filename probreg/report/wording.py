@@ -11,6 +11,7 @@ from probreg.report.text import percent
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines, curved_factors, kinds
 
+SLOPE_SD = "Slopes' learned sd"
 MEANING = "Meaning"
 _FOOTNOTES = {
     "interaction": "† An interaction: a ratio of odds ratios, not an odds ratio. Each variable's "

@@ -19,6 +19,7 @@ from probreg.limits import MAX_COEFFICIENTS
 from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.learned import LearnedSd
 from probreg.results.checks.dispersion import Dispersion
 from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved
@@ -90,6 +91,16 @@ _PRIOR = record(
     description=TEXT,
     depends_on_reference=FLAG,
     is_default=FLAG,
+    learned=optional(
+        record(
+            LearnedSd,
+            rows=ARRAY,
+            rank=COUNT,
+            sd=NUMBER,
+            log_error=NUMBER,
+            draws=optional(ARRAY),
+        )
+    ),
 )
 _RUN = record(
     Run,

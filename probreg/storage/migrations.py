@@ -51,6 +51,8 @@ def _fit_from_version_1(fit: Json, arrays: dict[str, Array]) -> None:
     fit["descent"] = descent if fit["kind"] == "gradient_descent" else None
     fit["prior"], fit["refits"] = fit.get("prior"), fit.get("refits", [])
     fit["integration"] = None
+    if fit["prior"]:
+        fit["prior"]["learned"] = None
     fit["sandwich"] = _sandwich(fit.get("sandwich"), estimates["degrees_of_freedom"])
     if fit["kind"] == "firth":
         findings["wald_by_default"] = True

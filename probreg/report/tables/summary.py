@@ -200,8 +200,9 @@ def _about_fits(summaries: Mapping[str, FitSummary]) -> list[tuple[str, str]]:
             parts.append(f"Prior: {description.prior.removesuffix('.')}")
         if summary.method == "posterior":
             parts.append(wording.facts(summary))
-        elif errors := dict(description.facts).get("Standard errors"):
-            parts.append(f"Standard errors: {errors}")
+        else:
+            shown = "Standard errors", wording.SLOPE_SD
+            parts += [f"{label}: {fact}" for label, fact in description.facts if label in shown]
         about.append((title, ". ".join(parts) + "."))
     return about + [("Prior", prior) for prior in priors if prior and len(priors) == 1]
 
