@@ -189,7 +189,9 @@ def _unexplained(products: Array, noise: Array) -> Array:
     # It also adds to a share, in proportion, so a second ridge shows how much to take back.
     if shares.min() < 10 * _SOUND:
         doubled = np.linalg.cholesky(correlations + 2 * ridge * np.eye(len(lengths)))
-        shares = 2 * shares - doubled.diagonal() ** 2
+        rest = 2 * shares - doubled.diagonal() ** 2
+        # Where nearly all was the ridge's, the rest may be only the error of that proportion.
+        shares = np.where(rest > shares / 2, rest, 0)
     return shares
 
 
