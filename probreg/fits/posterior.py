@@ -13,9 +13,11 @@ from probreg.array_types import Array
 from probreg.errors import DataError, check_choice, names_its_keywords, warn
 from probreg.fits.base import Fit
 from probreg.fits.predictive_check import PredictiveCheck
+from probreg.fits.slope_sd import slope_sd_facts, slope_sd_table
 from probreg.fits.training import Training
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.record import Run
+from probreg.inference.sampling.variables import SLOPE_SD
 from probreg.limits import check_dense
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.groups import ScalesPrior
@@ -54,9 +56,13 @@ class PosteriorFit(Fit):
 
         An ordered outcome has the slopes in `beta`, and `cutpoints` as (chain, draw, between).
         Groups add `group_sd`, any `group_correlation`, and for a factor g, `effect_g` as (chain,
-        draw, effect_g_level, effect_g_term, group_outcome).
+        draw, effect_g_level, effect_g_term, group_outcome). A learned sd is `slope_sd`.
         """
         return self._new_idata()
+
+    def slope_sd(self, level: float = 0.95) -> pd.DataFrame:
+        """Under `ScaledNormal(sd="learn")`, one row of sd, lower, upper. `sd` is the median."""
+        return slope_sd_table(self._prior, level)
 
     def loo(self) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as ELPDData.
@@ -200,7 +206,10 @@ class PosteriorFit(Fit):
             self._loo_summary()
 
     def _new_idata(self) -> Any:
-        return make_idata(self._estimates, len(self._run.theta), self._run.stats)
+        idata = make_idata(self._estimates, len(self._run.theta), self._run.stats)
+        if (learned := self._prior.learned) is not None:
+            idata.posterior[SLOPE_SD] = idata.sample_stats["lp"].copy(data=np.array(learned.draws))
+        return idata
 
     def _columns(
         self, level: float, interval: str | None, rebase: Array | None
@@ -224,6 +233,7 @@ class PosteriorFit(Fit):
             how=run.description,
             prior=self._prior.description,
             facts=(
+                *slope_sd_facts(self._prior),
                 ("Draws", f"{chains} × {draws:,}"),
                 ("Largest R-hat", f"{r_hat:.3f}"),
                 ("Fewest effective draws", f"{fewest:,.0f}"),
@@ -233,6 +243,7 @@ class PosteriorFit(Fit):
 
 
 def fit_posterior(training: Training, prior: Prior, **settings: Any) -> PosteriorFit:
+    from probreg.inference.sampling.learned.run import sample_learned
     from probreg.inference.sampling.run import sample_posterior
 
     check_dense(training.schema.size, "a posterior")
@@ -240,10 +251,14 @@ def fit_posterior(training: Training, prior: Prior, **settings: Any) -> Posterio
     if training.schema.groups:
         return PosteriorFit(_with_groups(training, prior, settings), training, _settings=stated)
     target = training.log_posterior(prior)
-    run = sample_posterior(target, training.design(), **settings)
+    resolved, findings = target.stated, {}
+    if resolved.learned:
+        run, resolved, findings["mixing"] = sample_learned(target, training.design(), **settings)
+    else:
+        run = sample_posterior(target, training.design(), **settings)
     estimates = _estimates(target, run)
     loglik = float(target.likelihood.value(estimates.uncertainty.theta))
-    record = FitRecord("posterior", estimates, loglik, prior=target.stated, run=run)
+    record = FitRecord("posterior", estimates, loglik, prior=resolved, run=run, findings=findings)
     return PosteriorFit(record, training, _settings=stated)
 
 

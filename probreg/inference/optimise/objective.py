@@ -47,9 +47,13 @@ class WorkingPrior:
     def precision(self) -> Array:
         return dense(self.root.T @ self.root)
 
-    def value(self, theta: Array) -> Array:
-        """theta is (coefficients,) or (batch, coefficients), here and in `gradient`."""
-        return -0.5 * np.square(self.root @ (theta - self.mean).T).sum(axis=0)
+    def value(self, theta: Array, factors: Array | None = None) -> Array:
+        """theta is (coefficients,) or (batch, coefficients), here and in `gradient`.
+
+        `factors` multiply the root's rows, for each of a batch: (batch, rows).
+        """
+        scores = self.root @ (theta - self.mean).T
+        return -0.5 * np.square(scores if factors is None else scores * factors.T).sum(axis=0)
 
     def gradient(self, theta: Array) -> Array:
         return (self.root.T @ (self.root @ (self.mean - theta).T)).T

@@ -61,8 +61,8 @@ def _posterior_of(model: pm.Model) -> Whitened:
     if origin is None or not _same(origin.contents, now):
         raise DataError(
             "SplitHamiltonian samples only a model from to_pymc(observed=True), with no variables "
-            "added and no data replaced. For this model, call pm.sample() without step=, which "
-            "runs NUTS."
+            "added, no data replaced and no sd to learn. For this model, call pm.sample() without "
+            "step=, which runs NUTS."
         )
     return origin.posterior
 

@@ -7,6 +7,7 @@ from probreg.array_types import Tensor
 from probreg.data.schema import Schema
 from probreg.predictors.parameters import HIGHER, cut_names
 
+SLOPE_SD = "slope_sd"
 DIMENSIONS = {"beta": ("outcome", "term"), "cutpoints": ("between",)}
 
 

@@ -10,12 +10,12 @@ from probreg.data.frames.source import in_memory
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.data.units import Units
-from probreg.inference.optimise.objective import WorkingPrior
 from probreg.limits import check_memory
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.groups import ScalesPrior
 from probreg.results.checks.loo import observation_coords, pointwise, unit_labels
 from probreg.results.checks.predictive import prior_draws
+from probreg.results.checks.sensitivity import scaled_prior
 from probreg.results.checks.simulation import Generator, simulate_outcomes
 from probreg.results.estimates import Estimates
 from probreg.results.idata import as_dataset
@@ -60,7 +60,7 @@ def add_groups(
         return xarray.Dataset({"y": ((*runs, coords["row"][0]), by_chain)}, runs | coords)
 
     log_lik = pointwise(draws, units, np.transpose)
-    log_prior = {"beta": WorkingPrior.of(prior, draws.parameters).value(theta)}
+    log_prior = {"beta": scaled_prior(prior, draws)}
     if on_scales is not None and draws.groups is not None:
         log_prior["group_sd"] = on_scales.log_density(draws.groups.entries)
     groups = {

@@ -68,12 +68,16 @@ def refit_without(
     # The regression of theta on the row's logits: the way to move them that the rest least feels.
     directions = np.linalg.solve(spread, with_logits.T)
 
-    kept = theta[:: -(-len(theta) // _DRAWS)]
+    some = slice(None, None, -(-len(theta) // _DRAWS))
+    kept, factors = theta[some], None
+    if (learned := target.stated.learned) and learned.draws is not None:
+        # A draw's new points keep its learned sd.
+        factors = learned.factors(np.tile(learned.draws.ravel()[some], _POINTS_FOR_A_DRAW))
     drawn = theta @ to_logits
     shapes = [(optimum.theta @ to_logits, spread), (drawn.mean(axis=0), np.cov(drawn.T))]
     logits, log_proposal = _propose(kept @ to_logits, shapes, rng)
     points = (kept + (logits - logits[0]) @ directions).reshape(-1, likelihood.size)
-    log_posterior = likelihood.values(points) + target.prior.value(points)
+    log_posterior = likelihood.values(points) + target.prior.value(points, factors)
     log_weights = log_posterior.reshape(log_proposal.shape) - log_proposal
     log_weights -= np.logaddexp.reduce(log_weights)
     # A point that the posterior rules out, as with cutpoints out of order, has no weight.

@@ -24,6 +24,7 @@ from probreg.limits import check_memory
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.groups import ScalesPrior
+from probreg.priors.spec import DEFAULT_SD
 from probreg.results.checks.simulation import (
     ROWS_AT_ONCE,
     Generator,
@@ -74,12 +75,18 @@ def _coefficient_draws(prior: GaussianPrior, like: Estimates, rng: Generator) ->
             "cannot be drawn from. Check the prior of the model without each_cut()."
         )
     working, (count, size) = WorkingPrior.of(prior, like.parameters), like.uncertainty.vectors.shape
-    root, kept = np.linalg.qr(dense(working.root), mode="r"), []
+    (span, root), kept = np.linalg.qr(dense(working.root)), []
     for _ in range(_MOST_ROUNDS_OF_DRAWS):
         theta = working.mean + linalg.solve_triangular(root, rng.standard_normal((size, count))).T
         kept.append(_in_order(theta, working, like.parameters) if like.schema.ordinal else theta)
         if sum(map(len, kept)) >= count:
-            return replace(like, uncertainty=Draws(np.concatenate(kept)[:count]))
+            theta = np.concatenate(kept)[:count]
+            if learned := prior.learned:
+                # Each draw is stretched to an sd of its own, which moves all cutpoints alike.
+                factors = learned.factors(DEFAULT_SD * np.abs(rng.standard_normal(count)))
+                scores = working.root @ (theta - working.mean).T / factors.T
+                theta = working.mean + linalg.solve_triangular(root, span.T @ scores).T
+            return replace(like, uncertainty=Draws(theta))
     raise DataError(
         "The cutpoints' priors so seldom put them in order that they cannot be drawn from. Give "
         "all the same prior, or priors that follow their order."

@@ -16,6 +16,8 @@ from probreg.inference.sampling.grouped.variables import reported
 from probreg.likelihood.block import Block
 from probreg.priors.groups import ScalesPrior
 from probreg.results.checks.simulation import ROWS_AT_ONCE, drawn_logits
+from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.learned import half_normal
 from probreg.results.estimates import Estimates
 from probreg.results.tables import long_table
 from probreg.threads import spans, thread_map
@@ -28,7 +30,7 @@ _FEWEST_DRAWS = 100
 def prior_sensitivity(estimates: Estimates, target: LogPosterior) -> pd.DataFrame:
     theta = estimates.uncertainty.vectors
     beta = estimates.parameters.to_data_units(theta)
-    columns = _columns(beta, target.prior.value(theta), np.asarray(target.likelihood.values(theta)))
+    columns = _columns(beta, scaled_prior(target.stated, estimates), np.asarray(target.likelihood.values(theta)))
     return long_table(estimates.parameters, columns)
 
 
@@ -71,6 +73,14 @@ def _columns(values: Array, log_prior: Array, log_likelihood: Array) -> dict[str
         "prior matters: it may conflict with the data",
     )
     return {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
+
+
+def scaled_prior(prior: GaussianPrior, draws: Estimates) -> Array:
+    """The log density to power-scale: a learned sd's own prior, and not the slopes' given it."""
+    working, theta = WorkingPrior.of(prior, draws.parameters), draws.uncertainty.vectors
+    if (learned := prior.learned) is None or learned.draws is None:
+        return working.value(theta)
+    return working.value(theta, ~learned.rows[None]) + half_normal(learned.draws.ravel())
 
 
 def _sensitivity(beta: Array, log_density: Array) -> Array:

@@ -126,6 +126,10 @@ class Linearised(NamedTuple):
     products: Products
     linear: Array
 
+    def refitted(self, x: Array, psi: Array) -> "Linearised":
+        """To draws in batches. With groups, one Gaussian serves every psi."""
+        return self.joint.linearised(x)
+
     def given(self, psi: Array) -> "Conditional":
         """psi is (chains, scales)."""
         layout, prior = self.joint.block.layout, self.joint.scales_prior

@@ -86,7 +86,7 @@ def _refit(sweeps: Sweeps, window: _Window) -> None:
     if length > _SHORT_WINDOW:
         few = slice(None, None, math.ceil(length / _FOR_THE_DRIFT))
         sweeps.drift = Drift.of(sweeps.linearised, window.psi[few], window.z[few])
-    sweeps.linearised = sweeps.linearised.joint.linearised(window.x[some])
+    sweeps.linearised = sweeps.linearised.refitted(window.x[some], window.psi[some])
     _place(sweeps, sweeps.given.psi, sweeps.state.position)
 
 

@@ -1,0 +1,1 @@
+"""Sampling where the slopes' common sd is learned."""
