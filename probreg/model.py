@@ -221,9 +221,12 @@ class Model(HasData):
         `logits`, as (row, outcome), and each row's `labels` and `counts` as data.
         """
         from probreg.inference.sampling.grouped import pymc_model as grouped
+        from probreg.inference.sampling.learned import pymc_model as learned
         from probreg.inference.sampling.pymc_model import to_pymc
 
         if self._schema.groups:
             target, on_scales = self._training.grouped_prior(prior)
             return grouped.to_pymc(target, self._training.design(), on_scales, observed)
-        return to_pymc(self._training.log_posterior(prior), self._training.design(), observed)
+        target = self._training.log_posterior(prior)
+        build = learned.to_pymc if target.stated.learned else to_pymc
+        return build(target, self._training.design(), observed)

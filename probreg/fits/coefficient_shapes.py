@@ -74,7 +74,8 @@ def coefficient_shapes(fits: Mapping[str, Fit], contrasts: Mapping[str, Array]) 
             priors.setdefault((f"{mean:z.6g}", f"{sd:.6g}"), _normal(label, mean, sd, True))
     is_learned = any(getattr(fits[name]._record.prior, "learned", None) for name in contrasts)
     shared = [
-        each._replace(label="Prior") if len(priors) == 1 and not is_learned else each for each in priors.values()
+        each._replace(label="Prior") if len(priors) == 1 and not is_learned else each
+        for each in priors.values()
     ]
     return [*filter(None, shapes), *shared]
 

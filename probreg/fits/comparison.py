@@ -9,6 +9,7 @@ import pandas as pd
 from probreg.errors import DataError, check_choice, listing, names_its_keywords, unknown_name
 from probreg.fits.base import Fit
 from probreg.fits.printing import Printable
+from probreg.fits.slope_sd import suggestion
 from probreg.report.comparison_notes import differences
 from probreg.report.models import plot_title
 from probreg.report.tables.document import Document
@@ -154,7 +155,10 @@ class Comparison(Printable):
 
     def _differences(self, summaries: Mapping[str, FitSummary]) -> list[str]:
         if len(self) > 1 and self._same_rows() and self._same_model():
-            return differences(list(summaries.values()), _aliased(self._fits.values()))
+            fits = self._fits.values()
+            priors = [fit._record.prior for fit in fits if fit._record.prior]
+            found = differences(list(summaries.values()), _aliased(fits))
+            return found + suggestion(priors, self._first._schema)
         return []
 
     def _same_rows(self) -> bool:

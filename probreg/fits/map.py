@@ -9,7 +9,7 @@ import pandas as pd
 
 from probreg.errors import names_its_keywords
 from probreg.fits.base import Fit
-from probreg.fits.slope_sd import slope_sd_facts, slope_sd_table
+from probreg.fits.slope_sd import mode_problem, slope_sd_facts, slope_sd_table
 from probreg.fits.training import Training
 from probreg.inference.learned import at_marginal_mode, widened_covariance
 from probreg.inference.mode import LogPosterior
@@ -65,7 +65,8 @@ class MAPFit(Fit):
                 "rows, where the class between them has a probability of 0. The Laplace "
                 "intervals ignore that boundary: use posterior(), or take a term out of each_cut()."
             )
-        return self._finding("laplace_problem", self._check_laplace)
+        problem = mode_problem(self._prior, self._schema)
+        return problem or self._finding("laplace_problem", self._check_laplace)
 
     def _check_laplace(self) -> str | None:
         """With a learned sd, of the posterior given that sd."""
@@ -92,7 +93,10 @@ class MAPFit(Fit):
             interval="Laplace" if has_intervals else None,
             how=f"The posterior mode (MAP) has {intervals}.",
             prior=self._prior.description,
-            facts=(("Log-likelihood at the mode", f"{self.loglik:,.2f}"), *slope_sd_facts(self._prior)),
+            facts=(
+                ("Log-likelihood at the mode", f"{self.loglik:,.2f}"),
+                *slope_sd_facts(self._prior),
+            ),
             notes=tuple(note for note in (self._laplace_problem, self._prior.caution) if note),
         )
 

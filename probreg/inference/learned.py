@@ -36,6 +36,7 @@ def at_marginal_mode(target: LogPosterior) -> tuple[LogPosterior, Optimum]:
         given, mode = fit(log_sd)
         # The optimiser's own information is from before its last step, too rough to difference.
         value, _, information = Penalised(likelihood, given.prior).evaluate(mode.theta, True)
+        assert information is not None
         log_determinant = 2 * np.log(np.linalg.cholesky(information).diagonal()).sum()
         return float(log_determinant / 2 - value - learned.log_density(np.exp(log_sd)))
 

@@ -17,8 +17,6 @@ from probreg.errors import DataError
 from probreg.families import Family
 from probreg.families.sets import Sets
 from probreg.inference.mode import LogPosterior
-from probreg.inference.sampling.learned.density import Linearised
-from probreg.inference.sampling.learned.pymc_prior import learned_prior
 from probreg.inference.sampling.ordering import Ordering
 from probreg.inference.sampling.variables import DIMENSIONS, coordinates, variables
 from probreg.inference.sampling.whitening import Whitened
@@ -32,6 +30,15 @@ class Origin(NamedTuple):
 
     posterior: Whitened
     contents: list[Any]
+
+
+class WithPrior(NamedTuple):
+    """theta = centre + prior() @ axes, where `prior` puts variables of its own in the model."""
+
+    target: LogPosterior
+    centre: Array
+    axes: Array
+    prior: Callable[[], Any]
 
 
 class GivenRows(NamedTuple):
@@ -97,13 +104,11 @@ def rows_in_memory(design: Design, what: str) -> InputRows:
 def to_pymc(target: LogPosterior, design: Design, observed: bool = True) -> pm.Model:
     rows = GivenRows.of(design, "to_pymc()")
     check_dense(design.schema.size, "to_pymc()")
-    if target.stated.learned:
-        return for_users(Linearised.of(target), rows, observed)
     return for_users(Whitened.at_mode(target, target.mode()), rows, observed)
 
 
 def for_users(
-    posterior: Whitened | Linearised, rows: GivenRows, observed: bool, added: Added | None = None
+    posterior: Whitened | WithPrior, rows: GivenRows, observed: bool, added: Added | None = None
 ) -> pm.Model:
     """Counted rows are repeated, so that each log-likelihood is of one."""
     if not isinstance(observed, bool | np.bool_):
@@ -119,7 +124,9 @@ def for_users(
     return model
 
 
-def build_model(posterior: Whitened | Linearised, rows: GivenRows, added: Added | None = None) -> pm.Model:
+def build_model(
+    posterior: Whitened | WithPrior, rows: GivenRows, added: Added | None = None
+) -> pm.Model:
     """`y` observes each row once. Where rows carry counts, a Potential adds the rest."""
     # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
     with pm.Model() as model:
@@ -146,7 +153,7 @@ def _prior(posterior: Whitened) -> Any:
     return ordered
 
 
-def _coefficients(posterior: Whitened | Linearised) -> dict[str, Any]:
+def _coefficients(posterior: Whitened | WithPrior) -> dict[str, Any]:
     """`beta` and any `cutpoints`, in the data's units."""
     parameters = posterior.target.likelihood.parameters
     pm.modelcontext(None).add_coords(coordinates(parameters.schema))
@@ -155,7 +162,7 @@ def _coefficients(posterior: Whitened | Linearised) -> dict[str, Any]:
         for each in (posterior.centre, posterior.axes)
     )
     centre, axes = pm.Data("centre", centre), pm.Data("axes", axes.reshape(len(axes), -1))
-    free = _prior(posterior) if isinstance(posterior, Whitened) else learned_prior(posterior)
+    free = _prior(posterior) if isinstance(posterior, Whitened) else posterior.prior()
     matrix = centre + (free @ axes).reshape(centre.shape)
     return {
         name: pm.Deterministic(name, value, dims=DIMENSIONS[name])
@@ -163,7 +170,7 @@ def _coefficients(posterior: Whitened | Linearised) -> dict[str, Any]:
     }
 
 
-def _logits(posterior: Whitened | Linearised, rows: GivenRows, added: Added | None) -> Any:
+def _logits(posterior: Whitened | WithPrior, rows: GivenRows, added: Added | None) -> Any:
     """(rows, logits)."""
     schema, named = posterior.target.likelihood.schema, _coefficients(posterior)
     beta, intercept = named["beta"], schema.encoder.intercept and not schema.ordinal

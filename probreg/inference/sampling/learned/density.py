@@ -51,7 +51,11 @@ class Linearised:
     def of(cls, target: LogPosterior) -> "Linearised":
         """By the Laplace approximation at the sd's marginal mode."""
         target, mode = at_marginal_mode(target)
-        laplace, learned, centre = Whitened.at_mode(target, mode), target.stated.learned, target.prior.mean
+        laplace, learned, centre = (
+            Whitened.at_mode(target, mode),
+            target.stated.learned,
+            target.prior.mean,
+        )
         assert learned is not None
         root, unlearned = target.prior.root @ laplace.axes.T, laplace.size - learned.rank
         shares, turn = np.linalg.eigh(root[learned.rows].T @ root[learned.rows])

@@ -37,7 +37,7 @@ def sample_learned(
     fixed.check_arguments(design.schema, draws, chains, seed, sampler, progress)
     in_memory(design.fitted, f"A posterior with {NAME}", "Use map(), or pass frame.compute().")
     from probreg.inference.sampling.engines import describe_nuts, run_pymc_nuts, run_transition
-    from probreg.inference.sampling.learned.pymc_prior import read_draws, starting_point
+    from probreg.inference.sampling.learned.pymc_model import read_draws, starting_point, with_prior
     from probreg.inference.sampling.pymc_model import GivenRows, build_model
 
     draws, chains, rng = int(draws), int(chains), np.random.default_rng(seed)
@@ -51,8 +51,10 @@ def sample_learned(
         problems = fixed.problems_of(names.__getitem__, found, stats)
         return Run(theta, key, how, r_hat, bulk, tail, stats, problems), sd
 
-    def nuts(acceptance: float) -> tuple[Run, Array]:
-        model = build_model(start, GivenRows.of(design, "NUTS"))
+    def nuts() -> tuple[Run, Array]:
+        # In log sd, a half-Normal's upper tail is steep, and longer steps diverge there.
+        acceptance = fixed.CAREFUL_NUTS_ACCEPTANCE
+        model = build_model(with_prior(start), GivenRows.of(design, "NUTS"))
         points = [starting_point(start, rng) for _ in range(chains)]
         values, stats = run_pymc_nuts(model, points, draws, acceptance, rng, bar)
         return checked(*read_draws(start, values), stats, "nuts", describe_nuts("PyMC"))
@@ -70,9 +72,9 @@ def sample_learned(
 
     with fixed.sampling(progress) as bar:
         start = Linearised.of(target)
-        run, sd = nuts(fixed.NUTS_ACCEPTANCE) if sampler == "nuts" else swept()
+        run, sd = nuts() if sampler == "nuts" else swept()
         if sampler != "nuts" and fixed.mixes_badly(run):
-            again, sd = nuts(fixed.CAREFUL_NUTS_ACCEPTANCE)
+            again, sd = nuts()
             run = fixed.as_fallback(again)
     if run.problems:
         warn(" ".join(run.problems), ConvergenceWarning)

@@ -7,15 +7,27 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.learned.density import Linearised
 from probreg.inference.sampling.ordering import Ordering
+from probreg.inference.sampling.pymc_model import GivenRows, WithPrior, for_users
 from probreg.inference.sampling.variables import SLOPE_SD
 from probreg.priors.spec import DEFAULT_SD
 
 _LOG_SD, _SLOPES, _OTHERS = f"{SLOPE_SD}_log__", "whitened_slopes", "whitened_others"
 
 
-def learned_prior(posterior: Linearised) -> Any:
+def to_pymc(target: LogPosterior, design: Design, observed: bool) -> pm.Model:
+    rows = GivenRows.of(design, "to_pymc()")
+    return for_users(with_prior(Linearised.of(target)), rows, observed)
+
+
+def with_prior(posterior: Linearised) -> WithPrior:
+    return WithPrior(posterior.target, posterior.centre, posterior.axes, lambda: _prior(posterior))
+
+
+def _prior(posterior: Linearised) -> Any:
     """Puts the variables in the model, and returns x with its logits in order."""
     count = len(posterior.centre) - posterior.learned.rank
     sd = pm.HalfNormal(SLOPE_SD, DEFAULT_SD)
@@ -39,7 +51,9 @@ def learned_prior(posterior: Linearised) -> Any:
         return pt.concatenate([mode + others, slopes])
     # Flat, so that PyMC refuses to draw from the prior: its draws would ignore the Potential.
     free = pt.concatenate([mode + pm.Flat(_OTHERS, shape=mode.shape), slopes])
-    arrays = (pm.Data(f"ordering_{name}", each) for name, each in posterior.ordering._asdict().items())
+    arrays = (
+        pm.Data(f"ordering_{name}", each) for name, each in posterior.ordering._asdict().items()
+    )
     x, log_jacobian = Ordering(*arrays).ordered(free, pt)
     pm.Potential("prior", log_jacobian - 0.5 * (((x[:count] - mean) / spread) ** 2).sum())
     return x
