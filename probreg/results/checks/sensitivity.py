@@ -14,10 +14,10 @@ from probreg.inference.mode import LogPosterior
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.inference.sampling.grouped.variables import reported
 from probreg.likelihood.block import Block
-from probreg.priors.groups import ScalesPrior
-from probreg.results.checks.simulation import ROWS_AT_ONCE, drawn_logits
 from probreg.priors.gaussian import GaussianPrior
+from probreg.priors.groups import ScalesPrior
 from probreg.priors.learned import half_normal
+from probreg.results.checks.simulation import ROWS_AT_ONCE, drawn_logits
 from probreg.results.estimates import Estimates
 from probreg.results.tables import long_table
 from probreg.threads import spans, thread_map
@@ -30,7 +30,9 @@ _FEWEST_DRAWS = 100
 def prior_sensitivity(estimates: Estimates, target: LogPosterior) -> pd.DataFrame:
     theta = estimates.uncertainty.vectors
     beta = estimates.parameters.to_data_units(theta)
-    columns = _columns(beta, scaled_prior(target.stated, estimates), np.asarray(target.likelihood.values(theta)))
+    columns = _columns(
+        beta, scaled_prior(target.stated, estimates), np.asarray(target.likelihood.values(theta))
+    )
     return long_table(estimates.parameters, columns)
 
 
