@@ -1,6 +1,5 @@
 """How well a fit would score on new rows, judged from its training rows alone."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -181,9 +180,9 @@ class _Run:
                     gaps.append({name: on_sample[name] - on_data[name] for name in on_data})
         values, schema = _values(apparent._totals), self.fit._schema
         names = [*OVERALL, *(name for name in apparent._calibration if np.isfinite(values[name]))]
-        undefined = Counter(name for gap in gaps for name in names if np.isnan(gap[name]))
-        for name, times in undefined.items():
-            self.refits.problems[f"{name} had no value, so its optimism rests on the rest"] = times
+        for gap in gaps:
+            if undefined := " and ".join(name for name in names if np.isnan(gap[name])):
+                self.refits.problems[f"{undefined} had no value, and came from the rest"] += 1
         problems = self._problems(count, "samples", bool(gaps))
         optimism = {name: _mean_of_known([gap[name] for gap in gaps]) for name in values}
         corrected = {name: values[name] - optimism[name] for name in values}
