@@ -5,7 +5,17 @@ import importlib
 
 from analyses.bench.timing import report
 
-SECTIONS = ["mle", "posterior", "wide", "ordinal", "choices", "groups", "features", "validation"]
+SECTIONS = [
+    "mle",
+    "posterior",
+    "wide",
+    "ordinal",
+    "choices",
+    "groups",
+    "grouped_posterior",
+    "features",
+    "validation",
+]
 PACKAGES = [
     "numpy",
     "scipy",

@@ -2,7 +2,8 @@
 
 An ordered Categorical `y` gets the cumulative family.
 
-Each sampler runs in a process of its own: python -m analyses.bench.bambi_peer SAMPLER FRAME FORMULA
+Each sampler runs in a process of its own:
+python -m analyses.bench.bambi_peer SAMPLER FRAME FORMULA DRAWS
 """
 
 import json
@@ -18,6 +19,7 @@ import pandas as pd
 
 SAMPLERS = {
     "nutpie": {"inference_method": "nutpie", "nuts": {"adaptation": "low_rank"}},
+    "nutpie, diagonal": {"inference_method": "nutpie"},
     "NumPyro": {"inference_method": "numpyro", "nuts": {"dense_mass": True}},
     "NumPyro, vectorised": {
         "inference_method": "numpyro",
@@ -27,18 +29,18 @@ SAMPLERS = {
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
-def measure(sampler, frame, formula):
+def measure(sampler, frame, formula, draws=1000):
     """Seconds, the worst effective sample size, and each slope's mean, by term and outcome."""
     with tempfile.TemporaryDirectory() as folder:
         frame.to_pickle(path := Path(folder) / "frame.pickle")
-        command = [sys.executable, "-m", "analyses.bench.bambi_peer", sampler, path, formula]
+        command = [sys.executable, "-m", __name__, sampler, path, formula, str(draws)]
         done = subprocess.run(command, env=os.environ | ONE_THREAD, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def sample(sampler, frame, formula, draws=1000):
+def sample(sampler, frame, formula, draws):
     import bambi
 
     if frame.y.dtype == "category":
@@ -49,6 +51,9 @@ def sample(sampler, frame, formula, draws=1000):
         family, data = "categorical", frame.astype({"y": "category"})
     # Close to probreg's default, so that the two posteriors can be compared.
     priors = {"common": bambi.Prior("Normal", mu=0, sigma=2.5)}
+    if "|" in formula:
+        sd = bambi.Prior("HalfNormal", sigma=2.5)
+        priors["group_specific"] = bambi.Prior("Normal", mu=0, sigma=sd)
     return bambi.Model(formula, data, family=family, priors=priors).fit(
         draws=draws,
         tune=draws // 2,
@@ -67,11 +72,11 @@ def worst_ess(idata):
     return min(float(values.min()) for size in sizes for values in size.data_vars.values())
 
 
-def main(sampler, path, formula):
+def main(sampler, path, formula, draws):
     frame = pd.read_pickle(path)
     sample(sampler, frame, formula, draws=10)
     start = time.perf_counter()
-    idata = sample(sampler, frame, formula)
+    idata = sample(sampler, frame, formula, int(draws))
     seconds = time.perf_counter() - start
     means = idata.posterior.to_dataset().mean(["chain", "draw"])
     slopes = {name: np.ravel(means[name]).tolist() for name in means.data_vars}

@@ -145,8 +145,9 @@ class PosteriorFit(Fit):
 
     @property
     def _on_scales(self) -> ScalesPrior | None:
-        groups = self._estimates.groups
-        return groups and ScalesPrior(groups.scales, np.array(self._record.findings["group_prior"]))
+        if self._estimates.groups is None:
+            return None
+        return ScalesPrior(self._groups.scales, np.array(self._record.findings["group_prior"]))
 
     @property
     def _has_effects(self) -> bool:

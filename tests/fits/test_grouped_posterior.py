@@ -9,7 +9,7 @@ import pytest
 from arviz_stats.base import array_stats
 from grouped_cases import simulated
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import probreg as pr
 
@@ -137,3 +137,28 @@ def test_compare_sets_the_three_fits_side_by_side():
     # The posterior's mean is near the maximum, on the same scale.
     assert 0 < comparison["mle"].loglik - comparison["posterior"].loglik < 0.5
     assert "Posterior" in str(comparison)
+
+
+def test_a_treatment_given_to_whole_groups_has_the_error_of_so_few_groups():
+    """With many rows in each, the groups' log-odds are data for a linear model."""
+    rng, treated = np.random.default_rng(0), np.arange(24) % 2
+    events = rng.binomial(2000, special.expit(0.5 * treated + rng.normal(0, 0.8, 24)))
+    frame = pd.DataFrame({"g": range(24), "treated": treated, "y": events, "n": 2000})
+    fit = pr.Model("y ~ treated + (1 | g)", frame, trials="n").posterior(draws=500, seed=1)
+    line = stats.linregress(treated, special.logit(events / 2000))
+    # Under flat priors the slope is Student's t, with one degree of freedom fewer than usual.
+    assert fit.coefficients().std_error[1] == pytest.approx(line.stderr * (22 / 19) ** 0.5, rel=0.1)
+    assert fit.coefficients().estimate[1] == pytest.approx(line.slope, abs=0.04)
+
+
+def test_two_groups_are_said_to_be_too_few():
+    fit = pr.Model("y ~ x + (1 | top)", DATA).posterior(draws=50, seed=1)
+    assert "only 2 groups" in " ".join(str(fit).split())
+
+
+def test_a_separated_term_is_finite_and_an_unseen_group_is_refused():
+    data = DATA.assign(y=DATA.y | DATA.w)
+    fit = pr.Model("y ~ w + (1 | a)", data).posterior(draws=100, seed=1)
+    assert 1 < fit.coefficients().lower[1] < fit.coefficients().upper[1] < 15
+    with pytest.raises(pr.DataError, match='groups="any"'):
+        fit.predict_proba(data.assign(a="new"))

@@ -42,8 +42,8 @@ def cross_validate_groups(draws: Estimates, chains: int, design: Design) -> loo.
         codes = rows.codes[units.edges[:-1]]
         is_small = np.bincount(codes, units.copies)[codes] <= _SMALL_GROUP
         chosen = (leading == f) & (is_small | is_influential)
-        for members, values in _integrated(_Factor.of(draws, f), units, codes, chosen, efficiency):
-            without[members], _, k[members] = values
+        for members, found in _integrated(_Factor.of(draws, f), units, codes, chosen, efficiency):
+            without[members], _, k[members] = found
     count = len(draws.uncertainty.vectors)
     unreliable, none = k > loo.good_k(count), np.zeros(len(k), bool)
     values = loo.Values(units.copies, without, with_row, k, 0.0 * none, unreliable, none)

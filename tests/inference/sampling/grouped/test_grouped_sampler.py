@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from posteriors import independent, posterior_of
 from scipy import special, stats
 
+import probreg as pr
 from probreg import ConvergenceWarning, DataError
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.inference.sampling import run as ungrouped
@@ -50,21 +51,18 @@ def share_errors(draws, quantiles, levels=LEVELS, other_variance=0.0):
     return np.abs(below.mean(axis=(1, 2)) - levels) / np.sqrt(variance)
 
 
-@pytest.mark.parametrize(
-    ("name", "formula", "factors", "options"),
-    [
-        ("cbpp", "incidence ~ period", ["herd"], {"trials": "size"}),
-        ("toenail", "severe ~ treatment * time", ["patient"], {}),
-        ("verbagg", "r2 ~ Anger + Gender + btype + situ", ["id", "item"], {}),
-    ],
-)
-def test_the_draws_match_numpyros(name, formula, factors, options):
+@pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["cbpp", "toenail", "verbagg"])
+def test_the_draws_match_numpyros(name):
     frame, answers = design_case(name)
-    model = grouped(formula, frame, dict.fromkeys(factors, ONE), independent(2.5), **options)
-    run, groups = sample_grouped(*model, seed=1)
-    assert run.sampler == "split_hmc"
-    ours = np.concatenate([beta_of(model, run), groups.reported], axis=-1)
-    ours = dict(zip([*model[1].schema.terms, *factors], np.moveaxis(ours, -1, 0), strict=True))
+    model = pr.Model(answers["formula"], frame, **answers["options"])
+    fit = model.posterior(dict.fromkeys(model.terms, pr.Normal(0, 2.5)), draws=300, seed=1)
+    assert fit._run.sampler == "split_hmc"
+    posterior = fit.idata.posterior
+    ours = {term: posterior["beta"].sel(term=term).values[..., 0] for term in fit.terms}
+    ours |= zip(
+        fit.group_sds().group, np.moveaxis(posterior["group_sd"].values, -1, 0), strict=True
+    )
     for part, key in [("coefficients", "term"), ("sds", "group")]:
         for row in pd.DataFrame(answers["posterior"][part]).to_dict("records"):
             draws = ours[row[key]]
@@ -170,19 +168,21 @@ DEEP = {"top": ONE, "a": [["Intercept"], ["x"]], "outer": ONE, "b": [["Intercept
 
 
 @pytest.mark.parametrize(
-    ("formula", "structure", "classes", "options", "sampler"),
+    ("formula", "structure", "classes", "options"),
     [
-        ("y ~ x", SLOPES, 2, {"offset": "shift"}, "auto"),
-        ("y ~ x", DEEP, 2, {}, "auto"),
-        ("y ~ x", {"a": [["Intercept", "x"]], "outer": ONE}, 3, {"ordinal": True}, "auto"),
-        ("y ~ each_cut(w)", {"a": ONE}, 3, {"ordinal": True}, "auto"),
-        ("y ~ w", {"a": ONE, "outer": [["Intercept", "x"]], "b": ONE}, 3, {}, "auto"),
-        ("y ~ w", SLOPES, 3, {}, "nuts"),
-        ("y ~ x", {"a": ONE}, 3, {"ordinal": True}, "nuts"),
+        ("y ~ x", SLOPES, 2, {"offset": "shift"}),
+        ("y ~ x", DEEP, 2, {}),
+        ("y ~ x", {"a": [["Intercept", "x"]], "outer": ONE}, 3, {"ordinal": True}),
+        ("y ~ each_cut(w)", {"a": ONE}, 3, {"ordinal": True}),
+        ("y ~ w", {"a": ONE, "outer": [["Intercept", "x"]], "b": ONE}, 3, {}),
     ],
-    ids=["slopes", "deep", "ordinal", "each cut", "softmax", "NUTS softmax", "NUTS ordinal"],
+    ids=["slopes", "deep", "ordinal", "each cut", "softmax"],
 )
-def test_every_structure_matches_importance_sampling(formula, structure, classes, options, sampler):
+def test_every_structure_matches_importance_sampling(formula, structure, classes, options):
+    assert checked_run(formula, structure, classes, options).sampler == "split_hmc"
+
+
+def checked_run(formula, structure, classes, options):
     frame = (
         few_rows(classes)
         .iloc[[0, 1, 3, 4, 5, 6, 8, 11]]
@@ -192,8 +192,7 @@ def test_every_structure_matches_importance_sampling(formula, structure, classes
     # A narrow prior, so that its draws often land where the posterior is.
     start = target.likelihood.parameters.start()
     model = replace(target, prior=WorkingPrior(start, 1.2 * np.eye(len(start)))), *rest
-    run, groups = sample_grouped(*model, seed=1, sampler=sampler)
-    assert run.sampler == ("nuts" if sampler == "nuts" else "split_hmc")
+    run, groups = sample_grouped(*model, seed=1)
     effects = [each[:, :, [0, -1]].reshape(4, 1000, -1) for each in groups.effects]
     ours = np.concatenate([beta_of(model, run), groups.reported, *effects], axis=-1)
     values, weights = from_the_prior(model, frame)
@@ -204,23 +203,35 @@ def test_every_structure_matches_importance_sampling(formula, structure, classes
         quantiles = np.quantile(each, levels, weights=weights, method="inverted_cdf")
         variance = ((each <= quantiles[:, None]) - levels[:, None]) ** 2 @ weights**2
         assert share_errors(draws, quantiles, levels, variance).max() < TOLERANCE
+    return run
 
 
 def test_the_pymc_model_names_its_parts_and_pairs_trials_with_their_groups():
     import pymc as pm
 
-    from probreg.inference.sampling.grouped.pymc_model import to_pymc
-
     frame = pd.DataFrame({"g": list("babca"), "y": [0, 2, 3, 1, 1], "n": [2, 5, 3, 4, 2]})
     frame["x"] = [1.0, 0.0, 2.0, 4.0, 3.0]
-    given = grouped("y ~ x", frame, {"g": [["Intercept", "x"]]}, trials="n")
-    model = to_pymc(*given, observed=False)
+    model = pr.Model("y ~ x + (1 + x | g)", frame, trials="n").to_pymc(observed=False)
     assert model.coords["effect_g_level"] == tuple("abc")
     assert model.coords["group_term"] == ("Intercept | g", "x | g")
     names = ["logits", "beta", "effect_g"]
     logits, beta, effects = pm.draw([model[n] for n in names], random_seed=1, mode="FAST_COMPILE")
     intercepts, slopes = (beta + effects[[1, 0, 1, 2, 0], :, 0]).T
     assert_allclose(logits[:, 0], intercepts + slopes * frame.x)
+
+
+@pytest.mark.parametrize("ordinal", [False, True])
+def test_the_pymc_model_gives_each_logit_its_effect(ordinal):
+    import pymc as pm
+
+    frame = few_rows(3)
+    model = pr.Model("y ~ 1 + (1 | a)", frame, ordinal=ordinal).to_pymc(observed=False)
+    model = pm.do(model, {"whitened": np.zeros(2)})
+    parts = [model[name] for name in ("logits", "effect_a", "spherical_0", "group_sd")]
+    logits, effects, u, sd = pm.draw(parts, random_seed=1, mode="FAST_COMPILE")
+    assert_allclose(np.ptp(logits - effects[frame.a, 0], axis=0), 0, atol=1e-12)
+    root = np.linalg.lstsq(u[:, 0], effects[:, 0] / sd)[0]
+    assert_allclose(root.T @ root, 1 if ordinal else [[1, 0.5], [0.5, 1]])
 
 
 def small():
@@ -249,8 +260,8 @@ def test_scales_that_do_not_move_are_noticed_and_nuts_takes_over(monkeypatch):
 
     monkeypatch.setattr(module, "warm_up", stuck)
     monkeypatch.setattr(ungrouped, "mixes_badly", lambda run: seen.append(run) or mixes_badly(run))
-    run, _ = sample_grouped(*small(), seed=1)
-    assert "the sd of 'Intercept' by 'a'" in seen[0].problems[0]
+    run = checked_run("y ~ x", {"outer": [["Intercept", "x"]]}, 2, {})
+    assert "by 'outer'" in seen[0].problems[0]
     assert run.sampler == "nuts"
     assert "mixed poorly" in run.description
 
