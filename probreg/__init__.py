@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 # Each name is imported when it is first used, so that `probreg --help` answers at once.
 if TYPE_CHECKING:
     from probreg.data.files import read
+    from probreg.data.survey import Survey
     from probreg.errors import (
         CollinearityWarning,
         ConvergenceError,
@@ -55,6 +56,7 @@ __all__ = [
     "ProbregWarning",
     "ScaledNormal",
     "SeparationWarning",
+    "Survey",
     "compare",
     "load",
     "logit",
@@ -66,6 +68,7 @@ __all__ = [
 
 _EXPORTS = {
     "data.files": ["read"],
+    "data.survey": ["Survey"],
     "errors": [name for name in __all__ if name.endswith(("Error", "Warning"))],
     "fits.base": ["Fit"],
     "fits.comparison": ["Comparison", "compare"],

@@ -22,8 +22,20 @@ if TYPE_CHECKING:
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 # A keyword of Model in a message. What is in quotation marks is the user's own text.
 _KEYWORD = re.compile(
-    r"""(?<!\w)('[^']*'|"[^"]*")|\b(trials|ordinal|sets|weights|reference)=(\[\.\.\.\])?"""
+    r"""(?<!\w)('[^']*'|"[^"]*")|\b(trials|ordinal|sets|weights|reference|survey|strata|psu|fpc"""
+    r"""|domain|replicates|scale|single_psu)=(?:probreg\.Survey\(\.\.\.\))?(\[\.\.\.\])?"""
 )
+_SURVEY = {
+    "survey_weights": ("COLUMN", "the sampling weights"),
+    "strata": ("COLUMN", "the strata"),
+    "psu": ("COLUMN", "the primary sampling units"),
+    "fpc": ("COLUMN", "the number of PSUs in each stratum's population"),
+    "domain": ("COLUMN", "true, or 1, in the rows to fit"),
+    "replicates": ("COLUMN", "the replicate weights, in place of strata and PSUs"),
+    "scale": ("N", "the replicates' multiplier: one, or one for each"),
+    "df": ("N", "the degrees of freedom, if not the design's"),
+    "single_psu": ("RULE", "for a stratum of one PSU: adjust, average or certainty"),
+}
 _TABLES = ".docx, .tex, .html or .md"
 _SPREADSHEET_FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
 
@@ -75,6 +87,11 @@ def _parser() -> argparse.ArgumentParser:
     order = "the outcome is ordered: list its labels from lowest to highest, unless it is numbers"
     add("--ordinal", metavar="LABEL", nargs="*", help=order)
     add("--sets", metavar="COLUMN", help="of matched sets or choices, for a conditional logit")
+    design = compare.add_argument_group("a survey's design, which gives maximum likelihood alone")
+    for name, (metavar, meaning) in _SURVEY.items():
+        many, kind = name in ("replicates", "scale"), float if metavar == "N" else str
+        flag, count = f"--{name.replace('_', '-')}", "+" if many else None
+        design.add_argument(flag, metavar=metavar, help=meaning, type=kind, nargs=count)
     add("--seed", metavar="N", type=int, help="makes the posterior repeatable")
     add("--prior-sd", metavar="SD", type=float, help="the prior's sd on contrasts (default: 2.5)")
     formats = ("table", "csv", "markdown", "latex")
@@ -114,7 +131,10 @@ def _compare(arguments: argparse.Namespace) -> None:
 
         # A formula that cannot be saved is refused before the sampling.
         schema_to_json(model._training.schema.without_group_labels())
-    comparison = model.compare(prior, seed=arguments.seed)
+    if arguments.survey_weights and prior is None:
+        comparison = probreg.compare(mle=model.mle())
+    else:
+        comparison = model.compare(prior, seed=arguments.seed)
     # The files go first, since the reader of the output may leave early.
     if arguments.save:
         comparison.save(arguments.save, arguments.group_effects)
@@ -162,12 +182,24 @@ def _model(arguments: argparse.Namespace) -> "probreg.Model":
 
     _options = {name: getattr(arguments, name) for name in ("weights", "trials", "sets")}
     _options["ordinal"] = _order(arguments.ordinal)
+    _options["survey"] = _survey(arguments)
     _table = read_by_line(arguments.file, arguments.encoding)
     if arguments.reference is None:
         return against(None)
     with warnings.catch_warnings(action="ignore"):
         classes = against(None).classes
     return against(_label_written_as(arguments.reference.strip(), classes))
+
+
+def _survey(arguments: argparse.Namespace) -> "probreg.Survey | None":
+    given = {name: value for name in _SURVEY if (value := getattr(arguments, name)) is not None}
+    if not given:
+        return None
+    if "survey_weights" not in given:
+        raise DataError("A survey's design needs its weights. Add --survey-weights COLUMN.")
+    if len(given.get("scale", ())) == 1:
+        given["scale"] = given["scale"][0]
+    return probreg.Survey(given.pop("survey_weights"), **given)
 
 
 def _order(labels: list[str] | None) -> list[str] | bool:
@@ -224,7 +256,12 @@ def _as_spreadsheet_text(cell: Any) -> Any:
 
 def _with_options(message: object) -> str:
     """The library's advice names keywords, which are options here."""
-    return _KEYWORD.sub(lambda m: m[1] or f"--{m[2]}{' LOW ... HIGH' * bool(m[3])}", str(message))
+
+    def option(found: re.Match[str]) -> str:
+        name = {"survey": "survey-weights", "single_psu": "single-psu "}.get(found[2], found[2])
+        return found[1] or f"--{name}{' LOW ... HIGH' * bool(found[3])}"
+
+    return _KEYWORD.sub(option, str(message))
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from probreg.data.design import Design, Options
 from probreg.data.schema import Schema
+from probreg.data.survey import Survey
 from probreg.errors import names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.fits.map import MAPFit, fit_map
@@ -32,12 +33,12 @@ class Model(HasData):
 
     `reference` is the baseline outcome: by default the first declared category that has rows,
     or else the first in sorted order. `weights` are whole counts of rows, `sampling_weights`
-    are survey weights (for `mle()` only), and `offset` adds to the log-odds (not for softmax);
+    weight a sample (for `mle()` only), and `offset` adds to the log-odds (not for softmax);
     each is a column's name or an array. `device` is "cpu", "gpu" or a `jax.Device`.
 
     With `trials`, the outcome counts events out of that many. `ordinal` is True, or the labels
     from lowest to highest, for a cumulative logit. `sets` labels matched sets or choices, for a
-    conditional logit.
+    conditional logit. `survey` is a `probreg.Survey`, for design-based errors from `mle()`.
     """
 
     _training: Training
@@ -54,12 +55,15 @@ class Model(HasData):
         trials: Any = None,
         ordinal: Any = False,
         sets: Any = None,
+        survey: Survey | None = None,
         device: Any = "cpu",
     ) -> None:
         # The caller's own functions and constants can be used in the formula.
         caller = sys._getframe(2)
         scope = ChainMap(dict(caller.f_locals), caller.f_globals)
-        options = Options(reference, weights, sampling_weights, offset, trials, ordinal, sets)
+        options = Options(
+            reference, weights, sampling_weights, offset, trials, ordinal, sets, survey
+        )
         self._training = Training(Design.from_formula(formula, data, options, scope), device)
 
     @classmethod
@@ -76,6 +80,7 @@ class Model(HasData):
         trials: Any = None,
         ordinal: Any = False,
         sets: Any = None,
+        survey: Survey | None = None,
         device: Any = "cpu",
     ) -> "Model":
         """A model of an array, a frame or a SciPy sparse matrix. pandas `y` is matched by index.
@@ -83,7 +88,9 @@ class Model(HasData):
         An array of over a million numbers is not copied. Editing it afterwards is an error
         at the next call that reads it.
         """
-        options = Options(reference, weights, sampling_weights, offset, trials, ordinal, sets)
+        options = Options(
+            reference, weights, sampling_weights, offset, trials, ordinal, sets, survey
+        )
         model = cls.__new__(cls)
         model._training = Training(Design.from_arrays(X, y, intercept, options), device)
         return model

@@ -141,7 +141,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
                 f"method={self.method!r} takes no prior. Use 'map' or 'posterior', or prior=None."
             )
 
-    def _weights(self, sample_weight: Any) -> dict[str, Array]:
+    def _weights(self, sample_weight: Any) -> dict[str, Any]:
         """The keyword that Model takes them under, and their values."""
         if sample_weight is None:
             return {}

@@ -21,6 +21,7 @@ from probreg.data.input_rows import InputRows, as_matrix, read_columns, read_mat
 from probreg.data.learning import Plan, fitted_rows, learn, with_levels
 from probreg.data.options import Options
 from probreg.data.schema import Schema
+from probreg.data.survey import Survey
 from probreg.errors import DataError
 
 
@@ -72,9 +73,12 @@ class Design:
     def from_schema(cls, schema: Schema, data: Any, y: Any, options: Options) -> "Design":
         """The design of a saved fit, from its training data. The caller checks `fingerprint`."""
         given = options.by_row | {"y": y}
-        del given["sampling_weights"]
+        sampled = given.pop("sampling_weights")
+        given |= {} if sampled is None else {"weights": sampled}
         inputs = parts_of(data, **given).map(partial(schema.read_labelled, **given))
         inputs = inputs.map(methodcaller("with_groups", schema.group_variables))
+        if schema.survey:
+            inputs = inputs.map((options.survey or Survey.of(schema)).apply)
         fitted = fitted_rows(inputs, schema)
         return cls(with_levels(schema, fitted), inputs, fitted)
 
@@ -133,7 +137,7 @@ def open_tables(data: Any, options: Options) -> tuple[Source, list[str]]:
     if not is_dask_frame(data):
         table = Frame(data)
         return LocalSource([table]), table.names
-    parts = parts_of(data, **options.by_row)
+    parts = parts_of(data, **options.by_row, **(options.survey.by_row if options.survey else {}))
     return parts.map(Frame), [str(name) for name in data.columns]
 
 

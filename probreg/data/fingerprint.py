@@ -11,6 +11,7 @@ from scipy import sparse
 from probreg.array_types import Array
 from probreg.data.frames.column import Column
 from probreg.data.input_rows import InputRows
+from probreg.data.survey_rows import SurveyRows
 from probreg.errors import DataError
 from probreg.threads import spans, thread_map
 
@@ -75,6 +76,7 @@ def content_hash(inputs: InputRows) -> int:
     numbers = (inputs.weights, inputs.offset, inputs.trials)
     parts += [_hash_numbers(each) for each in numbers if each is not None]
     parts += [_hash_column(inputs.sets)] if inputs.sets else []
+    parts += _hash_design(inputs.survey) if inputs.survey else []
     rows = _odd_numbers(len(parts)) @ np.array(parts)
     return int(pd.util.hash_array(rows).sum())
 
@@ -82,6 +84,16 @@ def content_hash(inputs: InputRows) -> int:
 def outcome_hashes(rows: InputRows) -> Array:
     assert rows.outcome is not None
     return _hash_column(rows.outcome)
+
+
+def _hash_design(survey: SurveyRows) -> list[Array]:
+    """The domain shows in the weights."""
+    parts = [_hash_column(each) for each in (survey.strata, survey.psu) if each]
+    parts += [] if survey.fpc is None else [_hash_numbers(survey.fpc)]
+    if survey.replicates is not None:
+        weights = np.nan_to_num(survey.replicate_weights)
+        parts.append(_odd_numbers(len(weights)) @ _hash_numbers(weights))
+    return parts
 
 
 def _hash_column(column: Column) -> Array:

@@ -20,6 +20,7 @@ from probreg.data.frames.frame import MOST_NUMBERS_COPIED, Frame, as_series, is_
 from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.frames.pairing import check_same_order
 from probreg.data.groups import label_key
+from probreg.data.survey_rows import SurveyRows
 from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
@@ -48,6 +49,7 @@ class InputRows:
     trials: Array | None = None
     sets: Column | None = None
     copies: Array | None = None
+    survey: SurveyRows | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -65,6 +67,13 @@ class InputRows:
         if self.trials is not None:
             present = present & ~np.isnan(self.trials)
         return present if self.weights is None else present & ~np.isnan(self.weights)
+
+    @property
+    def is_dropped(self) -> Array:
+        """Rows left out for a missing value. Those outside a survey's domain were never in."""
+        if self.survey is None or (domain := self.survey.domain) is None:
+            return ~self.has_values
+        return ~self.has_values & (domain if self.positions is None else domain[self.positions])
 
     @cached_property
     def usable(self) -> Array:
@@ -272,8 +281,8 @@ class InputRows:
                 row = fractional.argmax()
                 raise DataError(
                     f"weights must be whole counts of rows, but row {row_label(self.index, row)} "
-                    f"has {weights[row]:g}. For survey or inverse-probability weights, pass "
-                    "sampling_weights= instead."
+                    f"has {weights[row]:g}. For a survey, pass survey=probreg.Survey(...) instead, "
+                    "and for inverse-probability weights, sampling_weights=."
                 )
             weights = np.round(weights)
         return replace(self._noting(given, role), weights=weights)

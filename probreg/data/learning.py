@@ -130,13 +130,13 @@ def _outcome(plan: Plan) -> Expression | None:
 
 
 def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) -> _Part:
-    dropped, usable = len(rows) - int(rows.has_values.sum()), rows_to_fit(rows)
+    dropped, usable = int(rows.is_dropped.sum()), rows_to_fit(rows)
     outcome, sampled = _outcome(plan), options.sampling_weights is not None
     tested = rows.outcome_labels(outcome) if outcome else {}
     columns = tested | (rows.predictors if outcome or _expressions(plan) else {})
     part = _Part(
         dropped,
-        _dropped_by(plan, options, rows.where(~rows.has_values)) if dropped else {},
+        _dropped_by(plan, options, rows.where(rows.is_dropped)) if dropped else {},
         tally_tested(outcome, tested) if outcome else {},
         frozenset(name for name, column in columns.items() if column.float32),
     )
@@ -264,6 +264,7 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
         n_sets=parts[0].sets[0],
         n_sets_dropped=parts[0].sets[1],
         ordinal=options.is_ordinal,
+        survey=options.survey.plan if options.survey else None,
         is_ordered=tally.is_ordered,
         empty_classes=empty_classes,
         each_cut=getattr(plan, "each_cut", ()),
@@ -279,6 +280,11 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
 
 def _check(schema: Schema) -> None:
     check_names(schema.terms)
+    if schema.groups and schema.survey:
+        raise DataError(
+            "Group terms such as (1 | g) cannot be combined with survey=: they would need a weight "
+            "for each stage of sampling. Leave them out, since the design's errors allow for PSUs."
+        )
     if schema.groups and (schema.sets or schema.sampling_weights):
         raise DataError(
             f"Group terms such as (1 | g) cannot be combined with "
@@ -318,6 +324,8 @@ def _no_rows(inputs: Source, options: Options) -> DataError:
         return DataError("The data have no rows.")
     if any(has_values for _, has_values, _ in parts):
         cause = "every complete row has a weight of zero"
+        if options.survey and options.survey.domain is not None:
+            cause += ", or is outside the domain"
         if options.sets is not None:
             cause = "no set holds both a case and a row that is not one"
         elif options.trials is not None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.data.input_rows import InputRows
+from probreg.data.survey import Survey
 from probreg.errors import DataError
 
 BY_ROW = ("weights", "sampling_weights", "offset", "trials", "sets")
@@ -21,8 +22,11 @@ class Options:
     trials: Any = None
     ordinal: Any = False
     sets: Any = None
+    survey: Survey | None = None
 
     def __post_init__(self) -> None:
+        if self.survey is not None:
+            self._take_survey_weights()
         if self.weights is not None and self.sampling_weights is not None:
             raise DataError("Pass weights= (counts of rows) or sampling_weights=, not both.")
         if not isinstance(self.ordinal, bool | np.bool_ | None) and not self.lists_an_order:
@@ -42,6 +46,22 @@ class Options:
                 "outcome. To turn them round, list the labels in reverse in ordinal=."
             )
 
+    def _take_survey_weights(self) -> None:
+        if not isinstance(self.survey, Survey):
+            raise DataError(
+                'survey must be a probreg.Survey, as in Survey("weight", strata="stratum", '
+                f'psu="psu"), not {type(self.survey).__name__}.'
+            )
+        if self.weights is not None or self.sampling_weights is not None:
+            other = "sampling_weights=" if self.weights is None else "weights="
+            raise DataError(f"survey= has the weights already. Leave {other} out.")
+        if self.sets is not None:
+            raise DataError(
+                "sets= cannot be combined with survey=, whose weights are for single rows. If "
+                "whole sets were sampled, use sampling_weights= and mle(cluster=)."
+            )
+        object.__setattr__(self, "sampling_weights", self.survey.weights)
+
     @property
     def lists_an_order(self) -> bool:
         return pd.api.types.is_list_like(self.ordinal)
@@ -57,10 +77,11 @@ class Options:
 
     @property
     def columns(self) -> list[str]:
-        return [each for each in self.by_row.values() if isinstance(each, str)]
+        named = [each for each in self.by_row.values() if isinstance(each, str)]
+        return named + (self.survey.plan.columns if self.survey else [])
 
     def apply(self, rows: InputRows) -> InputRows:
         rows = rows.with_offset(self.offset).with_sets(self.sets).with_trials(self.trials)
-        return rows.with_weights(self.weights, counts=True).with_weights(
-            self.sampling_weights, counts=False
-        )
+        rows = rows.with_weights(self.weights, counts=True)
+        rows = rows.with_weights(self.sampling_weights, counts=False)
+        return self.survey.apply(rows) if self.survey else rows

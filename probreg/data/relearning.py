@@ -44,6 +44,7 @@ def plan_of(schema: Schema, rows: InputRows) -> Plan:
     expressions = [schema.outcome, *(each.expression for each in encoder.factors.values())]
     scope = ChainMap(*(each.context for each in expressions))
     reserved = [each.column for name in BY_ROW if (each := getattr(schema, name)) and each.column]
+    reserved += schema.survey.columns if schema.survey else []
     plan = ParsedFormula.parse(schema.formula, rows.table.names, scope, reserved)
     if extra := plan.expressions.keys() - encoder.factors.keys():
         raise DataError(

@@ -129,6 +129,23 @@ def outermost_factor(schema: Schema, rows: InputRows) -> Column:
     )
 
 
+def psu_labels(fitted: InputRows) -> Column | None:
+    """A number for each fitted row's PSU, or None if each row is one."""
+    survey = fitted.survey
+    assert survey is not None
+    if survey.replicates is not None:
+        raise DataError(
+            "Whole PSUs must be held out, and replicate weights do not say which rows share one. "
+            "Pass their labels as by=."
+        )
+    if survey.psu is None:
+        return None
+    psu, labels = survey.psu.labelled()
+    codes = 1.0 * survey.strata.labelled()[0] * len(labels) + psu
+    column = Column(survey.psu.name, "integer", codes)
+    return column if fitted.positions is None else column.take(fitted.positions)
+
+
 def read_groups(by: Any, schema: Schema, inputs: InputRows, fitted: InputRows) -> Column:
     """A column's name, or a label for each input row, as the labels of the fitted rows."""
     if isinstance(by, str):

@@ -28,6 +28,24 @@ class Argument(NamedTuple):
         return None if given is None else cls(given if isinstance(given, str) else None)
 
 
+class SurveyPlan(NamedTuple):
+    """A survey's design, less its weights. There is a `scale` for each replicate, named or not."""
+
+    strata: Argument | None
+    psu: Argument | None
+    fpc: Argument | None
+    domain: Argument | None
+    replicates: tuple[str, ...]
+    scale: tuple[float, ...]
+    df: float | None
+    single_psu: str
+
+    @property
+    def columns(self) -> list[str]:
+        given = self.strata, self.psu, self.fpc, self.domain
+        return [*(each.column for each in given if each and each.column), *self.replicates]
+
+
 class Observations(NamedTuple):
     """Fitted rows as numbers. `x` has no intercept column; `labels` index the classes.
 
@@ -81,6 +99,7 @@ class Schema:
     empty_classes: tuple[Any, ...] = ()
     each_cut: tuple[str, ...] = ()
     groups: tuple[Grouping, ...] = ()
+    survey: SurveyPlan | None = None
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -89,6 +108,11 @@ class Schema:
     @property
     def group_variables(self) -> list[str]:
         return [name for grouping in self.groups for name in grouping.variables]
+
+    @property
+    def sampling_keyword(self) -> str:
+        """The one that gave the sampling weights, for messages."""
+        return "survey=" if self.survey else "sampling_weights="
 
     @property
     def nobs(self) -> int:

@@ -156,6 +156,7 @@ def _why_not_chi_square(fit: Any) -> str | None:
     causes = {
         "sets=": schema.sets,
         "group-level effects": schema.groups,
+        "survey=": schema.survey,
         "sampling weights": schema.sampling_weights,
         "clustered rows": sandwich and sandwich.kind != "robust",
     }

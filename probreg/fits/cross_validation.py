@@ -12,7 +12,7 @@ from probreg.data.design import Design
 from probreg.data.frames.column import Column
 from probreg.data.frames.source import in_memory
 from probreg.data.input_rows import InputRows
-from probreg.data.resampling import Resampler, outermost_factor, read_groups
+from probreg.data.resampling import Resampler, outermost_factor, psu_labels, read_groups
 from probreg.errors import DataError, check_count, names_its_keywords, warn
 from probreg.fits.refits import Refits
 from probreg.fits.scores import Origin, Scores, check_threshold, score
@@ -80,7 +80,7 @@ class CrossValidates:
         spline's knots and a prior's scale again.
 
         `by`, a column's name or an array, keeps whole groups together. By default those are the
-        model's sets, clusters or outermost grouping factor. A held-out group is predicted by
+        model's sets, clusters, PSUs or outermost grouping factor. A held-out group is predicted by
         averaging over the population of groups. Refits that go wrong are counted in one warning.
         """
         fit: Any = self
@@ -117,6 +117,8 @@ class CrossValidates:
 
 def _groups(fit: Any, by: Any, design: Design, rows: InputRows) -> Column | None:
     errors = getattr(fit._record, "sandwich", None)
+    if by is None and rows.survey is not None:
+        return psu_labels(rows)
     if by is None and errors and errors.kind != "robust":
         by = errors.column or fit._settings.get("cluster")
         if by is None:

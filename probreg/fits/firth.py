@@ -109,7 +109,8 @@ class FirthFit(Fit):
 def fit_firth(training: Training) -> FirthFit:
     if training.schema.sampling_weights is not None:
         raise DataError(
-            "Firth's penalty needs a true likelihood, and one with sampling_weights= is not. Use "
+            "Firth's penalty needs a true likelihood, and one with "
+            f"{training.schema.sampling_keyword} is not. Use "
             "mle(), which gives sandwich errors, or weights= if these are counts of rows."
         )
     if training.schema.ordinal:

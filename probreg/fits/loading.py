@@ -36,16 +36,17 @@ def load(
     offset: Any = None,
     trials: Any = None,
     sets: Any = None,
+    survey: Any = None,
 ) -> Any:
     """Read the fit or the comparison that `save(path)` wrote. No code in the file is run.
 
     It prints and predicts without its training rows. For `effects()`, `loo()`, `test_terms()`
     and the like, pass those rows as `data`, which is checked against the file's fingerprint.
-    Pass `y`, `weights` (of either kind), `offset`, `trials` and `sets` too if they were arrays.
-    They also give a grouped MLE or MAP its groups' labels and effects back.
+    Pass `y`, `weights` (of either kind), `offset`, `trials`, `sets` and `survey` too if they were
+    arrays. The rows also give a grouped MLE or MAP its groups' labels and effects back.
     """
-    options = Options(weights=weights, offset=offset, trials=trials, sets=sets)
-    for name, given in (options.by_row | {"y": y}).items():
+    options = Options(weights=weights, offset=offset, trials=trials, sets=sets, survey=survey)
+    for name, given in ({"survey": survey, "y": y} | options.by_row).items():
         if data is None and given is not None:
             raise DataError(f"{name}= belongs to the training rows. Pass data= too.")
     saved, refusals = archive.read(path), []

@@ -40,7 +40,9 @@ from probreg.inference.ordered import curves_cross
 from probreg.inference.variance import sandwich, term_tests
 from probreg.inference.variance.profile import held_logliks, profile_limits
 from probreg.inference.variance.proportional_odds import Refit, plain_refit, proportional_odds_tests
+from probreg.report.surveys import design_errors
 from probreg.results.description import Description, FitSummary
+from probreg.results.design_based import design_based
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
 from probreg.results.record import FitRecord, Sandwich
@@ -162,6 +164,7 @@ class MLEFit(Fit):
     def _require_likelihood(self, what: str) -> None:
         if not self._has_likelihood:
             cause = "sampling weights" if self._schema.sampling_weights else "clustered rows"
+            cause += " from a survey" * bool(self._schema.survey)
             raise DataError(
                 f"{what} needs a true likelihood, which a model of {cause} does not have. "
                 "Use test_terms(), whose Wald tests allow for them."
@@ -245,7 +248,7 @@ class MLEFit(Fit):
         errors, cluster = self._record.sandwich, None
         if errors and errors.kind == "clustered":
             cluster = errors.column or self._setting("cluster")
-        return fit_mle(training, errors is not None, cluster)
+        return fit_mle(training, errors is not None and errors.kind == "robust", cluster)
 
     def _fit_to_predict(self, training: Training) -> Any:
         """Sandwich errors change no prediction."""
@@ -288,6 +291,11 @@ class MLEFit(Fit):
 def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> MLEFit:
     if not isinstance(robust, bool | np.bool_):
         raise DataError(f"robust must be True, for HC0 errors, or False, not {robust!r}.")
+    if training.schema.survey and (robust or cluster is not None):
+        raise DataError(
+            f"With survey=, the errors come from the design, so leave "
+            f"{'robust=' if robust else 'cluster='} out. Clusters go in Survey(psu=)."
+        )
     likelihood = training.likelihood()
     mle, kind = maximum_likelihood(likelihood), None
     point = DeltaMethod(mle.theta, mle.covariance)
@@ -314,8 +322,12 @@ def _with_sandwich(
     plain: Estimates, training: Training, mle: MaximumLikelihood, cluster: Any
 ) -> tuple[Estimates, Sandwich]:
     design, parameters = training.design(), plain.parameters
-    if cluster is None:
-        kind = Sandwich("robust")
+    point: DeltaMethod
+    if design.schema.survey:
+        point, size, scores = design_based(design, parameters, mle)
+        kind = Sandwich("survey", survey=size)
+    elif cluster is None:
+        kind, scores = Sandwich("robust"), None
         point = DeltaMethod(mle.theta, sandwich.robust_covariance(design, parameters, mle))
     else:
         scores = sandwich.cluster_scores(design, parameters, mle, cluster)
@@ -330,13 +342,15 @@ def _with_sandwich(
             "behind it exactly. Use more clusters, drop the terms that single one out, or use "
             "plain errors."
         )
-    if cluster is not None:
+    if scores is not None:
         single = sandwich.terms_of_single_clusters(parameters, scores, usual)
         estimates = replace(estimates, single_cluster_terms=single)
     return estimates, kind
 
 
 def _in_words(errors: Sandwich, schema: Schema) -> str:
+    if errors.survey and schema.survey:
+        return design_errors(schema.survey, errors.survey)
     words, count = "robust (HC0)", errors.clusters
     if count is not None:
         by = "" if errors.column is None else f" by {errors.column}"
@@ -357,6 +371,8 @@ def _restored(saved: FitRecord, training: Training) -> Estimates:
             return replace(estimates, separation=replace(signs, way_out=way_out))
         clustered: Any = estimates.uncertainty
         point = replace(clustered, theta=mle.theta)
+    elif saved.schema.survey:
+        point = design_based(training.design(), estimates.parameters, mle).uncertainty
     elif saved.sandwich:
         covariance = sandwich.robust_covariance(training.design(), estimates.parameters, mle)
         point = DeltaMethod(mle.theta, covariance)

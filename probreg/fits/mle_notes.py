@@ -87,8 +87,8 @@ def few_clusters_note(fit: FitRecord) -> str | None:
         return None
     return (
         f"There are too few clusters: {clusters:,} for {count:,} coefficients, so the standard "
-        "errors may be far too small. In a survey, PSU labels may repeat across strata: combine "
-        "the stratum and the PSU into one column, and cluster on that. Otherwise use fewer terms."
+        "errors may be far too small. In a survey, PSU labels may repeat across strata: give "
+        "the model survey=probreg.Survey(weights, strata, psu) instead. Otherwise use fewer terms."
     )
 
 
@@ -96,10 +96,11 @@ def cluster_terms_note(fit: FitRecord) -> str | None:
     names = [fit.schema.terms[term] for term in fit.estimates.single_cluster_terms]
     if not names:
         return None
+    way_out = "Merge rare levels." if fit.schema.survey else "Use plain errors for these."
     return (
         f"Clustered errors compare clusters, and {listing(names, 6)} each describe a single one. "
         "Their errors are NaN, as are those of their effects and of predictions. The other "
-        "terms' are sound. Use plain errors for these."
+        f"terms' are sound. {way_out}"
     )
 
 
@@ -128,11 +129,13 @@ def separation_note(estimates: Estimates) -> str | None:
     values = f"The estimate is {'; '.join(parts)}. " if parts else ""
     schema = estimates.schema
     words, has_firth = model_words(schema), not (schema.ordinal or schema.sets or schema.groups)
+    way_out = f"Use {'firth() or ' * has_firth}map() for finite estimates."
+    if schema.survey:
+        way_out = "Merge rare levels, or use fewer terms."
     return (
         f"Separation: in some {words.unit}s or all, the predictors tell "
         f"{words.separated or _separated_classes(estimates)} perfectly, so the likelihood has no "
-        f"maximum. {values}"
-        f"Use {'firth() or ' * has_firth}map() for finite estimates."
+        f"maximum. {values}{way_out}"
     )
 
 

@@ -272,7 +272,7 @@ def _of_part(
     # A row of trials is scored as two, and counted as one.
     unknown = np.isnan(predictions.log_p[unit_edges(fitted)[:-1]])
     totals = Totals.of(predictions.determined(), threshold)._replace(n_rows=int((~unknown).sum()))
-    dropped = int((~rows.has_values).sum() + unknown.sum())
+    dropped = int(rows.is_dropped.sum() + unknown.sum())
     return totals if is_local else totals.binned(), dropped, rows.weights is not None
 
 

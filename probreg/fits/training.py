@@ -71,9 +71,9 @@ class Training:
     def log_posterior(self, prior: Prior) -> LogPosterior:
         if self.schema.sampling_weights is not None:
             raise DataError(
-                "A prior needs a true likelihood, and one with sampling_weights= is not: the "
-                "intervals would ignore the survey design. Use mle(), which gives sandwich "
-                "errors, or weights= if these are counts of rows."
+                f"A prior needs a true likelihood, and one with {self.schema.sampling_keyword} is "
+                "not: the intervals would ignore the survey design. Use mle(), which gives "
+                "sandwich errors, or weights= if these are counts of rows."
             )
         return LogPosterior.of(self.likelihood(), resolve_prior(prior, self._design))
 

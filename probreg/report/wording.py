@@ -7,6 +7,7 @@ import numpy as np
 from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.report.models import count, model_words, source
+from probreg.report.surveys import design_columns
 from probreg.report.text import percent
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines, curved_factors, kinds
@@ -33,6 +34,7 @@ def about_model(schema: Schema) -> dict[str, str]:
         **words.about,
         "Rows": _rows(schema),
         "Weights": _weights(schema),
+        "Survey": schema.survey and design_columns(schema.survey),
         "Offset": schema.offset and source(schema.offset),
         "Baselines": "; ".join(f"{factor} = {level}" for factor, level in levels),
         MEANING: words.meaning,

@@ -12,12 +12,23 @@ from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import Integration
 
 
+class SurveySize(NamedTuple):
+    """Of the whole design. `single` counts the strata of one PSU that needed a rule."""
+
+    rows: int
+    df: float
+    strata: int = 0
+    psus: int = 0
+    single: int = 0
+
+
 class Sandwich(NamedTuple):
     """The kind of sandwich errors. Clusters may come from a named `column`."""
 
-    kind: Literal["robust", "clustered"]
+    kind: Literal["robust", "clustered", "survey"]
     column: str | None = None
     clusters: int | None = None
+    survey: SurveySize | None = None
 
 
 class Descent(NamedTuple):

@@ -22,7 +22,7 @@ from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.learned import LearnedSd
 from probreg.results.checks.dispersion import Dispersion
 from probreg.results.estimates import Estimates
-from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved
+from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved, SurveySize
 from probreg.results.uncertainty import DeltaMethod, Draws
 from probreg.storage import codecs
 from probreg.storage.aliased_rows import without_relations
@@ -113,6 +113,15 @@ _RUN = record(
     stats=codecs.named(ARRAY),
     problems=codecs.tuple_of(TEXT),
 )
+_SANDWICH = record(
+    Sandwich,
+    kind=TEXT,
+    column=optional(TEXT),
+    clusters=optional(COUNT),
+    survey=optional(
+        record(SurveySize, rows=COUNT, df=NUMBER, strata=COUNT, psus=COUNT, single=COUNT)
+    ),
+)
 _FINDINGS = {
     "curves_cross": FLAG,
     "curves_touch": FLAG,
@@ -133,7 +142,7 @@ _FIT = record(
     dict,
     estimates=(lambda fit: fit_to_share(fit.estimates), _ESTIMATES),
     loglik=NUMBER,
-    sandwich=optional(record(Sandwich, kind=TEXT, column=optional(TEXT), clusters=optional(COUNT))),
+    sandwich=optional(_SANDWICH),
     prior=optional(_PRIOR),
     run=optional(_RUN),
     descent=optional(

@@ -29,7 +29,7 @@ def from_version_1(content: Json, arrays: dict[str, Array]) -> None:
 def _model_from_version_1(model: Json) -> Json:
     model |= {key: [] for key in ("dropped_by", "rest", "empty_classes", "each_cut", "groups")}
     model |= {"trials": None, "sets": None, "n_sets": 0, "n_sets_dropped": 0}
-    model |= {"ordinal": False, "is_ordered": False}
+    model |= {"ordinal": False, "is_ordered": False, "survey": None}
     return model
 
 
@@ -63,9 +63,10 @@ def _fit_from_version_1(fit: Json, arrays: dict[str, Array]) -> None:
 def _sandwich(sentence: str | None, df: float | None) -> Json | None:
     if sentence is None:
         return None
+    robust = {"kind": "robust", "column": None, "clusters": None, "survey": None}
     if df is not None and (clustered := _CLUSTERED.match(sentence)):
-        return {"kind": "clustered", "column": clustered[1], "clusters": int(df) + 1}
-    return {"kind": "robust", "column": None, "clusters": None}
+        return robust | {"kind": "clustered", "column": clustered[1], "clusters": int(df) + 1}
+    return robust
 
 
 # The first takes version 1 to version 2, and so on.

@@ -18,7 +18,8 @@ from probreg.data.formula.expression import Expression, learner_name
 from probreg.data.formula.factor import Coding, Factor
 from probreg.data.groups import GroupFactor, Grouping
 from probreg.data.options import BY_ROW
-from probreg.data.schema import Argument, Schema
+from probreg.data.schema import Argument, Schema, SurveyPlan
+from probreg.data.survey import DESIGN_COLUMNS, SINGLE_PSU_RULES
 from probreg.errors import DataError
 from probreg.limits import MAX_CLASSES, MAX_FORMULA_COLUMNS, MAX_GROUP_TERMS, MAX_LEVELS
 from probreg.storage import codecs
@@ -67,6 +68,9 @@ def schema_from_json(stored: dict[str, Any]) -> Schema:
     require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")
     require(all(0 < each < math.inf for each in schema.class_weights), "a class has no weight")
     require(len(set(schema.terms)) == len(schema.terms) > 0, "the terms are not distinct")
+    if survey := schema.survey:
+        is_whole = schema.sampling_weights and survey.single_psu in SINGLE_PSU_RULES
+        require(is_whole, "the survey's design is incomplete")
     for grouping in schema.groups:
         _check_grouping(grouping, schema.encoder)
     for expression, text_variables in _expressions(schema):
@@ -226,6 +230,15 @@ _GROUPING = record(
     products=codecs.tuple_of(_PRODUCT),
     levels=optional(_LABELS),
 )
+_ARGUMENT = optional(record(Argument, column=optional(TEXT)))
+_SURVEY = record(
+    SurveyPlan,
+    **dict.fromkeys(DESIGN_COLUMNS, _ARGUMENT),
+    replicates=items(str),
+    scale=codecs.tuple_of(NUMBER),
+    df=optional(NUMBER),
+    single_psu=TEXT,
+)
 _SCHEMA = record(
     Schema,
     formula=optional(TEXT),
@@ -245,5 +258,6 @@ _SCHEMA = record(
     n_rows=COUNT,
     n_dropped=COUNT,
     dropped_by=codecs.tuple_of(codecs.labelled_tuple(column=TEXT, rows=COUNT)),
-    **dict.fromkeys(BY_ROW, optional(record(Argument, column=optional(TEXT)))),
+    survey=optional(_SURVEY),
+    **dict.fromkeys(BY_ROW, _ARGUMENT),
 )

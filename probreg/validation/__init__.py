@@ -11,7 +11,7 @@ from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.data.frames.source import in_memory
-from probreg.errors import ConvergenceError, ProbregWarning, listing
+from probreg.errors import ConvergenceError, DataError, ProbregWarning, listing
 from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
 from probreg.fits.grouped import fit_grouped_mle
@@ -81,6 +81,11 @@ class Validation:
 
 
 def validate(training: Training) -> Validation:
+    if training.schema.survey:
+        raise DataError(
+            "validate() is not available with survey=, since statsmodels has no design-based "
+            "errors. The same rows with sampling_weights= give the same estimates: validate those."
+        )
     way_out = "Validate a model of frame.compute(), or of frame.sample(frac=0.01).compute()."
     in_memory(training.design().fitted, "validate()", way_out)
     try:

@@ -154,6 +154,7 @@ def document(source="center(age)"):
         "dropped_by": [{"column": "age", "rows": 1}],
         "weights": {"column": "n"},
         "sampling_weights": None,
+        "survey": None,
         "offset": None,
     }
 

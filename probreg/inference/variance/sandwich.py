@@ -28,7 +28,7 @@ _NUMBERS_AT_A_TIME = 1_000_000
 
 
 @dataclass(frozen=True)
-class _Scores:
+class RowScores:
     """Scores of the rows as they were given: the likelihood's own rows may be merged."""
 
     parameters: Parameters
@@ -51,7 +51,7 @@ class _Scores:
         def of_span(span: slice) -> Array:
             starts, ends = edges[:-1][span], edges[1:][span]
             codes = np.arange(len(starts)).repeat(ends - starts)
-            scores = self._sums(rows.take(slice(starts[0], ends[-1])), codes, len(starts))
+            scores = self.sums(rows.take(slice(starts[0], ends[-1])), codes, len(starts))
             if not self.parameters.schema.sampling_weights:
                 scores = scores / np.sqrt(copies[starts, None])
             return scores.T @ scores
@@ -76,9 +76,9 @@ class _Scores:
             f"The scores of {count:,} clusters",
             "Use fewer terms or larger clusters.",
         )
-        return clusters, self._sums(rows, codes, count)
+        return clusters, self.sums(rows, codes, count)
 
-    def _sums(self, rows: InputRows, codes: Array, count: int) -> Array:
+    def sums(self, rows: InputRows, codes: Array, count: int) -> Array:
         """(count, coefficients): the weighted scores of the rows that have each code."""
         sums, first = np.zeros((count, *self.parameters.schema.shape)), 0
         for block in self.blocks(rows):
@@ -95,7 +95,7 @@ class _Scores:
 
 def robust_covariance(design: Design, parameters: Parameters, mle: MaximumLikelihood) -> Array:
     """HC0 (White 1980), with no small-sample factor."""
-    products = add_up(design.fitted.collect(_Scores(parameters, mle).products))
+    products = add_up(design.fitted.collect(RowScores(parameters, mle).products))
     return mle.covariance @ products @ mle.covariance
 
 
@@ -105,7 +105,7 @@ def cluster_scores(
     """The sum of the scores in each cluster, (clusters, coefficients)."""
     if not isinstance(cluster, str):
         cluster = _array_of_clusters(cluster, design)
-    parts = design.fitted.collect(partial(_Scores(parameters, mle).by_cluster, cluster))
+    parts = design.fitted.collect(partial(RowScores(parameters, mle).by_cluster, cluster))
     # A predictor's labels have passed the formula's own rules.
     if not isinstance(cluster, str) or cluster not in design.schema.encoder.variables:
         check_groups(Tally.merge([clusters for clusters, _ in parts]))

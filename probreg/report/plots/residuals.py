@@ -19,6 +19,8 @@ def residual_plot(residuals: Residuals, ax: Any = None) -> Figure:
     for position, (axes, (k, bins)) in enumerate(zip(all_axes, panels.items(), strict=True)):
         x, mean = bins.key / bins.weight, (bins.observed[k] - bins.expected[k]) / bins.weight
         limit = 1.96 * np.sqrt(bins.variance[k]) / bins.weight
+        if schema.survey:
+            limit = np.full(len(x), np.nan)
         axes.axhline(0, color=style.GREY, linewidth=0.6)
         if levels is None and len(x) > 1:
             axes.fill_between(x, -limit, limit, color=style.GREY, alpha=0.16, linewidth=0)
@@ -34,10 +36,11 @@ def residual_plot(residuals: Residuals, ax: Any = None) -> Figure:
         axes.set_xlabel(style.plain_label(variable or "Predicted probability", 60 // columns + 10))
         if ax is not None or position % columns == 0:
             axes.set_ylabel("Observed less predicted share")
-    note = (
-        f"Each point is the mean of a bin of at least {FEWEST_SHOWN} observations. If the model is "
-        "right, about 95% lie in the grey range, with no pattern."
-    )
+    note = f"Each point is the mean of a bin of at least {FEWEST_SHOWN} observations."
+    if schema.survey:
+        note += " Means are weighted. No range is drawn: it would ignore the survey's design."
+    else:
+        note += " If the model is right, about 95% lie in the grey range, with no pattern."
     if schema.groups:
         note += " Predictions are averaged over groups, and the range takes rows as independent."
     style.footnote(all_axes[0], note, across_figure=ax is None)

@@ -15,10 +15,10 @@ from probreg.data.input_rows import InputRows
 from probreg.data.outcomes import is_constant_within
 from probreg.errors import DataError, SeparationWarning, check_choice, listing, warn
 from probreg.results.estimates import Estimates
-from probreg.results.population import population
 from probreg.results.quantities.averages import AverageRisks, of_the_others
 from probreg.results.quantities.coefficients import separating_variables, variables_of
 from probreg.results.quantities.predictions import warn_undetermined
+from probreg.results.quantities.sampled import average_risks
 from probreg.results.quantities.scenarios import Contrast, contrasts_of, survey
 from probreg.results.tables import label_index
 from probreg.results.uncertainty import LOG, Linearised, Scale, tails
@@ -58,7 +58,7 @@ def effects(
     scenarios = list(dict.fromkeys(s for c in contrasts for s in (c.baseline, c.changed) if s))
     groups = [None] if by is None else groups_of(design, by)
     shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
-    risks = AverageRisks(population(estimates), design, scenarios, by, groups)
+    risks = average_risks(estimates, design, scenarios, by, groups)
     summary = risks.estimates.uncertainty.summarise(
         Effects(risks, contrasts, as_ratio, shown, scale == "odds_ratio"), level
     )

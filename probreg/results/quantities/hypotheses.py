@@ -63,10 +63,13 @@ def wald_test(estimates: Estimates, hypotheses: Any) -> pd.DataFrame:
         constants = linalg.solve_triangular(triangle, kept[:, -1], trans="T")
         result = estimates.uncertainty.of(linear.Linear(rows.T, constants)).wald()
         if np.isnan(result.statistic):
-            warn(
-                f"There is no Wald test of {len(kept)} hypotheses at once: the covariance rests on "
-                "too few clusters, rows or draws for so many."
-            )
+            problem = f"There is no Wald test of {len(kept)} hypotheses at once"
+            if estimates.schema.survey:
+                raise DataError(
+                    f"{problem}: the design, with {result.denominator_df:,g} degrees of freedom, "
+                    "has too few PSUs for so many. Test fewer at a time."
+                )
+            warn(f"{problem}: the covariance rests on too few clusters, rows or draws for so many.")
     table = pd.DataFrame(
         {"df": [len(kept)], "statistic": result.statistic, "p_value": result.p_value}
     )

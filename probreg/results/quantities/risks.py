@@ -12,12 +12,12 @@ from probreg.data.frames.column import require_numbers
 from probreg.data.frames.moments import Moments
 from probreg.errors import DataError
 from probreg.results.estimates import Estimates
-from probreg.results.population import population
 from probreg.results.quantities import settings
 from probreg.results.quantities.averages import AverageRisks, of_the_others
 from probreg.results.quantities.coefficients import separating_variables
 from probreg.results.quantities.effects import chosen_variables, groups_of
 from probreg.results.quantities.linear import warn_of_limits
+from probreg.results.quantities.sampled import average_risks
 from probreg.results.quantities.scenarios import Scenario, levels_of, survey
 from probreg.results.uncertainty import LOGIT, Linearised, tails
 
@@ -55,7 +55,7 @@ def risks(
         for values in zip(*rows.values(), strict=True)
     ]
     groups = [None] if by is None else groups_of(design, by)
-    averages = AverageRisks(population(estimates), design, scenarios, by, groups)
+    averages = average_risks(estimates, design, scenarios, by, groups)
     uncertainty = averages.estimates.uncertainty
     summary = uncertainty.summarise(Risks(averages), level, details=False)
     shown = slice(int(len(schema.classes) == 2), None)

@@ -163,7 +163,7 @@ def test_labels_that_repeat_across_strata_give_too_few_clusters():
     frame = simulated().assign(stratum=lambda f: f.index // 20, psu=lambda f: f.index % 3)
     frame["unit"] = 10 * frame.stratum + frame.psu
     model = pr.Model("y ~ age + region + smoker", frame, sampling_weights="dose")
-    message = "too few clusters: 3 for 5 coefficients.*repeat across strata: combine"
+    message = "too few clusters: 3 for 5 coefficients.*repeat across strata: give"
     with pytest.warns(pr.ProbregWarning, match=message):
         fit = model.mle(cluster="psu")
     assert "too few clusters" in " ".join(str(fit).split())
