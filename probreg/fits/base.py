@@ -177,7 +177,7 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         With a `threshold`, the event is predicted wherever its probability reaches that.
         """
         given = {"y": y, "weights": weights, "offset": offset, "trials": trials, "sets": sets}
-        return score(self, self._predicting(groups, predicted), data, threshold, **given)
+        return score(self, self._predicting(groups, predicted), data, threshold, groups, **given)
 
     def plot_probabilities(
         self,

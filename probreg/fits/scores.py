@@ -126,13 +126,17 @@ class Scores(Metrics):
     def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
         """Observed shares against predicted probabilities, in `bins` groups of about equal size.
 
+        A group of under 5 observations joins its neighbour.
         With two classes and more than 20 different predictions, it has `calibration_curve()` too.
         """
         from probreg.report.plots import checks as check_plots
 
         check_count("bins", bins)
         rankings = self._curves.rankings
-        curves = self._by_class(lambda each: evaluation.calibration_curve(each, bins), rankings)
+        row_weight = self.confusion.to_numpy().sum() / self.n_rows if self.weighted else 1
+        curves = self._by_class(
+            lambda each: evaluation.calibration_curve(each, bins, row_weight), rankings
+        )
         is_smooth = len(rankings) == 1 and len(rankings[0].p) > 20
         smooth = self.calibration_curve() if is_smooth else None
         return check_plots.plot_calibration(curves, smooth, self.weighted, ax)
@@ -226,6 +230,7 @@ def score(
     predict: Callable[[InputRows], Predicted],
     data: Any,
     threshold: float | None = None,
+    groups: str = "average",
     **given: Any,
 ) -> Scores:
     """`predict` takes rows to fit. `given` has the outcomes, weights and so on of new rows."""
@@ -251,7 +256,26 @@ def score(
         threshold=threshold,
         _totals=totals,
         _schema=schema,
-        _origin=Origin("training" if data is None else "new", _has_clusters(fit)),
+        _origin=Origin(
+            "training" if data is None else "new",
+            _has_clusters(fit),
+            (_group_note(groups, data is None),) if schema.groups else (),
+        ),
+    )
+
+
+def _group_note(groups: str, is_training: bool) -> str:
+    if groups == "average":
+        return "Predictions average over groups."
+    if is_training:
+        return (
+            "Each row is predicted with its own group's effect, which was learnt from that row "
+            'too. That can flatter the scores greatly. Pass groups="average" to score the '
+            "predictors alone, or use cross_validate() for new groups."
+        )
+    return (
+        "A row of a known group is predicted with that group's effect. For the scores to expect "
+        'in new groups, pass groups="average".'
     )
 
 

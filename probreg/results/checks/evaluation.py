@@ -11,6 +11,7 @@ from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.likelihood.block import Block
+from probreg.results.checks.binned import FEWEST_SHOWN
 from probreg.results.estimates import Estimates
 from probreg.results.population import by_known_groups
 from probreg.results.quantities.predictions import probabilities
@@ -267,10 +268,11 @@ def area_under(x: Array, y: Array) -> float:
     return float(np.diff(x) @ (y[1:] + y[:-1]) / 2)
 
 
-def calibration_curve(ranking: Ranking, bins: int) -> pd.DataFrame:
+def calibration_curve(ranking: Ranking, bins: int, row_weight: float = 1) -> pd.DataFrame:
     """Observed against predicted shares of a class, in groups of about equal weight.
 
-    Equal probabilities stay in one group.
+    Equal probabilities stay in one group. No group weighs less than a few rows of `row_weight`,
+    since it would be noise, and would put one person's risk and outcome in a report.
     """
     p, inside, outside = ranking
     weights = inside + outside
@@ -278,7 +280,19 @@ def calibration_curve(ranking: Ranking, bins: int) -> pd.DataFrame:
     # A rare event's top group spans most of the range, so it is split again by probability.
     group += (bins * p).astype(int) * (group == group[-1])
     sums = np.array([np.bincount(group, each) for each in (weights, weights * p, inside)])
-    total, expected, events = sums[:, sums[0] > 0]
+    starts = _starts_of_runs(sums[0], FEWEST_SHOWN * row_weight)
+    total, expected, events = np.add.reduceat(sums, starts, axis=1)
     return pd.DataFrame(
         {"predicted": expected / total, "observed": events / total, "weight": total}
     )
+
+
+def _starts_of_runs(weights: Array, least: float) -> list[int]:
+    """Joins neighbours until each run weighs `least`. What is left over joins the last run."""
+    edges, held = [0], 0.0
+    for position, weight in enumerate(weights, start=1):
+        held += weight
+        if held >= least * (1 - 1e-9):
+            edges.append(position)
+            held = 0.0
+    return edges[:-1] or [0]

@@ -169,3 +169,13 @@ def test_scores_say_whether_sampling_weights_entered_them():
     assert survey.evaluate().weighted and survey.evaluate(frame).weighted
     assert not survey.evaluate(frame[["y", "age"]]).weighted
     assert not pr.Model("y ~ age", frame, weights="count").mle().evaluate().weighted
+
+
+@pytest.mark.parametrize("options", [{}, {"sampling_weights": "w"}])
+@pytest.mark.parametrize("w", [0.001, 1000.0])
+def test_no_point_of_the_calibration_plot_is_one_row(options, w):
+    fit = pr.Model("y ~ x", two_by_two((10, 100), (20, 100)).assign(w=w), **options).mle()
+    new = pd.DataFrame({"x": [0] * 50 + [1] * 49 + [9], "y": [1, 0, 0, 0, 0] * 20, "w": w})
+    p = fit.predict_proba(new)[1]
+    (ax,) = fit.evaluate(new).plot_calibration().axes
+    np.testing.assert_allclose(ax.lines[-1].get_xydata(), [[0.1, 0.2], [p[50:].mean(), 0.2]])
