@@ -69,7 +69,8 @@ def term_notes(schemas: Sequence[Schema]) -> list[str]:
     if curved := list(dict.fromkeys(v for factor in factors for v in factor.expression.variables)):
         notes.append(
             f"No odds ratio is shown for a spline or polynomial ({listing(curved, show=str)}): its "
-            f"columns cannot change one at a time. See effects({curved[0]!r}) or "
+            f"columns cannot change one at a time. For ratios against a reference value, see "
+            f"contrast() or plot_odds_ratios(). For risks, see effects({curved[0]!r}) or "
             f"plot_probabilities({curved[0]!r})."
         )
     if all(schema.is_ordered and schema.family == "categorical" for schema in schemas):

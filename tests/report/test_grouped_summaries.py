@@ -168,3 +168,27 @@ def test_a_coefficients_profile_is_that_of_the_marginal_likelihood():
     x, height = pr.compare(fit).plot_coefficient("x").axes[0].lines[0].get_xydata().T
     held = pr.Model("y ~ 1 + (1 | a)", DATA, offset=pd.Series(x[100] * DATA.x)).mle()
     assert height[100] == pytest.approx(np.exp(held.loglik - fit.loglik), abs=0.01)
+
+
+def test_the_papers_footnote_has_rs_sd_under_the_groups_label():
+    frame, answers = design_case("toenail")
+    fit, sd = pr.Model(answers["formula"], frame).mle(), answers["quadrature"]["sds"][0]["sd"]
+    words = said(fit.paper_table(labels={fit.group_sds().group[0]: "Person"}))
+    assert "random effects by Person (294 groups)" in words
+    shown = re.search(r"Variation by Person, with 95% intervals: SD of Intercept ([\d.]+)", words)
+    assert float(shown[1]) == pytest.approx(sd, abs=0.01)
+    assert f"intraclass correlation {sd**2 / (sd**2 + stats.logistic.var()):.2f} (" in words
+
+
+def test_the_papers_footnote_says_where_the_intercepts_figures_apply():
+    words = said(fitted("y ~ x + (1 + x | a)").paper_table())
+    assert "SD of x" in words
+    assert "with a group slope is 0 or at its reference" in words
+
+
+def test_scores_say_whether_they_use_each_groups_own_effect():
+    assert "learnt from that row too" in said(fitted().evaluate())
+    assert "known group is predicted with that group's effect" in said(fitted().evaluate(DATA))
+    averaged = said(fitted().evaluate(groups="average"))
+    assert "Predictions average over groups" in averaged
+    assert "own group" not in averaged

@@ -29,7 +29,9 @@ def paper_document(numbers: Numbers) -> Document:
     if len(headings := numbers.rows()) == 1 and {*schemas[0].classes} != {0, 1}:
         title += f" ({numbers.headings()[next(iter(headings))]})"
     names, rows = header(numbers), [row.cells for row in placed_rows(numbers)]
-    table = Table(names, rows, 1, wording.model_name(schemas), len(names) <= _UPRIGHT_COLUMNS)
+    is_whole = len(names) <= _UPRIGHT_COLUMNS
+    p_values = [j for j, name in enumerate(names) if name.split("\n")[-1] == "p"]
+    table = Table(names, rows, 1, wording.model_name(schemas), is_whole, p_values)
     return Document([table, *footnotes(numbers)], title)
 
 
@@ -46,7 +48,6 @@ def header(numbers: Numbers) -> list[str]:
             names.append(f"{title_of(numbers, column)}\nOR {limits}".strip())
         else:
             names.append(f"{title_of(numbers, column)} OR\n{limits}".strip())
-        # A wide table may be split between a ratio and its p-value.
         whose = f"{title_of(numbers, column)}\n" * (len(numbers.fits) > 1)
         names += [f"{whose}p"] * bool(column.tests)
     return names

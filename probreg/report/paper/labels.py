@@ -11,6 +11,7 @@ import numpy as np
 from probreg.data.formula.encoder import FormulaEncoder, Product
 from probreg.data.formula.expression import Expression
 from probreg.data.formula.factor import Factor
+from probreg.data.groups import Grouping
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
 from probreg.report.ratios import shown_terms
@@ -108,12 +109,19 @@ class Labels:
         return "per unit" if step == 1 else f"per {step:,.10g}"
 
     def outcome(self, schema: Schema) -> Schema:
-        """The schema with the outcome's labels, for its words."""
+        """The schema with the labels of its outcome and groups, for its words."""
         name = schema.outcome_name
         classes = tuple(self.given.get((name, label), label) for label in schema.classes)
         if schema.trials or len(set(classes)) < len(classes):
             classes = schema.classes
-        return replace(schema, outcome_name=self.given.get(name, name), classes=classes)
+        groups = tuple(map(self._grouping, schema.groups))
+        outcome = self.given.get(name, name)
+        return replace(schema, outcome_name=outcome, classes=classes, groups=groups)
+
+    def _grouping(self, grouping: Grouping) -> Grouping:
+        parts = ":".join(self.given.get(name, name) for name in grouping.variables)
+        name = self.given.get(grouping.factor.name, parts)
+        return replace(grouping, factor=replace(grouping.factor, name=name))
 
 
 def _mapping(keyword: str, given: Any, example: str) -> dict[Any, Any]:
@@ -126,6 +134,9 @@ def _check_labels(given: Mapping[Any, Any], schemas: Sequence[Schema]) -> None:
     levels: dict[str, list[Any]] = {}
     for schema in schemas:
         levels.setdefault(schema.outcome_name, []).extend(schema.classes)
+        for grouping in schema.groups:
+            for name in (*grouping.variables, grouping.factor.name):
+                levels.setdefault(name, [])
         for source, factor in as_formula(schema).factors.items():
             for name in factor.expression.variables:
                 levels.setdefault(name, [])

@@ -8,6 +8,7 @@ from probreg.data.schema import Schema
 from probreg.report.models import count, model_words
 from probreg.report.paper.layout import WITH_NUMBERS
 from probreg.report.paper.numbers import Column, Entry, Numbers
+from probreg.report.tables.groups import group_sentences
 from probreg.report.tables.summary import column_title
 
 _MARKS = {
@@ -17,7 +18,7 @@ _MARKS = {
     "estimate is 0 or infinite. Any finite limit is from the profile likelihood.",
     "¶": "The data cannot tell this effect from those of other terms. A dash is not estimable, "
     "and the terms that it overlaps with take up its effect.",
-    "*": "Modelled as a curve, which has no single odds ratio. A p-value is for that row's term.",
+    "*": "Modelled as a curve, which has no single odds ratio. Any p-value is for that row's term.",
     "#": "Not coded against a reference level, so its coefficients are not the levels' odds "
     "ratios.",
 }
@@ -85,6 +86,8 @@ def _of_fit(numbers: Numbers, column: Column) -> Iterator[str]:
     schema, description = numbers.labels.outcome(summary.schema), summary.description
     words = model_words(schema)
     yield f"From {words.methods}, on {words.sample or _sample(schema)}.{words.remarks}"
+    if summary.groups is not None:
+        yield from group_sentences(summary, [each.factor.name for each in schema.groups])
     if schema.n_dropped:
         yield f"Left out for a missing value: {count(schema.n_dropped, 'row')}."
     if schema.sampling_weights:

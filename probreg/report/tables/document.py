@@ -22,6 +22,7 @@ class Table(NamedTuple):
     left: int = 1
     caption: str = ""
     whole: bool = False
+    p_values: Sequence[int] = ()
 
     def columns(self) -> list[tuple[str, ...]]:
         """Each column's cells, from its header down."""
@@ -29,17 +30,26 @@ class Table(NamedTuple):
         return list(zip(self.header, *cells, strict=True))
 
     def split(self, widths: Sequence[int], room: int) -> list["Table"]:
-        """Tables with the same labels, each with as many columns of numbers as fit in `room`."""
-        runs: list[list[int]] = [[]]
+        """Tables with the same labels, each with as many columns of numbers as fit in `room`.
+
+        A column of p-values stays beside the one before it, which it tests.
+        """
+        together: list[list[int]] = []
         for column in range(self.left, len(widths)):
-            if runs[-1] and sum(widths[j] for j in (*runs[-1], column)) > room:
+            if together and column in self.p_values:
+                together[-1].append(column)
+            else:
+                together.append([column])
+        runs: list[list[int]] = [[]]
+        for columns in together:
+            if runs[-1] and sum(widths[j] for j in (*runs[-1], *columns)) > room:
                 runs.append([])
-            runs[-1].append(column)
+            runs[-1] += columns
         return [self._with_columns([*range(self.left), *run]) for run in runs]
 
     def _with_columns(self, columns: Sequence[int]) -> "Table":
         rows = [row if isinstance(row, str) else [row[j] for j in columns] for row in self.rows]
-        return self._replace(header=[self.header[j] for j in columns], rows=rows)
+        return self._replace(header=[self.header[j] for j in columns], rows=rows, p_values=())
 
 
 class Document(NamedTuple):

@@ -1,5 +1,6 @@
 """How much the groups vary, for one fit or for several side by side."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -38,6 +39,26 @@ def group_parts(summaries: Mapping[str, FitSummary], caption: str) -> list[Table
         ]
     table = Table(["Quantity", *columns], rows, caption=f"Variation between groups, {caption}")
     return [table, " ".join(_meaning([summaries[title] for title in columns]))]
+
+
+def group_sentences(summary: FitSummary, names: Sequence[str]) -> Iterator[str]:
+    """The same figures as words, for a footnote. `names` are those of the fit's factors."""
+    by_factor = itertools.groupby(_cells(summary), key=lambda cell: cell[0][0])
+    for name, (_, cells) in zip(names, by_factor, strict=True):
+        figures = {_in_a_sentence(label): value for (_, label), value in cells}
+        has_limits = any("(" in value for value in figures.values())
+        limits = f", with {text.percent(summary.level)} intervals" * has_limits
+        yield f"Variation by {name}{limits}: {'; '.join(map(' '.join, figures.items()))}."
+    terms = (each.factor.terms for each in summary.schema.groups)
+    if any(INTERCEPT in own and len(own) > 1 for own in terms):
+        yield (
+            "The intercept's SD, the intraclass correlation and the median odds ratio apply where "
+            "each variable with a group slope is 0 or at its reference."
+        )
+
+
+def _in_a_sentence(label: str) -> str:
+    return label if label.startswith("SD") else label[0].lower() + label[1:]
 
 
 def _is_derived(key: tuple[str, str]) -> bool:

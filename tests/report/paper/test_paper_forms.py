@@ -77,3 +77,11 @@ def test_the_command_line_writes_it(tmp_path, capsys):
     assert docx.Document(tmp_path / "t.docx").tables[0].cell(1, 0).text == "Age, per 10"
     assert main([*command, str(tmp_path / "t.pdf")]) == 1
     assert "must end in .docx" in capsys.readouterr().err
+
+
+def test_a_wide_table_is_never_split_between_a_ratio_and_its_p_value():
+    fit = pr.Model("y ~ smoker * region + dose", simulated(rows=3000)).mle()
+    lines = str(fit.paper_table(crude=True, level=0.9999999)).splitlines()
+    headers = [line for line in lines if line.startswith("Variable")]
+    assert len(headers) == 2
+    assert all(line.split()[-2:] == ["CI)", "p"] for line in headers)
