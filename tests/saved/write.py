@@ -25,22 +25,32 @@ NEW_ROWS = pd.DataFrame(
         "smoker": [0, 1, 1],
         "region": ["south", "east", "north"],
         "shift": [0.1, 0.0, -0.2],
+        "clinic": [1, 1, 1],
     }
 )
 ARRAY_COLUMNS = ["age", "dose"]
 
 
 def training_rows():
-    return pd.read_csv(HERE / "rows.csv")
+    rows = pd.read_csv(HERE / "rows.csv")
+    return rows.assign(tries=rows["count"] + 1)
 
 
 def fits(rows):
     binary = pr.Model("ill ~ age + region", rows)
     three = pr.Model("y ~ bs(age, df=4) + np.log(dose) + C(region, contr.sum)", rows, reference=2)
-    separated = pr.Model("spared ~ age + I(2 * age) + region", rows)
+    separated = pr.Model("spared ~ age + I(1 * age) + region", rows)
     counted = pr.Model("ill ~ scale(age) * smoker", rows, weights="count", offset="shift")
     posterior = binary.posterior(draws=100, chains=2, seed=1)
+    grouped = pr.Model("ill ~ age + (1 + smoker | clinic)", rows)
     return {
+        "trials": pr.Model("y ~ age", rows, trials="tries").mle(),
+        "ordinal": pr.Model("y ~ age + each_cut(smoker)", rows, ordinal=True).map(),
+        "sets": pr.Model("ill ~ age + region", rows, sets="clinic").mle(),
+        "learned-sd": binary.map(pr.ScaledNormal(sd="learn")),
+        "groups-mle": grouped.mle(),
+        "groups-map-with-effects": grouped.map(),
+        "groups-posterior-with-effects": grouped.posterior(draws=100, chains=2, seed=1),
         "mle": three.mle(),
         "mle-clustered": counted.mle(cluster="clinic"),
         "mle-separated": separated.mle(),
@@ -54,15 +64,19 @@ def fits(rows):
     }
 
 
-def values(saved):
+def values(saved, name):
     """What needs no training rows. Numbers are text, because JSON has no infinity."""
     if isinstance(saved, pr.Comparison):
-        return {f"{name} {key}": v for name in saved for key, v in values(saved[name]).items()}
+        return {f"{n} {key}": v for n in saved for key, v in values(saved[n], name).items()}
     table = saved.coefficients()
-    numbers = {name: table[name] for name in ("estimate", "std_error", "lower", "upper")}
-    numbers |= {"loglik": [saved.loglik], "p": saved.predict_proba(NEW_ROWS).to_numpy().ravel()}
+    numbers = {key: table[key] for key in ("estimate", "std_error", "lower", "upper")}
+    options = {"groups": "average"} if name == "groups-mle" else {}
+    numbers["p"] = saved.predict_proba(NEW_ROWS, **options).to_numpy().ravel()
+    numbers["loglik"] = [saved.loglik]
+    if name.startswith("groups"):
+        numbers["sds"] = saved.group_sds()[["sd", "lower", "upper"]].to_numpy().ravel()
     labels = {"classes": saved.classes, "terms": saved.terms}
-    return labels | {name: [repr(float(x)) for x in column] for name, column in numbers.items()}
+    return labels | {key: [repr(float(x)) for x in column] for key, column in numbers.items()}
 
 
 def write(folder):
@@ -70,8 +84,9 @@ def write(folder):
     expected = {}
     with warnings.catch_warnings(action="ignore", category=pr.ProbregWarning):
         for name, fit in fits(training_rows()).items():
-            expected[name] = values(fit)
-            fit.save(folder / f"{name}.probreg")
+            expected[name] = values(fit, name)
+            options = {"group_effects": True} if name.endswith("with-effects") else {}
+            fit.save(folder / f"{name}.probreg", **options)
     lines = [f" {json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items()]
     (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -199,7 +199,7 @@ RELEASED = sorted(Path(__file__).parents[1].glob("saved/version-*/*.probreg"))
 def test_a_released_file_gives_its_values_and_knows_its_rows(file):
     loaded, rows = pr.load(file), training_rows()
     expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
-    found = values(loaded)
+    found = values(loaded, file.stem)
     assert found.keys() == expected.keys()
     for key, wanted in expected.items():
         if key.endswith(("classes", "terms")):
