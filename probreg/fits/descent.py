@@ -24,7 +24,6 @@ from probreg.errors import (
     warn,
 )
 from probreg.fits.base import Fit
-from probreg.fits.mle_notes import aliasing_note
 from probreg.fits.training import Training
 from probreg.inference import descent
 from probreg.inference.descent import CrossEntropy, Epoch
@@ -35,6 +34,7 @@ from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
+from probreg.report.mle_notes import aliasing_note
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord

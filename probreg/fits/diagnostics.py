@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from probreg.errors import ConvergenceError, DataError, listing
-from probreg.fits.group_notes import group_notes
-from probreg.fits.mle_notes import aliasing_note, separation_note
 from probreg.inference.variance.proportional_odds import plain_refit, tests_and_caution
+from probreg.report.group_notes import group_notes
+from probreg.report.mle_notes import aliasing_note, separation_note
 from probreg.report.models import model_words
 from probreg.results.checks.inflation import by_variable, inflations
 from probreg.results.checks.influence import count_influential

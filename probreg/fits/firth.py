@@ -9,11 +9,11 @@ from scipy import special
 from probreg.array_types import Array
 from probreg.errors import CollinearityWarning, DataError, check_choice, names_its_keywords, warn
 from probreg.fits.base import Fit
-from probreg.fits.mle_notes import aliasing_note
 from probreg.fits.training import Training
 from probreg.inference.firth import firth_estimates
 from probreg.inference.variance.firth_profile import PenalisedProfile
 from probreg.inference.variance.term_tests import TermTest, deviance_tests
+from probreg.report.mle_notes import aliasing_note
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate

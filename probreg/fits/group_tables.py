@@ -6,7 +6,7 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.errors import DataError, check_choice, check_flag, names_its_keywords
-from probreg.fits.group_notes import NO_LIMITS, group_notes
+from probreg.report.group_notes import NO_LIMITS, group_notes
 from probreg.results.description import GroupSummary
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import GroupEstimates

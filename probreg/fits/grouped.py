@@ -13,7 +13,6 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.errors import ConvergenceError, DataError, check_count, warn
 from probreg.fits.base import Fit
-from probreg.fits.group_notes import group_notes, how_integrated
 from probreg.fits.map import MAPFit
 from probreg.fits.mle import MLEFit, warn_of_notes
 from probreg.fits.training import Training
@@ -26,6 +25,7 @@ from probreg.inference.ordered import curves_cross
 from probreg.inference.variance.proportional_odds import Refit
 from probreg.predictors.parameters import Parameters
 from probreg.priors.spec import Prior
+from probreg.report.group_notes import group_notes, how_integrated
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import GroupEstimates, Integration, Modes

@@ -9,7 +9,6 @@ import pandas as pd
 
 from probreg.errors import names_its_keywords
 from probreg.fits.base import Fit
-from probreg.fits.slope_sd import mode_problem, slope_sd_facts, slope_sd_table
 from probreg.fits.training import Training
 from probreg.inference.learned import at_marginal_mode, widened_covariance
 from probreg.inference.mode import LogPosterior
@@ -18,6 +17,7 @@ from probreg.inference.variance.laplace_check import laplace_problem
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
+from probreg.report.slope_sd import mode_problem, slope_sd_facts, slope_sd_table
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.record import FitRecord

@@ -26,7 +26,13 @@ from probreg.errors import (
     warn,
 )
 from probreg.fits.base import Fit
-from probreg.fits.mle_notes import (
+from probreg.fits.training import Training
+from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
+from probreg.inference.ordered import curves_cross
+from probreg.inference.variance import sandwich, term_tests
+from probreg.inference.variance.profile import held_logliks, profile_limits
+from probreg.inference.variance.proportional_odds import Refit, plain_refit, proportional_odds_tests
+from probreg.report.mle_notes import (
     aliasing_note,
     cluster_terms_note,
     crossing_note,
@@ -34,12 +40,6 @@ from probreg.fits.mle_notes import (
     separation_note,
     small_levels_note,
 )
-from probreg.fits.training import Training
-from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
-from probreg.inference.ordered import curves_cross
-from probreg.inference.variance import sandwich, term_tests
-from probreg.inference.variance.profile import held_logliks, profile_limits
-from probreg.inference.variance.proportional_odds import Refit, plain_refit, proportional_odds_tests
 from probreg.report.surveys import design_errors
 from probreg.results.description import Description, FitSummary
 from probreg.results.design_based import design_based

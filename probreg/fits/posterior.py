@@ -13,7 +13,6 @@ from probreg.array_types import Array
 from probreg.errors import DataError, check_choice, names_its_keywords, warn
 from probreg.fits.base import Fit
 from probreg.fits.predictive_check import PredictiveCheck
-from probreg.fits.slope_sd import slope_sd_facts, slope_sd_table
 from probreg.fits.training import Training
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.record import Run
@@ -22,6 +21,7 @@ from probreg.limits import check_dense
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.groups import ScalesPrior
 from probreg.priors.spec import Prior
+from probreg.report.slope_sd import slope_sd_facts, slope_sd_table
 from probreg.results.checks import predictive
 from probreg.results.checks.arviz_groups import add_groups
 from probreg.results.checks.loo import LeaveOneOut, cross_validate

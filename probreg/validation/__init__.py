@@ -16,8 +16,8 @@ from probreg.fits.base import Fit
 from probreg.fits.descent import fit_descent
 from probreg.fits.grouped import fit_grouped_mle
 from probreg.fits.mle import fit_mle
-from probreg.fits.mle_notes import separation_note
 from probreg.fits.training import Training
+from probreg.report.mle_notes import separation_note
 from probreg.report.tables.document import Document, Table
 from probreg.report.tables.html import as_html
 from probreg.report.tables.plain import as_text
