@@ -1,7 +1,7 @@
-"""The checks that every fit can be put to."""
+"""A method for each check of a fit. `diagnosis.py` runs them all and gives verdicts."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,17 +9,13 @@ import pandas as pd
 from scipy import special
 
 from probreg.errors import DataError, listing, names_its_keywords, warn
-from probreg.fits import diagnostics
+from probreg.fits.diagnosis import Diagnosis, diagnose
 from probreg.inference.mle import maximum_likelihood
 from probreg.inference.mode import LogPosterior
-from probreg.report.tables.document import Document
-from probreg.report.tables.html import as_html
-from probreg.report.text import paragraph
 from probreg.results.checks.binned import hosmer_lemeshow
 from probreg.results.checks.inflation import inflations
 from probreg.results.checks.influence import influence_frame, weight_scale
 from probreg.results.checks.residuals import binned_residuals
-from probreg.results.description import Check
 from probreg.results.estimates import Estimates
 from probreg.results.uncertainty import DeltaMethod
 
@@ -27,37 +23,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, repr=False)
-class Diagnosis:
-    """Every check that applies to a fit. It prints as a list."""
-
-    checks: tuple[Check, ...]
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """Columns: check, verdict, finding. A warning's finding ends with the way out."""
-        return pd.DataFrame(self.checks, columns=Check._fields)
-
-    @property
-    def passed(self) -> bool:
-        """Whether no check gave a warning. Some may not have been made."""
-        return all(check.verdict != "Warning" for check in self.checks)
-
-    def __repr__(self) -> str:
-        return "\n".join(
-            paragraph(f"{check}: {finding}", verdict.ljust(13))
-            for check, verdict, finding in self.checks
-        )
-
-    def _repr_html_(self) -> str:
-        return as_html(Document([], about=[check.in_words() for check in self.checks]))
-
-
 @names_its_keywords
 class Checks:
     def diagnose(self) -> Diagnosis:
         """Every check that applies, with its verdict and the way out. A report shows this list."""
-        return Diagnosis(tuple(diagnostics.diagnose(self)))
+        return Diagnosis(tuple(diagnose(self)))
 
     def influence(self: Any) -> pd.DataFrame:
         """A row for each input row, NaN for one that was not fitted.

@@ -1,16 +1,21 @@
-"""Every check that bears on a fit, and what it found."""
+"""What `diagnose()` gives: a verdict from every check that bears on a fit."""
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from probreg.errors import ConvergenceError, DataError, listing
 from probreg.inference.variance.proportional_odds import plain_refit, tests_and_caution
 from probreg.report.group_notes import group_notes
 from probreg.report.mle_notes import aliasing_note, separation_note
 from probreg.report.models import model_words
+from probreg.report.tables.document import Document
+from probreg.report.tables.html import as_html
+from probreg.report.text import paragraph
 from probreg.results.checks.inflation import by_variable, inflations
 from probreg.results.checks.influence import count_influential
 from probreg.results.description import Check
@@ -25,6 +30,32 @@ _FEWEST_EVENTS_A_SLOPE, _LARGEST_VIF, _LARGEST_P_VALUE = 5, 10, 0.005
 
 # The problem with its way out, if there is one, and what to say otherwise.
 Finding = tuple[str | None, str]
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Every check that applies to a fit. It prints as a list."""
+
+    checks: tuple[Check, ...]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Columns: check, verdict, finding. A warning's finding ends with the way out."""
+        return pd.DataFrame(self.checks, columns=Check._fields)
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check gave a warning. Some may not have been made."""
+        return all(check.verdict != "Warning" for check in self.checks)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            paragraph(f"{check}: {finding}", verdict.ljust(13))
+            for check, verdict, finding in self.checks
+        )
+
+    def _repr_html_(self) -> str:
+        return as_html(Document([], about=[check.in_words() for check in self.checks]))
 
 
 def diagnose(fit: Any) -> list[Check]:
