@@ -14,7 +14,7 @@ from probreg.data.frames.source import in_memory
 from probreg.data.input_rows import InputRows
 from probreg.data.resampling import Resampler, outermost_factor, psu_labels, read_groups
 from probreg.errors import DataError, check_count, names_its_keywords, warn
-from probreg.fits.refits import Refits
+from probreg.fits.resampled_fits import ResampledFits
 from probreg.fits.scores import Origin, Scores, check_threshold, score
 from probreg.fits.training import Training
 from probreg.report.tables.checks import optimism_document
@@ -97,7 +97,7 @@ class CrossValidates:
         groups = _groups(fit, by, design, rows)
         sampler = Resampler.of(fit._schema, rows, groups)
         averaged = "any" if bootstrap is None else "average"
-        refits = Refits(fit, sampler, averaged, threshold)
+        refits = ResampledFits(fit, sampler, averaged, threshold)
         run = _Run(fit, sampler, refits, groups, threshold)
         with blas_for(fit._schema.size):
             if bootstrap is not None:
@@ -132,7 +132,7 @@ def _groups(fit: Any, by: Any, design: Design, rows: InputRows) -> Column | None
 class _Run:
     fit: Any
     sampler: Resampler
-    refits: Refits
+    refits: ResampledFits
     groups: Column | None
     threshold: float | None
 

@@ -40,7 +40,7 @@ _WARNINGS: dict[type, str] = {
 }
 
 
-class Refits:
+class ResampledFits:
     """`problems` counts the refits that met each problem, in words that follow "In 3 folds,"."""
 
     def __init__(self, fit: Any, sampler: Resampler, groups: str, threshold: float | None) -> None:
