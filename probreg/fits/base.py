@@ -12,12 +12,12 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice, listing, names_its_keywords
-from probreg.fits.checks import Checks
-from probreg.fits.cross_validation import CrossValidates
-from probreg.fits.group_tables import GroupTables
-from probreg.fits.printing import Printable
-from probreg.fits.questions import Questions
-from probreg.fits.refitting import Refittable
+from probreg.fits.mixins.checks import Checks
+from probreg.fits.mixins.cross_validation import CrossValidates
+from probreg.fits.mixins.group_tables import GroupTables
+from probreg.fits.mixins.printing import Printable
+from probreg.fits.mixins.questions import Questions
+from probreg.fits.mixins.refitting import Refittable
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
 from probreg.predictors.parameters import Parameters

@@ -8,7 +8,7 @@ import pandas as pd
 
 from probreg.errors import DataError, check_choice, listing, names_its_keywords, unknown_name
 from probreg.fits.base import Fit
-from probreg.fits.printing import Printable
+from probreg.fits.mixins.printing import Printable
 from probreg.report.comparison_notes import differences
 from probreg.report.models import plot_title
 from probreg.report.slope_sd import suggestion

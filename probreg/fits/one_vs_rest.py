@@ -15,8 +15,8 @@ from probreg.data.frames.levels import class_position
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import DataError, SeparationWarning, listing, names_its_keywords, warn
-from probreg.fits.cross_validation import CrossValidates
 from probreg.fits.data_access import HasData
+from probreg.fits.mixins.cross_validation import CrossValidates
 from probreg.fits.mle import MLEFit, fit_mle
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
