@@ -17,9 +17,10 @@ from probreg.data.formula.parser import ParsedFormula
 from probreg.data.frames.frame import Frame, is_dask_frame, is_frame
 from probreg.data.frames.moments import Moments
 from probreg.data.frames.source import LocalSource, Source, parts_of
-from probreg.data.input_rows import InputRows, as_matrix, read_columns, read_matrix
+from probreg.data.input_rows import InputRows
 from probreg.data.learning import Plan, fitted_rows, learn, with_levels
 from probreg.data.options import Options
+from probreg.data.reading import as_matrix, read_columns, read_matrix
 from probreg.data.schema import Schema
 from probreg.data.survey import Survey
 from probreg.errors import DataError

@@ -1,4 +1,4 @@
-"""Rows as read from the user's data, and the reader that checks them."""
+"""Rows of the user's data, and the checks on each column that joins the predictors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,22 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from probreg.array_types import Array, Matrix, dense
+from probreg.array_types import Array, dense
 from probreg.data.formula.comparisons import tested_variables
-from probreg.data.formula.encoder import ArrayEncoder, Encoder
+from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.formula.factor import evaluate
 from probreg.data.frames.column import Column, check_finite, require_numbers, row_label
-from probreg.data.frames.frame import MOST_NUMBERS_COPIED, Frame, as_series, is_frame
+from probreg.data.frames.frame import Frame, as_series
 from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.frames.pairing import check_same_order
 from probreg.data.groups import label_key
 from probreg.data.survey_rows import SurveyRows
 from probreg.errors import DataError
-from probreg.limits import MAX_MAGNITUDE
-from probreg.threads import spans, thread_map
 
 
 @dataclass(frozen=True)
@@ -296,102 +293,3 @@ class InputRows:
 
 def _is_not_a_count(values: Array) -> Array:
     return (values < 0) | (np.abs(values - np.round(values)) > 1e-9 * values)
-
-
-def read_columns(table: Frame, expressions: Sequence[Expression]) -> InputRows:
-    """The columns that a formula's predictors use."""
-    names = dict.fromkeys(name for expression in expressions for name in expression.variables)
-    required = {name for expression in expressions for name in expression.required}
-    columns = {name: Column.read(name, table.series(name)) for name in names}
-    complete = np.ones(len(table), dtype=bool)
-    for name, column in columns.items():
-        filled = column.kind == "real" and check_finite(name, column.values, table.index)
-        if name in required and not filled:
-            complete &= ~column.missing()
-    return InputRows(columns, table.index, complete, table=table, borrowed=table.borrowed)
-
-
-def read_matrix(data: Any, encoder: ArrayEncoder) -> InputRows:
-    """A numeric array, sparse matrix or frame, with a frame's columns matched by name."""
-    names, table, borrowed = encoder.variables, None, False
-    if is_frame(data):
-        table = data if isinstance(data, Frame) else Frame(data)
-        wanted = names if encoder.named or set(names) <= set(table.names) else table.names
-        x = table.numbers(wanted)
-        borrowed = table.borrowed and isinstance(x, np.ndarray) and not x.flags.writeable
-        if x is None:
-            x = np.empty((len(table), len(wanted)), order="F")
-            for j, name in enumerate(wanted):
-                x[:, j] = require_numbers(Column.read(name, table.series(name)), "as in training")
-    elif sparse.issparse(data):
-        x = sparse.csr_array(data, dtype=float, copy=True)
-        x.sum_duplicates()
-    else:
-        x = as_matrix(data)
-        borrowed = x.size > MOST_NUMBERS_COPIED
-        x = x if borrowed else x.astype(float)
-    if x.shape[1] != len(names):
-        raise DataError(
-            f"X has {x.shape[1]:,} columns, but the model has {len(names):,}. "
-            "Pass one row as X[[i]] or X.reshape(1, -1)."
-        )
-    index = pd.RangeIndex(x.shape[0]) if table is None else table.index
-    return InputRows(x, index, _complete_rows(x, names, index), table=table, borrowed=borrowed)
-
-
-def as_matrix(data: Any) -> Array:
-    """A two-dimensional numeric array. One dimension is taken as a single column."""
-    try:
-        x = np.asarray(
-            np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else data
-        )
-        if x.dtype.kind == "O":
-            x = np.where(pd.isna(x), np.nan, x)
-        if x.dtype.kind in "OUS":
-            x = x.astype(float)
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            f"X must be a table of numbers ({error}). For text columns, pass a frame."
-        ) from error
-    if x.dtype.kind not in "fiub" or x.ndim not in (1, 2):
-        raise DataError(
-            f"X must be a table of real numbers, rows by columns, not {x.dtype} of shape {x.shape}."
-        )
-    return x[:, None] if x.ndim == 1 else x
-
-
-def _complete_rows(x: Matrix, names: Sequence[str], index: pd.Index) -> Array:
-    """Finds NaN and infinity with one product: either makes its row's sum unusual."""
-    if x.dtype.kind != "f":
-        return np.ones(x.shape[0], dtype=bool)
-    mix = np.linspace(1, 2, x.shape[1])
-    with np.errstate(invalid="ignore", over="ignore"):
-        if sparse.issparse(x):
-            sums = x @ mix
-        else:
-            blocks = spans(len(x), 500_000 // max(1, x.shape[1]))
-            sums = np.concatenate(thread_map(lambda rows: x[rows] @ mix, blocks))
-    complete = np.abs(sums) < MAX_MAGNITUDE
-    if not complete.all():
-        rows = np.flatnonzero(~complete)
-        odd = sparse.coo_array(x[rows].astype(float))
-        for j in np.unique(odd.col[np.abs(odd.data) > MAX_MAGNITUDE]):
-            here = odd.col == j
-            check_finite(names[j], odd.data[here], index[rows[odd.row[here]]])
-        complete[rows] = ~np.isnan(sums[rows])
-    return complete
-
-
-def _row_or_column(series: pd.Series, variables: Sequence[str]) -> pd.DataFrame:
-    """One row, as from frame.iloc[0], or the values of a model's only variable."""
-    if len(variables) == 1 and variables[0] not in series.index:
-        return series.to_frame(variables[0] if series.name is None else series.name)
-    return pd.DataFrame([series])
-
-
-def read_predictors(data: Any, encoder: Encoder) -> InputRows:
-    if isinstance(data, pd.Series):
-        data = _row_or_column(data, encoder.variables)
-    if isinstance(encoder, ArrayEncoder):
-        return read_matrix(data, encoder)
-    return read_columns(Frame(data), [factor.expression for factor in encoder.factors.values()])

@@ -13,8 +13,9 @@ from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.frames.column import UNSEEN
 from probreg.data.groups import Grouping, GroupRows, group_labels, label_key
-from probreg.data.input_rows import InputRows, read_predictors
+from probreg.data.input_rows import InputRows
 from probreg.data.outcomes import set_numbers, within_sets
+from probreg.data.reading import read_predictors
 from probreg.errors import DataError, listing
 
 

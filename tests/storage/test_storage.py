@@ -381,7 +381,7 @@ def test_a_used_model_and_a_comparison_survive_pickling():
 @pytest.mark.parametrize("view", [np.s_[:, :], np.s_[::2], np.s_[:, 1:]])
 @pytest.mark.parametrize("order", "CF")
 def test_a_pickled_model_of_uncopied_rows_still_knows_them(view, order, monkeypatch):
-    monkeypatch.setattr("probreg.data.input_rows.MOST_NUMBERS_COPIED", 10)
+    monkeypatch.setattr("probreg.data.reading.MOST_NUMBERS_COPIED", 10)
     x = np.array(DATA[["age", "smoker", "shift"]], order=order)[view]
     original = pr.Model.from_arrays(x, DATA.ill.to_numpy()[view if view == np.s_[::2] else ...])
     assert pickle.loads(pickle.dumps(original)).mle().loglik == pytest.approx(original.mle().loglik)
