@@ -25,6 +25,7 @@ from probreg.data.outcomes import (
     informative_sets,
     is_constant_within,
     ordered_classes,
+    require_known_case,
     set_numbers,
 )
 from probreg.data.schema import Argument, Schema
@@ -249,6 +250,8 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
         classes, empty_classes = ordered_classes(tally, options.ordinal)
     else:
         classes, empty_classes = outcome_classes(tally, options.reference, on_purpose), ()
+        if options.sets is not None and options.reference is None:
+            require_known_case(tally, classes)
     findings = [part.findings for part in parts if part.fitted]
     absorbed = parts[0].absorbed
     encoder = plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings, absorbed)

@@ -117,3 +117,16 @@ def within_sets(x: Matrix, sets: Array) -> Matrix:
         return x - x[first[sets]]
     base = x.T.take(first[sets], axis=1).T if x.flags.f_contiguous else x.take(first[sets], axis=0)
     return np.subtract(x, base, out=base)
+
+
+def require_known_case(tally: Tally, classes: tuple[Any, ...]) -> None:
+    """For sets with no reference=. By the alphabet, "control" and "not chosen" would be cases."""
+    is_text = all(isinstance(label, str) for label in classes)
+    if len(classes) != 2 or not is_text or tally.is_ordered or classes[0] > classes[1]:
+        return
+    if classes[0].strip().casefold() not in ("no", "n", "false", "0"):
+        raise DataError(
+            f"The outcome {tally.name!r} has the labels {listing(classes)}, and their alphabetical "
+            "order does not say which is a set's case or choice. Name the other label, that of "
+            "the controls, as reference=."
+        )

@@ -51,6 +51,7 @@ _FROM_R = {
     "offset": "Remove {} from the formula, and pass it as offset=.",
     "factor": "In place of {}, write C() for a factor.",
     "relevel": 'In place of {}, write C(x, contr.treatment("baseline")).',
+    "strata": "Remove {} from the formula, and pass the column of matched sets as sets=.",
     "cbind": "In place of {}, make the events the outcome, and pass the totals as trials=.",
 }
 _VALUES = (Number, str, list, tuple, set, dict, np.ndarray)

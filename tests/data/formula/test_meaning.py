@@ -31,6 +31,7 @@ ROWS = simulated().assign(**{"dose-mg": lambda f: f.dose * 2, "age-1": lambda f:
         ("y - smoker ~ age", "'smoker' cannot be removed"),
         ("y ~ hashed(region, levels=10)", r"not supported. Write C\(\)"),
         ("cbind(y, count) ~ age", "trials="),
+        ("y ~ age + strata(count)", "sets="),
         ("y + count ~ age", "trials="),
         ("dose ~ age", "trials="),
     ],
