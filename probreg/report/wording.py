@@ -75,8 +75,8 @@ def term_notes(schemas: Sequence[Schema]) -> list[str]:
         )
     if all(schema.is_ordered and schema.family == "categorical" for schema in schemas):
         notes.append(
-            "The outcome's categories have an order, which this model ignores. ordinal=True "
-            "(--ordinal on the command line) uses it, and gives one odds ratio for each term."
+            "This model ignores the order of the outcome's categories. If they form a scale, "
+            "ordinal=True (--ordinal on the command line) gives one odds ratio for each term."
         )
     return notes
 

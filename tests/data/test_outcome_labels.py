@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -30,3 +31,21 @@ def test_plain_and_declared_cases_need_no_reference():
     declared = pairs("case", "control").astype({"y": pd.CategoricalDtype(["control", "case"])})
     for frame in (pairs("Yes", "No"), pairs(True, False), declared):
         assert_allclose(pr.Model("y ~ x", frame, sets="pair").mle().odds_ratios().odds_ratio, 3)
+
+
+@pytest.mark.parametrize("source", ["stata", "enum"])
+def test_value_labels_and_enums_declare_an_order(source, tmp_path):
+    """The odds of being above the cuts are 1 and 1/4 at x = 0, and four times that at x = 1."""
+    scale = ["low", "medium", "high"]
+    codes = np.repeat([0, 1, 2, 0, 1, 2], [5, 3, 2, 2, 3, 5])
+    frame = pd.DataFrame({"y": codes, "x": np.arange(20) // 10})
+    if source == "stata":
+        labels = {"y": dict(enumerate(scale))}
+        frame.to_stata(tmp_path / "a.dta", value_labels=labels, write_index=False)
+        frame = pr.read(tmp_path / "a.dta")
+    else:
+        y = pl.Series([scale[code] for code in codes], dtype=pl.Enum(scale))
+        frame = pl.DataFrame({"y": y, "x": frame.x.to_numpy()})
+    fit = pr.Model("y ~ x", frame, ordinal=True).mle()
+    assert list(fit.classes) == scale
+    assert_allclose(fit.odds_ratios().odds_ratio, 4, rtol=1e-6)

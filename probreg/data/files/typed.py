@@ -59,4 +59,5 @@ def _with_labels(column: pd.Series, labels: dict[Any, str]) -> Any:
         return unreadable(column, problem)
     names = pd.Series([labels.get(c) or text for c, text in zip(codes, spelt, strict=True)])
     names = names.mask(names.duplicated(keep=False), names + [f" ({text})" for text in spelt])
-    return pd.Categorical(column, categories=codes).rename_categories(list(names))
+    is_ordered = column.dtype.kind in "fi"
+    return pd.Categorical(column, codes, ordered=is_ordered).rename_categories(list(names))

@@ -158,7 +158,7 @@ def _as_narwhals(data: Any) -> Any:
 def _to_pandas(series: Any) -> pd.Series:
     dtype, native = series.dtype, series.to_native()
     if dtype == nw.Enum:
-        return pd.Series(pd.Categorical(series.to_numpy(), categories=list(dtype.categories)))
+        return pd.Series(pd.Categorical(series.to_numpy(), list(dtype.categories), ordered=True))
     if dtype == nw.Categorical:
         # The order of an unordered dictionary is an accident of storage.
         if getattr(getattr(native, "type", None), "ordered", False):
