@@ -50,7 +50,7 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         return "\n".join(
-            paragraph(f"{check}: {finding}", verdict.ljust(13))
+            paragraph(f"{check}: {finding.removeprefix(f'{check}: ')}", verdict.ljust(13))
             for check, verdict, finding in self.checks
         )
 

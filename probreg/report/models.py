@@ -44,6 +44,13 @@ def plot_title(schema: Schema, heading: str) -> str:
     return f"{schema.outcome_name}: {model_words(schema).odds_of or heading}"
 
 
+def outcome_words(schema: Schema, label: Any) -> str:
+    """What a probability is of. With trials, "deaths = 1" would read as a count of one."""
+    if schema.trials and {*schema.classes} == {0, 1}:
+        return f"{'an' if label == 1 else 'no'} event in a trial ({schema.outcome_name})"
+    return f"{schema.outcome_name} = {label}"
+
+
 def _logistic(schema: Schema) -> ModelWords:
     (reference, event), name = schema.classes, schema.outcome_name
     outcome = f"{name}: {_counted(schema, event, 'the event, ')} {_against_the_reference(schema)}"
@@ -114,6 +121,7 @@ def _conditional(schema: Schema) -> ModelWords:
     dropped, why = schema.n_sets_dropped, f"because {name} does not vary within them"
     sets = f"{schema.n_sets:,} used, from {source(schema.sets)}; "
     sets += f"{dropped:,} dropped {why}" if dropped else "none dropped"
+    counted = f" ({count(schema.nobs, 'observation')}, with their counts)" * bool(schema.weights)
     return ModelWords(
         "conditional logistic",
         plain.headings,
@@ -121,7 +129,7 @@ def _conditional(schema: Schema) -> ModelWords:
         f"an exact conditional logistic regression of {name} ({event} against {reference})",
         meaning="An odds ratio compares rows of the same set, so it is adjusted for all that they "
         "share.",
-        sample=f"{count(schema.n_rows, 'row')} in {count(schema.n_sets, 'set')}",
+        sample=f"{count(schema.n_rows, 'row')} in {count(schema.n_sets, 'set')}{counted}",
         remarks=f" Other sets ({dropped:,}) were left out {why}." * bool(dropped),
         separated=f"the rows with {name} = {event} from the others",
         unit="set",

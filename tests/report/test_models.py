@@ -182,3 +182,34 @@ def test_conditional_likelihoods_are_ranked_only_within_the_same_sets():
         assert "lowest AIC" not in text
     relabelled = infert("induced", stratum=lambda rows: "set " + (99 - rows.stratum).astype(str))
     assert "mle has the lowest AIC" in words(pr.compare(fit, relabelled.mle()))
+
+
+def doses():
+    """Deaths rise so steeply with the dose that a model of sex alone is overdispersed."""
+    deaths = [1, 5, 20, 35, 39, 2, 8, 24, 36, 39]
+    frame = pd.DataFrame({"dead": deaths, "dose": [*range(5)] * 2, "sex": [*"fffffmmmmm"]})
+    return pr.Model("dead ~ dose + sex", frame, trials=40).mle()
+
+
+def test_plots_of_trials_do_not_speak_of_a_count_of_one():
+    fit, event = doses(), "an event in a trial (dead)"
+    assert event in " ".join(fit.plot_probabilities("dose").axes[0].get_ylabel().split())
+    assert fit.plot_residuals().axes[0].get_title() == event
+
+
+def test_a_footnote_names_the_crude_models_that_are_overdispersed():
+    table = words(doses().paper_table(crude=True, labels={"sex": "Sex"}))
+    assert "The crude intervals of Sex are too narrow" in table
+    assert "robust=True" not in table
+
+
+def test_the_footnote_of_weighted_sets_has_the_total_of_the_table():
+    frame = pd.DataFrame({"y": [1, 0, 1, 0], "x": [1, 0, 0, 1], "pair": [1, 1, 2, 2]})
+    fit = pr.Model("y ~ x", frame, sets="pair", weights=np.repeat([12, 4], 2)).mle()
+    assert "4 rows in 2 sets (32 observations" in words(fit.paper_table())
+
+
+def test_a_diagnosis_names_separation_once():
+    with pytest.warns(pr.SeparationWarning):
+        fit = pr.Model("y ~ x", pd.DataFrame({"y": [0, 0, 1, 1], "x": range(4)})).mle()
+    assert words(fit.diagnose()).count("Separation:") == 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from probreg.data.schema import Schema
 from probreg.report.models import count, model_words
-from probreg.report.paper.layout import WITH_NUMBERS
+from probreg.report.paper.layout import WITH_NUMBERS, Layout
 from probreg.report.paper.numbers import Column, Entry, Numbers
 from probreg.report.tables.groups import group_sentences
 from probreg.report.tables.summary import column_title
@@ -123,10 +123,21 @@ def _of_crude(numbers: Numbers, crude: Column) -> Iterator[str]:
     method = f" ({', '.join(titles)})" if len(numbers.fits) > 1 else " and by the same method"
     yield f"Crude estimates are of each variable alone, on the same rows{method}."
     known = {note for summary in numbers.summaries for note in summary.description.notes}
-    notes = (note for each in crude.results for note in each.summary.description.notes)
-    for note in dict.fromkeys(notes):
-        if note not in known and not note.startswith(_MARKED):
-            yield f"In a crude model: {note}"
+    overdispersed: dict[str, None] = {}
+    for each in crude.results:
+        blocks = Layout(each.summary.schema, numbers.labels).blocks().values()
+        name = ", ".join(dict.fromkeys(block.label for block in blocks))
+        for note in each.summary.description.notes:
+            if note.startswith("The counts are overdispersed"):
+                # As is to be expected of a model that leaves out real effects.
+                overdispersed[name] = None
+            elif note not in known and not note.startswith(_MARKED):
+                yield f"In the crude model of {name}: {note}"
+    if overdispersed:
+        yield (
+            f"The crude intervals of {'; '.join(overdispersed)} are too narrow, since the counts "
+            "vary more than a model of one variable allows."
+        )
 
 
 def _readable(numbers: Numbers, words: str) -> str:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from probreg.array_types import Array
 from probreg.errors import listing
 from probreg.report import text
+from probreg.report.models import outcome_words
 from probreg.report.plots import style
 from probreg.results.checks.binned import Bins
 from probreg.results.quantities.curves import Curves
@@ -54,7 +55,7 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
     """
     schema, values = curves.schema, curves.probabilities
     classes = range(int(len(schema.classes) == 2), len(schema.classes))
-    names = [f"{schema.outcome_name} = {label}" for label in schema.classes]
+    names = [outcome_words(schema, label) for label in schema.classes]
     groups = [_value(group) for group in curves.groups]
     # Each line is a group and a class.
     panels: dict[str, dict[str, tuple[int, int]]]

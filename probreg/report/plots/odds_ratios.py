@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from probreg.errors import listing
 from probreg.report import text
+from probreg.report.models import outcome_words
 from probreg.report.plots import style
 from probreg.report.plots.curves import _draw_lines, _draw_points, _value
 from probreg.results.quantities.curves import RatioCurves
@@ -71,6 +72,8 @@ def _conditions(curves: RatioCurves) -> str:
     schema = curves.schema
     if schema.ordinal:
         sentences = [f"The odds are of a higher {schema.outcome_name}."]
+    elif schema.trials:
+        sentences = [f"The odds are of {outcome_words(schema, schema.classes[1])}."]
     else:
         event = schema.classes[1] if len(schema.classes) == 2 else "each outcome"
         sentences = [f"The odds are of {schema.outcome_name}: {event} against {schema.classes[0]}."]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from probreg.report.models import outcome_words
 from probreg.report.plots import style
 from probreg.report.plots.curves import label_levels
 from probreg.results.checks.binned import FEWEST_SHOWN
@@ -31,7 +32,7 @@ def residual_plot(residuals: Residuals, ax: Any = None) -> Figure:
         outside = np.abs(mean) > limit + 1e-9
         for look, chosen in enumerate((~outside, outside)):
             axes.plot(x[chosen], mean[chosen], linestyle="none", **style.point_style(look))
-        title = f"{schema.outcome_name} = {schema.classes[k]}"
+        title = outcome_words(schema, schema.classes[k])
         axes.set_title(style.plain_label(title, 60 // columns + 6, 2), fontsize=10)
         axes.set_xlabel(style.plain_label(variable or "Predicted probability", 60 // columns + 10))
         if ax is not None or position % columns == 0:
