@@ -127,8 +127,11 @@ def test_many_classes_need_the_outcome():
     ratios = fit.contrast({"age": 60}, {"age": 50})
     assert ratios.outcome.tolist() == [1, 2]
     assert_allclose(ratios.odds_ratio, np.exp(10 * beta[[3, 7]]), rtol=1e-6)
+    both = beta[[3, 7]] @ np.linalg.solve(covariance[np.ix_([3, 7], [3, 7])], beta[[3, 7]])
+    assert_allclose(fit.test("age").statistic, both, rtol=1e-6)
+    assert fit.test("region").df[0] == 4
     with pytest.raises(pr.DataError, match=r"ambiguous.*'1:age', '2:age'"):
-        fit.test("age")
+        fit.test("age = 1")
     with pytest.raises(pr.DataError, match=r"ambiguous.*\(1, 'age'\), \(2, 'age'\)"):
         fit.estimate(lambda b: b["age"])
 

@@ -111,19 +111,20 @@ def _equations(parameters: Parameters, hypotheses: Any) -> Iterator[tuple[str, A
         )
     for text in listed:
         if columns := _columns_of_term(parameters, names, text.strip()):
-            for name in columns:
-                yield repr(name), 1.0 * (np.arange(size + 1) == names.position(name, in_text=True))
+            for position in (each for name in columns for each in names.in_text[name]):
+                yield repr(names.name(position)), 1.0 * (np.arange(size + 1) == position)
         else:
             yield from ((repr(text), equation) for equation in _parsed(names, text))
 
 
 def _columns_of_term(parameters: Parameters, names: Names, text: str) -> list[str]:
-    """A term such as a factor or a spline stands for all its coefficients."""
-    if text not in names.in_text:
+    """A term such as a factor or a spline stands for all its coefficients, at every outcome."""
+    if text not in names.in_text or text in parameters.schema.terms:
         outcomes = dict.fromkeys(f"{spelling(outcome)}:" for outcome in parameters.outcomes)
         for prefix, term in itertools.product(["", *outcomes], parameters.schema.encoder.terms):
-            if text == prefix + term.name:
-                return [prefix + parameters.schema.terms[column] for column in term.columns]
+            columns = [prefix + parameters.schema.terms[column] for column in term.columns]
+            if text == prefix + term.name and all(name in names.in_text for name in columns):
+                return columns
     return []
 
 
