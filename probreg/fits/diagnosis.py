@@ -10,6 +10,7 @@ import pandas as pd
 
 from probreg.errors import ConvergenceError, DataError, listing
 from probreg.inference.variance.proportional_odds import plain_refit, tests_and_caution
+from probreg.predictors.parameters import HIGHER
 from probreg.report.group_notes import group_notes
 from probreg.report.mle_notes import aliasing_note, separation_note
 from probreg.report.models import model_words
@@ -154,9 +155,18 @@ def _few_events(fit: Any) -> Finding:
     counts: Any = np.array(schema.class_weights)
     if schema.sampling_weights:
         counts = sum(_design(fit).fitted.collect(functools.partial(_sampled_by_class, schema)))
-    slopes = (parameters.identified & (parameters.columns >= schema.encoder.intercept)).sum()
+    is_slope = parameters.identified & (parameters.columns >= schema.encoder.intercept)
+    slopes = is_slope.sum()
     if schema.ordinal:
         events, which = counts.sum() - counts.max(), "outside the commonest class"
+        if schema.each_cut:
+            # A cut's own slopes rest on the observations on its rarer side.
+            below = counts.cumsum()[:-1]
+            rarest = np.minimum(below, counts.sum() - below).min()
+            is_own = np.array([outcome != HIGHER for outcome in parameters.outcomes])
+            own = -(-(is_slope & is_own).sum() // len(below))
+            if rarest * slopes < events * own:
+                events, which, slopes = rarest, "beyond the outermost cut", own
     else:
         events, which, slopes = counts.min(), "in the rarest class", slopes // schema.shape[0]
     figures = f"The observations {which} number {events:,.0f}, for {_counted(slopes, 'slope')}"

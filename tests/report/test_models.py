@@ -213,3 +213,12 @@ def test_a_diagnosis_names_separation_once():
     with pytest.warns(pr.SeparationWarning):
         fit = pr.Model("y ~ x", pd.DataFrame({"y": [0, 0, 1, 1], "x": range(4)})).mle()
     assert words(fit.diagnose()).count("Separation:") == 1
+
+
+def test_a_rare_category_has_few_events_only_for_slopes_of_its_own():
+    counts = {"y": [1, 2, 3] * 2, "x": [0, 0, 0, 1, 1, 1], "n": [60, 40, 1, 40, 60, 2]}
+    for term, verdict in (("x", "Passed"), ("each_cut(x)", "Warning")):
+        fit = pr.Model(f"y ~ {term}", pd.DataFrame(counts), ordinal=True, weights="n").mle()
+        found = fit.diagnose().table.set_index("check").loc["Few events"]
+        assert found.verdict == verdict
+    assert "number 3, for 1 slope" in found.finding
