@@ -210,6 +210,7 @@ class InputRows:
         if given is None:
             return self
         sets = Column.read(given if isinstance(given, str) else "sets", self.series(given, "sets"))
+        sets.check_ids()
         if sets.kind == "text":
             check_groups(Tally.of_present(sets))
         return replace(
@@ -227,6 +228,7 @@ class InputRows:
             )
         columns, complete = self.read(variables), self.complete
         for column in columns.values():
+            column.check_ids()
             complete = complete & ~column.missing()
             if column.kind == "text":
                 check_groups(Tally.of_present(column))

@@ -138,6 +138,7 @@ class Survey:
         if (given := getattr(self, role)) is None:
             return None
         column = Column.read(given if isinstance(given, str) else role, rows.series(given, role))
+        column.check_ids()
         if (missing := column.missing()).any():
             way_out = "Every row of a survey has a place in its design: fill it in"
             if role == "domain":

@@ -107,6 +107,17 @@ class Column:
     def take(self, rows: Any) -> "Column":
         return replace(self, values=self.values[rows])
 
+    def check_ids(self) -> None:
+        """A float cannot hold every long whole number, so different people may have merged."""
+        largest = 2.0 ** (24 if self.float32 else 53)
+        if self.kind == "real" and (np.abs(self.values) > largest).any():
+            raise DataError(
+                f"Column {self.name!r} holds codes too long for its floating-point type, so "
+                "different codes may have been rounded to one. Read it from its source as text, "
+                f"as with read_csv(..., dtype={{{self.name!r}: str}}). If you know that "
+                "no digit was lost, give it the 'category' dtype."
+            )
+
     def labelled(self) -> tuple[Array, tuple[Any, ...]]:
         """Codes and labels, for numbers too."""
         if not self.is_numeric:

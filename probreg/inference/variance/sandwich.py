@@ -168,6 +168,7 @@ def _read_clusters(cluster: str | Column, rows: InputRows, schema: Schema) -> tu
             f"{row_label(rows.index, missing.argmax())}, which the model uses. Fill it in, "
             "or drop such rows before making the model."
         )
+    column.check_ids()
     codes, labels = column.labelled()
     codes, present = pd.factorize(codes)
     if rows.sets and (apart := (np.diff(codes) != 0) & (np.diff(rows.sets.values) == 0)).any():

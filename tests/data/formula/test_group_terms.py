@@ -80,3 +80,21 @@ def test_labels_are_labels_whatever_their_type_and_nest_when_they_repeat():
 def test_a_row_with_no_group_is_dropped_and_counted():
     model = pr.Model("y ~ age + (1 | site)", FRAME.assign(site=FRAME.site.mask(FRAME.index < 7)))
     assert (model.nobs, model.n_dropped, model._schema.dropped_by) == (353, 7, (("site", 7),))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda frame: pr.Model("y ~ age + (1 | id)", frame),
+        lambda frame: pr.Model("y ~ age", frame, sets="id"),
+        lambda frame: pr.Model("y ~ age", frame).mle(cluster="id"),
+        lambda frame: pr.Model("y ~ age", frame.assign(w=1), survey=pr.Survey("w", psu="id")),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "first"), [("float64", 10**17), ("float32", 10**8)])
+def test_ids_that_a_float_has_rounded_together_are_refused(use, dtype, first):
+    ids = first + np.arange(360) // 4
+    assert len(set(ids.astype(dtype))) < 90
+    with pytest.raises(pr.DataError, match=r"'id' holds codes too long.*rounded to one"):
+        use(FRAME.assign(id=ids.astype(dtype)))
+    use(FRAME.assign(id=(ids - first + 10**7).astype(dtype)))
