@@ -72,18 +72,18 @@ class FirthFit(Fit):
         against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
         limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
         chosen = ~without_estimate(self._estimates.parameters)
-        refits = self._record.refits
-        if limits not in refits:
+        profiles = self._record.profiles
+        if limits not in profiles:
             profile = self._profile(
                 'A profile interval at this level and reference, unlike interval="wald",'
             )
             contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()[chosen]
-            if p_values not in refits:
+            if p_values not in profiles:
                 deviances = profile.deviances(list(contrasts[:, None]))
-                refits[p_values] = special.chdtrc(1, deviances)
-            refits[limits] = profile.limits(contrasts, level)
+                profiles[p_values] = special.chdtrc(1, deviances)
+            profiles[limits] = profile.limits(contrasts, level)
         values = np.full((3, *chosen.shape), np.nan)
-        values[:, chosen] = *refits[limits], refits[p_values]
+        values[:, chosen] = *profiles[limits], profiles[p_values]
         return dict(zip(("lower", "upper", "p_value"), values, strict=True))
 
     def _profile(self, what: str) -> PenalisedProfile:

@@ -116,9 +116,9 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
 
     def _scale_summary(self, level: float) -> Array:
         tails(level)
-        if (key := _limits_key(level)) not in self._refits:
-            self._refits[key] = scale_limits(self._marginal, level).T
-        return np.vstack([self._scales_at_the_peak, self._refits[key]])
+        if (key := _limits_key(level)) not in self._record.profiles:
+            self._record.profiles[key] = scale_limits(self._marginal, level).T
+        return np.vstack([self._scales_at_the_peak, self._record.profiles[key]])
 
     @property
     def _scales_at_the_peak(self) -> Array:
@@ -127,7 +127,7 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
 
     def _printed_scales(self, level: float, interval: str | None) -> tuple[Array, str | None]:
         is_quick = self._training and self._groups.scales.size * self._work <= _MOST_WORK_TO_PRINT
-        if is_quick or _limits_key(level) in self._refits:
+        if is_quick or _limits_key(level) in self._record.profiles:
             with contextlib.suppress(ConvergenceError):
                 return self._scale_summary(level), "profile-likelihood"
         return np.outer([1, np.nan, np.nan], self._scales_at_the_peak), None
@@ -141,8 +141,8 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
         points = nodes**dimensions if nodes > 1 else 0
         return schema.n_rows * schema.shape[0] * (points + 10 * dimensions**2)
 
-    def _profiles(self, count: int) -> bool:
-        return super()._profiles(count) and count * self._work <= _MOST_WORK_TO_PRINT
+    def _can_profile(self, count: int) -> bool:
+        return super()._can_profile(count) and count * self._work <= _MOST_WORK_TO_PRINT
 
     def _profile(self, contrasts: Array, level: float) -> tuple[Array, Array]:
         tails(level)

@@ -140,10 +140,6 @@ class MLEFit(Fit):
         return self._estimates.uncertainty
 
     @property
-    def _refits(self) -> dict[str, Array]:
-        return self._record.refits
-
-    @property
     def _sandwich(self) -> str | None:
         return self._record.sandwich and _in_words(self._record.sandwich, self._schema)
 
@@ -213,20 +209,21 @@ class MLEFit(Fit):
         infinite = np.isinf(columns["estimate"]) & ~self._parameters.is_cutpoint
         against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
         limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
-        if limits not in self._refits and self._profiles(int(infinite.sum())) and self._training:
+        known = self._record.profiles
+        if limits not in known and self._can_profile(int(infinite.sum())) and self._training:
             contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()[infinite]
             # The summary still prints, with NaN, and its note says how to ask for the cause.
             with contextlib.suppress(ConvergenceError):
-                if p_values not in self._refits:
-                    self._refits[p_values] = self._ratio_p_values(contrasts)
-                self._refits[limits] = np.array(self._profile(contrasts, level))
-        if limits in self._refits:
-            columns["lower"][infinite], columns["upper"][infinite] = self._refits[limits]
-        if p_values in self._refits:
-            columns["p_value"][infinite] = self._refits[p_values]
+                if p_values not in known:
+                    known[p_values] = self._ratio_p_values(contrasts)
+                known[limits] = np.array(self._profile(contrasts, level))
+        if limits in known:
+            columns["lower"][infinite], columns["upper"][infinite] = known[limits]
+        if p_values in known:
+            columns["p_value"][infinite] = known[p_values]
         return columns
 
-    def _profiles(self, count: int) -> bool:
+    def _can_profile(self, count: int) -> bool:
         size, rows = self._schema.size, self._schema.n_rows
         affordable = max(_FEW_INFINITE_TERMS, _MOST_WORK_TO_PRINT / (size**2 * (size + rows)))
         return self._sandwich is None and 0 < count <= affordable
@@ -259,12 +256,13 @@ class MLEFit(Fit):
         if self._schema.offset is None and self._schema.sets is None:
             counts = np.array(self._schema.class_weights)
             return float(special.xlogy(counts, counts / counts.sum()).sum())
-        if "null_loglik" not in self._refits and self._training is not None:
+        known = self._record.profiles
+        if "null_loglik" not in known and self._training is not None:
             slopes = tuple(range(self._schema.encoder.intercept, len(self._schema.terms)))
             likelihood = self._training.likelihood()
             held = term_tests.lost_without(slopes, likelihood.parameters)
-            self._refits["null_loglik"] = held_logliks(likelihood, self._maximum, [held])
-        return float(self._refits.get("null_loglik", [math.nan])[0])
+            known["null_loglik"] = held_logliks(likelihood, self._maximum, [held])
+        return float(known.get("null_loglik", [math.nan])[0])
 
     def _describe(self) -> Description:
         errors = f", from standard errors that are {self._sandwich}" if self._sandwich else ""

@@ -45,7 +45,8 @@ class Descent(NamedTuple):
 class FitRecord:
     """The two dicts gain what takes the rows to work out, so that a saved fit still has it.
 
-    `refits` holds profile limits and p-values. `findings` holds fingerprints and checks' results.
+    `profiles` holds profile limits, their p-values and the null model's log-likelihood. `findings`
+    holds fingerprints and checks' results.
     """
 
     method: str
@@ -56,7 +57,7 @@ class FitRecord:
     run: Run | None = None
     descent: Descent | None = None
     integration: Integration | None = None
-    refits: dict[str, Array] = field(default_factory=dict)
+    profiles: dict[str, Array] = field(default_factory=dict)
     findings: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -149,7 +149,7 @@ _FIT = record(
         record(Descent, basis=_BASIS, losses=ARRAY, weights=ARRAY, status=TEXT, steps=TEXT)
     ),
     integration=optional(INTEGRATION),
-    refits=codecs.named(ARRAY),
+    refits=(lambda fit: fit.profiles, codecs.named(ARRAY)),
     findings=Codec(
         lambda found, store: {
             key: _FINDINGS[key].write(found[key], store) for key in sorted(found)
@@ -167,6 +167,7 @@ def _read_fit(stored: dict[str, Any], store: codecs.Store) -> FitRecord:
     if fields[needed := _NEEDS[stored["kind"]]] is None:
         raise KeyError(needed)
     saved, run = fields.pop("estimates"), fields["run"]
+    fields["profiles"] = fields.pop("refits")
     parameters = Parameters.of(saved.pop("model"), saved.pop("basis"))
     point = DeltaMethod(*map(saved.pop, ("theta", "covariance", "degrees_of_freedom")))
     uncertainty = Draws(run.theta.reshape(-1, run.theta.shape[2])) if run else point

@@ -36,7 +36,7 @@ def checked(record: FitRecord) -> FitRecord:
     if record.prior and (learned := record.prior.learned):
         check_shape("rows", learned.rows, record.prior.root.shape[0])
         check_shape("draws", learned.draws, *(record.run.theta.shape[:2] if record.run else ()))
-    for key, limits in record.refits.items():
+    for key, limits in record.profiles.items():
         if key.startswith("scales at"):
             check_shape(key, limits, 2, estimates.groups.scales.size if estimates.groups else 0)
     return record
