@@ -14,7 +14,6 @@ from scipy import special
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.data.schema import Schema
 from probreg.errors import (
     CollinearityWarning,
     ConvergenceError,
@@ -26,26 +25,26 @@ from probreg.errors import (
     warn,
 )
 from probreg.fits.base import Fit
+from probreg.fits.mle_estimates import with_sandwich, with_whole_separation
 from probreg.fits.training import Training
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.ordered import curves_cross
-from probreg.inference.variance import sandwich, term_tests
+from probreg.inference.variance import term_tests
 from probreg.inference.variance.profile import held_logliks, profile_limits
 from probreg.inference.variance.proportional_odds import Refit, plain_refit, proportional_odds_tests
 from probreg.report.mle_notes import (
     aliasing_note,
     cluster_terms_note,
     crossing_note,
+    errors_in_words,
     few_clusters_note,
     separation_note,
     small_levels_note,
 )
-from probreg.report.surveys import design_errors
 from probreg.results.description import Description, FitSummary
-from probreg.results.design_based import design_based
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
-from probreg.results.record import FitRecord, Sandwich
+from probreg.results.record import FitRecord
 from probreg.results.uncertainty import DeltaMethod, tails
 from probreg.storage.separating_rows import SignsOnly
 
@@ -133,7 +132,7 @@ class MLEFit(Fit):
         return self._restored()
 
     def _restored(self) -> Estimates:
-        return _restored(self._record, self._rows("A separated fit"))
+        return with_whole_separation(self._record, self._rows("A separated fit"))
 
     @property
     def _point(self) -> Any:
@@ -141,7 +140,7 @@ class MLEFit(Fit):
 
     @property
     def _sandwich(self) -> str | None:
-        return self._record.sandwich and _in_words(self._record.sandwich, self._schema)
+        return self._record.sandwich and errors_in_words(self._record.sandwich, self._schema)
 
     @property
     def _rank(self) -> int:
@@ -299,7 +298,7 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
     point = DeltaMethod(mle.theta, mle.covariance)
     estimates = Estimates(likelihood.parameters, point, mle.separation)
     if robust or cluster is not None or training.schema.sampling_weights is not None:
-        estimates, kind = _with_sandwich(estimates, training, mle, cluster)
+        estimates, kind = with_sandwich(estimates, training, mle, cluster)
     record = FitRecord("mle", estimates, mle.loglik, kind)
     if training.schema.each_cut:
         record.findings["curves_cross"] = curves_cross(likelihood, mle.theta, mle.separation)
@@ -314,64 +313,3 @@ def warn_of_notes(fit: FitRecord, *others: str) -> None:
         warn(note, SeparationWarning)
     for note in filter(None, [*(caution(fit) for caution in _CAUTIONS), *others]):
         warn(note)
-
-
-def _with_sandwich(
-    plain: Estimates, training: Training, mle: MaximumLikelihood, cluster: Any
-) -> tuple[Estimates, Sandwich]:
-    design, parameters = training.design(), plain.parameters
-    point: DeltaMethod
-    if design.schema.survey:
-        point, size, scores = design_based(design, parameters, mle)
-        kind = Sandwich("survey", survey=size)
-    elif cluster is None:
-        kind, scores = Sandwich("robust"), None
-        point = DeltaMethod(mle.theta, sandwich.robust_covariance(design, parameters, mle))
-    else:
-        scores = sandwich.cluster_scores(design, parameters, mle, cluster)
-        kind = Sandwich("clustered", cluster if isinstance(cluster, str) else None, len(scores))
-        point = DeltaMethod(mle.theta, sandwich.clustered_covariance(scores, mle), len(scores) - 1)
-    estimates = replace(plain, uncertainty=point)
-    errors, usual = (coefficients(each, 0.95)["std_error"] for each in (estimates, plain))
-    if len(vanished := np.unique(parameters.columns[errors < 1e-5 * usual])):
-        raise DataError(
-            f"The standard error of {listing(plain.schema.terms[term] for term in vanished)} would "
-            f"be 0 if {_in_words(kind, plain.schema)}, because the model fits the clusters or rows "
-            "behind it exactly. Use more clusters, drop the terms that single one out, or use "
-            "plain errors."
-        )
-    if scores is not None:
-        single = sandwich.terms_of_single_clusters(parameters, scores, usual)
-        estimates = replace(estimates, single_cluster_terms=single)
-    return estimates, kind
-
-
-def _in_words(errors: Sandwich, schema: Schema) -> str:
-    if errors.survey and schema.survey:
-        return design_errors(schema.survey, errors.survey)
-    words, count = "robust (HC0)", errors.clusters
-    if count is not None:
-        by = "" if errors.column is None else f" by {errors.column}"
-        words = f"clustered{by} ({count:,} clusters, t on {count - 1:,} df)"
-    return words + (", with sampling weights" if schema.sampling_weights else "")
-
-
-def _restored(saved: FitRecord, training: Training) -> Estimates:
-    """What a saved file leaves out of a separated fit, from a refit."""
-    estimates, mle = saved.estimates, maximum_likelihood(training.likelihood())
-    signs: Any = estimates.separation
-    point: Any = DeltaMethod(mle.theta, mle.covariance)
-    assert mle.separation is not None
-    if saved.sandwich and saved.sandwich.kind == "clustered":
-        if len(mle.separation.directions) < len(signs.directions):
-            # A sum of infinite terms is finite, and its error would take the cluster labels.
-            way_out = "Nor does it hold the clusters, so fit the model again"
-            return replace(estimates, separation=replace(signs, way_out=way_out))
-        clustered: Any = estimates.uncertainty
-        point = replace(clustered, theta=mle.theta)
-    elif saved.schema.survey:
-        point = design_based(training.design(), estimates.parameters, mle).uncertainty
-    elif saved.sandwich:
-        covariance = sandwich.robust_covariance(training.design(), estimates.parameters, mle)
-        point = DeltaMethod(mle.theta, covariance)
-    return replace(estimates, uncertainty=point, separation=mle.separation)

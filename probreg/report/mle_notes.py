@@ -1,14 +1,16 @@
-"""The sentences that name troublesome terms, for warnings and summaries."""
+"""The sentences about an MLE's troublesome terms and its errors, for warnings and summaries."""
 
 import numpy as np
 
 from probreg.data.formula.encoder import FormulaEncoder
+from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.families.family import with_zero
 from probreg.report.models import model_words
+from probreg.report.surveys import design_errors
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
-from probreg.results.record import FitRecord
+from probreg.results.record import FitRecord, Sandwich
 
 _MANY_LEVELS, _FEW_ROWS_A_LEVEL = 10, 10
 
@@ -150,3 +152,13 @@ def _separated_classes(estimates: Estimates) -> str:
     if sizes.max() == 1:
         return f"the classes {listing(classes)} apart"
     return f"{listing(classes[groups.ravel() != sizes.argmax()])} from the other classes"
+
+
+def errors_in_words(errors: Sandwich, schema: Schema) -> str:
+    if errors.survey and schema.survey:
+        return design_errors(schema.survey, errors.survey)
+    words, count = "robust (HC0)", errors.clusters
+    if count is not None:
+        by = "" if errors.column is None else f" by {errors.column}"
+        words = f"clustered{by} ({count:,} clusters, t on {count - 1:,} df)"
+    return words + (", with sampling weights" if schema.sampling_weights else "")

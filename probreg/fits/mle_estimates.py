@@ -1,0 +1,71 @@
+"""An MLE's estimates beyond the plain ones: with sandwich errors, or made whole after loading."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probreg.errors import (
+    DataError,
+    listing,
+)
+from probreg.fits.training import Training
+from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
+from probreg.inference.variance import sandwich
+from probreg.report.mle_notes import errors_in_words
+from probreg.results.design_based import design_based
+from probreg.results.estimates import Estimates
+from probreg.results.quantities.coefficients import coefficients
+from probreg.results.record import FitRecord, Sandwich
+from probreg.results.uncertainty import DeltaMethod
+
+
+def with_sandwich(
+    plain: Estimates, training: Training, mle: MaximumLikelihood, cluster: Any
+) -> tuple[Estimates, Sandwich]:
+    design, parameters = training.design(), plain.parameters
+    point: DeltaMethod
+    if design.schema.survey:
+        point, size, scores = design_based(design, parameters, mle)
+        kind = Sandwich("survey", survey=size)
+    elif cluster is None:
+        kind, scores = Sandwich("robust"), None
+        point = DeltaMethod(mle.theta, sandwich.robust_covariance(design, parameters, mle))
+    else:
+        scores = sandwich.cluster_scores(design, parameters, mle, cluster)
+        kind = Sandwich("clustered", cluster if isinstance(cluster, str) else None, len(scores))
+        point = DeltaMethod(mle.theta, sandwich.clustered_covariance(scores, mle), len(scores) - 1)
+    estimates = replace(plain, uncertainty=point)
+    errors, usual = (coefficients(each, 0.95)["std_error"] for each in (estimates, plain))
+    if len(vanished := np.unique(parameters.columns[errors < 1e-5 * usual])):
+        raise DataError(
+            f"The standard error of {listing(plain.schema.terms[term] for term in vanished)} would "
+            f"be 0 if {errors_in_words(kind, plain.schema)}, because the model fits the clusters or rows "
+            "behind it exactly. Use more clusters, drop the terms that single one out, or use "
+            "plain errors."
+        )
+    if scores is not None:
+        single = sandwich.terms_of_single_clusters(parameters, scores, usual)
+        estimates = replace(estimates, single_cluster_terms=single)
+    return estimates, kind
+
+
+def with_whole_separation(saved: FitRecord, training: Training) -> Estimates:
+    """What a saved file leaves out of a separated fit, from a refit."""
+    estimates, mle = saved.estimates, maximum_likelihood(training.likelihood())
+    signs: Any = estimates.separation
+    point: Any = DeltaMethod(mle.theta, mle.covariance)
+    assert mle.separation is not None
+    if saved.sandwich and saved.sandwich.kind == "clustered":
+        if len(mle.separation.directions) < len(signs.directions):
+            # A sum of infinite terms is finite, and its error would take the cluster labels.
+            way_out = "Nor does it hold the clusters, so fit the model again"
+            return replace(estimates, separation=replace(signs, way_out=way_out))
+        clustered: Any = estimates.uncertainty
+        point = replace(clustered, theta=mle.theta)
+    elif saved.schema.survey:
+        point = design_based(training.design(), estimates.parameters, mle).uncertainty
+    elif saved.sandwich:
+        covariance = sandwich.robust_covariance(training.design(), estimates.parameters, mle)
+        point = DeltaMethod(mle.theta, covariance)
+    return replace(estimates, uncertainty=point, separation=mle.separation)
