@@ -10,7 +10,7 @@ from scipy import linalg
 from probreg.array_types import Array
 from probreg.errors import check_choice, names_its_keywords
 from probreg.predictors.group_scales import GroupScales
-from probreg.priors.spec import DEFAULT_SD, _positive
+from probreg.priors.spec import DEFAULT_SD, positive_number
 
 LKJ_SHAPE = 2.0
 
@@ -26,7 +26,7 @@ class HalfNormal:
     sd: float = DEFAULT_SD
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "sd", _positive("sd", self.sd))
+        object.__setattr__(self, "sd", positive_number("sd", self.sd))
 
 
 @dataclass(frozen=True, eq=False)

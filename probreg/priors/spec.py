@@ -32,12 +32,15 @@ class Normal:
                 "For a prior that does not depend on the units, use ScaledNormal()."
             )
         object.__setattr__(self, "mean", _number("mean", self.mean))
-        object.__setattr__(self, "sd", _positive("sd", self.sd))
+        object.__setattr__(self, "sd", positive_number("sd", self.sd))
 
     @classmethod
     def from_odds_ratio(cls, lower: float, upper: float) -> "Normal":
         """The Normal whose central 95% is this range of odds ratios."""
-        low, high = math.log(_positive("lower", lower)), math.log(_positive("upper", upper))
+        low, high = (
+            math.log(positive_number("lower", lower)),
+            math.log(positive_number("upper", upper)),
+        )
         if low >= high:
             raise DataError(
                 f"The lower odds ratio must be below the upper, but they are {lower} and {upper}."
@@ -61,7 +64,7 @@ class ScaledNormal:
 
     def __post_init__(self) -> None:
         if not isinstance(self.sd, str):
-            object.__setattr__(self, "sd", _positive("sd", self.sd))
+            object.__setattr__(self, "sd", positive_number("sd", self.sd))
         elif self.sd != "learn":
             raise DataError(f'A prior\'s sd must be one number or "learn", not {self.sd!r}.')
 
@@ -82,7 +85,7 @@ def _number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _positive(name: str, value: Any) -> float:
+def positive_number(name: str, value: Any) -> float:
     number = _number(name, value)
     if number < 1 / MAX_MAGNITUDE:
         raise DataError(

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from probreg.data.formula.expression import (
-    _NAMESPACE,
+    NAMESPACE,
     STATEFUL,
     SUMMARIES,
     Expression,
@@ -138,7 +138,7 @@ class _Trial(ast.NodeTransformer):
 
 
 def _known(name: str) -> Any:
-    return _NAMESPACE[name] if name in _NAMESPACE else getattr(builtins, name)
+    return NAMESPACE[name] if name in NAMESPACE else getattr(builtins, name)
 
 
 def _leaves(value: Any) -> Iterator[Any]:

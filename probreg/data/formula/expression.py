@@ -46,7 +46,7 @@ def _exp10(x: Any) -> Any:
     return np.power(10.0, x)
 
 
-_NAMESPACE = {**TRANSFORMS, "C": AsFactor, "pd": pd, "sqrt": np.sqrt, "exp10": _exp10}
+NAMESPACE = {**TRANSFORMS, "C": AsFactor, "pd": pd, "sqrt": np.sqrt, "exp10": _exp10}
 _FROM_R = {
     "offset": "Remove {} from the formula, and pass it as offset=.",
     "factor": "In place of {}, write C() for a factor.",
@@ -93,16 +93,14 @@ class Expression:
                 continue
             elif isinstance(scope.get(name), _VALUES) and id(node) not in called:
                 context[name] = copy.deepcopy(scope[name])
-            elif name in _NAMESPACE:
+            elif name in NAMESPACE:
                 continue
             elif name in scope and not isinstance(scope[name], pd.Series | pd.DataFrame):
                 context[name] = scope[name]
             elif name in _FROM_R and id(node) in called:
                 raise DataError(_FROM_R[name].format(source))
             elif not hasattr(builtins, name):
-                what, valid = (
-                    ("function", _NAMESPACE) if id(node) in called else ("column", columns)
-                )
+                what, valid = ("function", NAMESPACE) if id(node) in called else ("column", columns)
                 raise DataError(f"In {source}: {unknown_name(what, name, valid)}")
         if not variables:
             raise DataError(f"{source} uses no column of the data. Add it to the data as a column.")
@@ -172,7 +170,7 @@ class Expression:
         names = {**self.context, "__transform": functools.partial(self._transform, extend)}
         names |= {"__summary": self._summary, "__arguments": lambda *args, **kw: (args, kw)}
         names |= {"__counted": _counted}
-        names |= {f"__function_{name}": value for name, value in _NAMESPACE.items()}
+        names |= {f"__function_{name}": value for name, value in NAMESPACE.items()}
         tree, aliases = syntax_tree(self.source)
         alias_of, required = {name: alias for alias, name in aliases.items()}, self.required
         refuse_pitfalls(self.source, tree, {alias_of.get(v, v): columns[v] for v in self.variables})
@@ -183,7 +181,7 @@ class Expression:
         names["__as_stored"] = functools.partial(_as_stored, narrow)
         try:
             with np.errstate(all="ignore"):
-                return eval(code, {**_NAMESPACE, **names})
+                return eval(code, {**NAMESPACE, **names})
         except DataError:
             raise
         except Exception as error:
@@ -301,7 +299,7 @@ class _Program(ast.NodeTransformer):
             apply = f"__summary({position}, lambda: {learn})"
         else:
             # A column may share a function's name, as in log(log).
-            if isinstance(node.func, bare) and name in _NAMESPACE:
+            if isinstance(node.func, bare) and name in NAMESPACE:
                 node.func = bare(f"__function_{name}", ast.Load())
             return node
         self.learners.append(node)

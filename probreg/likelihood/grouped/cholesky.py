@@ -54,7 +54,7 @@ class Cholesky:
         for depth, f in enumerate(layout.chain):
             own, width = self._root_of(layout.terms[f]), layout.widths[f]
             blocks = np.einsum("ji,jkn,kl->iln", own, front[:width, :width], own)
-            inverse = _inverse_cholesky(blocks + np.eye(width)[..., None])
+            inverse = inverse_cholesky(blocks + np.eye(width)[..., None])
             self.log_determinant -= 2 * np.log(inverse.diagonal()).sum()
             scaled = own @ inverse
             up, out = product(scaled, front[:width, width:]), _times_table(scaled, across[:width])
@@ -212,7 +212,7 @@ def _times_table(blocks: Array, table: Array) -> Array:
     return np.einsum("ijn,jnb->inb", blocks, table)
 
 
-def _inverse_cholesky(blocks: Array) -> Array:
+def inverse_cholesky(blocks: Array) -> Array:
     """L⁻¹ at each level, by Gaussian elimination. It overwrites `blocks`."""
     if len(blocks) == 1:
         return 1 / np.sqrt(blocks)

@@ -56,7 +56,7 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
     schema, values = curves.schema, curves.probabilities
     classes = range(int(len(schema.classes) == 2), len(schema.classes))
     names = [outcome_words(schema, label) for label in schema.classes]
-    groups = [_value(group) for group in curves.groups]
+    groups = [value_text(group) for group in curves.groups]
     # Each line is a group and a class.
     panels: dict[str, dict[str, tuple[int, int]]]
     if curves.by is None and (len(classes) <= 3 or isinstance(ax, Axes)):
@@ -82,7 +82,7 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
     drawn = [np.nan_to_num(values[..., classes]), *(each[classes] for each in shares)]
     top = min(1.0, 1.05 * max(each.max(initial=0) for each in drawn)) or 1.0
     for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
-        draw = _draw_lines if curves.is_continuous else _draw_points
+        draw = draw_lines if curves.is_continuous else draw_points
         handles = draw(each, curves.values, [values[:, g, :, k] for g, k in series.values()])
         for line, (g, k) in enumerate(series.values() if observed else []):
             x, look = observed[g].key / observed[g].weight, style.point_style(line)
@@ -104,7 +104,7 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
     return figure
 
 
-def _draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[Any]:
+def draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[Any]:
     lines = []
     for position, (estimate, lower, upper) in enumerate(series):
         look = style.line_style(position)
@@ -114,7 +114,7 @@ def _draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[A
     return lines
 
 
-def _draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> list[Any]:
+def draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> list[Any]:
     points = []
     for position, (estimate, lower, upper) in enumerate(series):
         x = np.arange(len(levels)) + _dodge(position, len(series))
@@ -132,19 +132,19 @@ def _dodge(position: int, count: int) -> float:
 def label_levels(ax: Axes, levels: Sequence[Any]) -> None:
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     named = range(0, len(levels), math.ceil(len(levels) / (5 * inches)))
-    labels = [style.plain_label(_value(levels[i]), 24, 2) for i in named]
+    labels = [style.plain_label(value_text(levels[i]), 24, 2) for i in named]
     crowded = len(labels) * max(map(len, labels)) > 11 * inches
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(named, labels, fontsize=9, **(slant if crowded else {}))
     ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
-def _value(value: Any) -> str:
+def value_text(value: Any) -> str:
     return f"{value:z.10g}" if isinstance(value, float) else str(value)
 
 
 def _conditions(curves: Curves, has_observed: bool) -> str:
-    held = [f"{name}={_value(value)}" for name, value in curves.held.items()]
+    held = [f"{name}={value_text(value)}" for name, value in curves.held.items()]
     sentences = []
     if not np.isnan(curves.probabilities[1:]).all():
         kind = "Bands" if curves.is_continuous else "Bars"

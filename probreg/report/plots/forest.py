@@ -61,9 +61,9 @@ def forest(summaries: Mapping[str, FitSummary], terms: Any = None, ax: Any = Non
     size = _size([label for label, _ in panels[0]], len(summaries), len(panels), columns)
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
     lookups = [ratio_lookup(summary, shown) for summary in fits]
-    span = _span([v for lookup in lookups for (_, t), v in lookup.items() if t in chosen])
+    span = axis_span([v for lookup in lookups for (_, t), v in lookup.items() if t in chosen])
     for position, (each, rows, title) in enumerate(zip(axes, panels, titles, strict=True)):
-        _log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
+        log_axis(each, span, most_ticks=9 if columns == 1 and ax is None else 5)
         _draw_rows(each, rows, lookups, span)
         each.set_title(title, fontsize=10)
         if ax is not None or position >= len(axes) - columns:
@@ -103,7 +103,7 @@ def _size(labels: Sequence[str], fits: int, panels: int, columns: int) -> tuple[
     return width, math.ceil(panels / columns) * (row_height * len(labels) + 0.75) + 0.9
 
 
-def _span(intervals: Sequence[Interval]) -> tuple[float, float]:
+def axis_span(intervals: Sequence[Interval]) -> tuple[float, float]:
     """The axis holds 1 and the estimates, but for any so far out as to squash the rest."""
     with np.errstate(divide="ignore"):
         logs = np.log10(intervals)
@@ -123,7 +123,7 @@ def _span(intervals: Sequence[Interval]) -> tuple[float, float]:
     return 10 ** (low - below * width), 10 ** (high + above * width)
 
 
-def _log_axis(ax: Axes, span: tuple[float, float], most_ticks: int) -> None:
+def log_axis(ax: Axes, span: tuple[float, float], most_ticks: int) -> None:
     ax.set_xscale("log")
     ax.set_xlim(span)
     ax.xaxis.set_major_locator(ticker.FixedLocator(_ticks(span, most_ticks)))
@@ -163,10 +163,10 @@ def _draw_rows(
         for fit, lookup in enumerate(lookups):
             if key in lookup:
                 shift = (fit - (len(lookups) - 1) / 2) * 0.78 / len(lookups)
-                _draw_interval(ax, position + shift, lookup[key], span, style.point_style(fit))
+                draw_interval(ax, position + shift, lookup[key], span, style.point_style(fit))
 
 
-def _draw_interval(
+def draw_interval(
     ax: Axes, y: float, interval: Interval, span: tuple[float, float], look: dict[str, Any]
 ) -> None:
     (point, lower, upper), (low, high), colour = interval, span, look["color"]

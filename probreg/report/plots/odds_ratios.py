@@ -11,7 +11,7 @@ from probreg.errors import listing
 from probreg.report import text
 from probreg.report.models import outcome_words
 from probreg.report.plots import style
-from probreg.report.plots.curves import _draw_lines, _draw_points, _value
+from probreg.report.plots.curves import draw_lines, draw_points, value_text
 from probreg.results.quantities.curves import RatioCurves
 
 # A band may run off the plot this far beyond the estimates, so that it does not flatten them.
@@ -21,7 +21,7 @@ _WIDEST_MARGIN = 20
 def odds_ratio_plot(curves: RatioCurves, ax: Any = None) -> Figure:
     """Groups are lines, and outcomes are panels, unless the caller gives one Axes for all."""
     ratios = np.where((curves.ratios > 0) & (curves.ratios < np.inf), curves.ratios, np.nan)
-    outcomes, groups = [str(each) for each in curves.outcomes], list(map(_value, curves.groups))
+    outcomes, groups = [str(each) for each in curves.outcomes], list(map(value_text, curves.groups))
     panels = {
         outcome: {group: ratios[:, g, :, k] for g, group in enumerate(groups)}
         for k, outcome in enumerate(outcomes)
@@ -36,10 +36,10 @@ def odds_ratio_plot(curves: RatioCurves, ax: Any = None) -> Figure:
     rows = -(-len(panels) // columns)
     size = (6.6, 4.4) if columns == 1 else (2.6 * columns + 1.2, 2.6 * rows + 1)
     figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
-    reference = f"{curves.variable} = {_value(curves.against[curves.variable])}"
-    draw = _draw_lines if curves.is_continuous else _draw_points
+    reference = f"{curves.variable} = {value_text(curves.against[curves.variable])}"
+    draw = draw_lines if curves.is_continuous else draw_points
     for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
-        _log_axis(each, ratios)
+        _log_y_axis(each, ratios)
         handles = draw(each, curves.values, list(series.values()))
         each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
         if len(panels) > 1:
@@ -54,7 +54,7 @@ def odds_ratio_plot(curves: RatioCurves, ax: Any = None) -> Figure:
     return figure
 
 
-def _log_axis(ax: Axes, ratios: Any) -> None:
+def _log_y_axis(ax: Axes, ratios: Any) -> None:
     points, everything = np.append(ratios[0], 1), np.append(ratios, 1)
     low = max(np.nanmin(everything), np.nanmin(points) / _WIDEST_MARGIN) / 1.1
     high = min(np.nanmax(everything), np.nanmax(points) * _WIDEST_MARGIN) * 1.1
@@ -82,7 +82,7 @@ def _conditions(curves: RatioCurves) -> str:
     if not np.isnan(curves.ratios[1:]).all():
         kind = "Bands" if curves.is_continuous else "Bars"
         sentences.append(f"{kind} are {text.percent(curves.level)} intervals.")
-    fixed = [f"{k}={_value(v)}" for k, v in curves.against.items() if k != curves.variable]
+    fixed = [f"{k}={value_text(v)}" for k, v in curves.against.items() if k != curves.variable]
     if fixed:
         sentences.append(f"Fixed: {listing(fixed, 8, str)}.")
     if np.isnan(curves.ratios[0]).any() or np.isin(curves.ratios[0], (0, np.inf)).any():

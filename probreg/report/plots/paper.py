@@ -13,7 +13,7 @@ from probreg.report.paper.cells import header, paper_document, placed_rows, titl
 from probreg.report.paper.notes import mark_notes
 from probreg.report.paper.numbers import Numbers
 from probreg.report.plots import style
-from probreg.report.plots.forest import _draw_interval, _log_axis, _span
+from probreg.report.plots.forest import axis_span, draw_interval, log_axis
 from probreg.report.tables.document import Indented
 
 _MOST_ROWS, _LONGEST_LABEL = 200, 44
@@ -53,8 +53,8 @@ def paper_forest(numbers: Numbers) -> Figure:
     figure = plt.figure(figsize=(width, height), FigureClass=style.ShownOnce)
     left, top = edges[before] + _GAP, below + line * len(rows)
     ax = figure.add_axes((left / width, below / height, _AXIS / width, (top - below) / height))
-    span = _span([ratio for each in drawn for ratio in each.values()])
-    _log_axis(ax, span, most_ticks=6)
+    span = axis_span([ratio for each in drawn for ratio in each.values()])
+    log_axis(ax, span, most_ticks=6)
     ax.set(ylim=(len(rows) - 0.5, -0.5), yticks=[], facecolor="none")
     ax.set_xlabel("Odds ratio (log scale)", fontsize=9)
     ax.tick_params(labelsize=9)
@@ -91,7 +91,7 @@ def paper_forest(numbers: Numbers) -> Figure:
             if entry.line.kind == "reference":
                 ax.plot(1, at, markerfacecolor="white", **look)
             elif place in drawn[k] and not math.isnan(entry.ratio[0]):
-                _draw_interval(ax, at, entry.ratio, span, look)
+                draw_interval(ax, at, entry.ratio, span, look)
     if len(columns) > 1:
         handles = [plt.Line2D([], [], **style.point_style(k)) for k in range(len(columns))]
         titles = [style.plain_label(title_of(numbers, column), 24, 1) for column in columns]

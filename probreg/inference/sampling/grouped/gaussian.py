@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from probreg.array_types import Array
-from probreg.likelihood.grouped.cholesky import Products, _inverse_cholesky
+from probreg.likelihood.grouped.cholesky import Products, inverse_cholesky
 from probreg.likelihood.grouped.layout import Layout, joined
 
 
@@ -40,7 +40,7 @@ class Factorisation(NamedTuple):
         for depth, f in enumerate(layout.chain):
             width = layout.widths[f]
             blocks = (front[:, :width, :width] + priors[f]).transpose(1, 2, 0, 3)
-            inverse = _inverse_cholesky(blocks.reshape(width, width, -1))
+            inverse = inverse_cholesky(blocks.reshape(width, width, -1))
             inverse = inverse.reshape(blocks.shape).transpose(2, 0, 1, 3)
             log_jacobian += np.log(inverse.diagonal(0, 1, 2)).sum(axis=(1, 2))
             stages.append(Stage(inverse, front[:, :width, width:], across[:, :width]))
