@@ -40,9 +40,9 @@ def with_sandwich(
     if len(vanished := np.unique(parameters.columns[errors < 1e-5 * usual])):
         raise DataError(
             f"The standard error of {listing(plain.schema.terms[term] for term in vanished)} would "
-            f"be 0 if {errors_in_words(kind, plain.schema)}, because the model fits the clusters or rows "
-            "behind it exactly. Use more clusters, drop the terms that single one out, or use "
-            "plain errors."
+            f"be 0 if {errors_in_words(kind, plain.schema)}, because the model fits the clusters "
+            "or rows behind it exactly. Use more clusters, drop the terms that single one out, or "
+            "use plain errors."
         )
     if scores is not None:
         single = sandwich.terms_of_single_clusters(parameters, scores, usual)
