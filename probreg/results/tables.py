@@ -63,14 +63,20 @@ def rebased(schema: Schema, reference: Any) -> tuple[tuple[Any, ...] | None, Arr
     return others, np.delete(each, position, axis=0) - each[position]
 
 
-def steps(schema: Schema, per: Mapping[str, float] | None) -> Array:
-    """For each term, the change that its odds ratio is for."""
-    result = np.ones(len(schema.terms))
+def checked_steps(per: Any) -> Mapping[str, float]:
+    """The user's `per=`. Which names it may have is for the caller to check."""
     if per is not None and not isinstance(per, Mapping):
         raise DataError(f"per must map names to steps, such as {{'age': 10}}, not {per!r}.")
     for name, step in (per or {}).items():
         if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(step) < np.inf:
             raise DataError(f"per[{name!r}] must be a finite number other than 0, not {step!r}.")
+    return per or {}
+
+
+def steps(schema: Schema, per: Mapping[str, float] | None) -> Array:
+    """For each term, the change that its odds ratio is for."""
+    result = np.ones(len(schema.terms))
+    for name, step in checked_steps(per).items():
         result[_own_column(schema, name)] = step
     return result
 

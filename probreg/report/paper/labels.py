@@ -3,10 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from probreg.data.formula.encoder import FormulaEncoder, Product
 from probreg.data.formula.expression import Expression
@@ -16,6 +13,7 @@ from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice
 from probreg.report.ratios import shown_terms
 from probreg.results.description import FitSummary
+from probreg.results.tables import checked_steps
 from probreg.results.terms import curved_factors
 
 _NAME = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|(?<![\w.])(\w+)(?![\w(])""")
@@ -49,8 +47,11 @@ class Labels:
     def of(
         cls, summaries: Sequence[FitSummary], given: Any, per: Any, binary: Mapping[str, bool]
     ) -> "Labels":
-        given = _mapping("labels", given, "{'age': 'Age (years)'}")
-        per = _mapping("per", per, "{'age': 10}")
+        if given is not None and not isinstance(given, Mapping):
+            raise DataError(
+                f"labels must be a dict, such as {{'age': 'Age (years)'}}, not {given!r}."
+            )
+        given, per = dict(given or {}), checked_steps(per)
         schemas = [summary.schema for summary in summaries]
         _check_labels(given, schemas)
         numbers = [
@@ -59,14 +60,8 @@ class Labels:
             for source, factor in as_formula(schema).factors.items()
             if factor.levels is None and source not in curved_factors(schema)
         ]
-        for name, step in per.items():
+        for name in per:
             check_choice("number with one odds ratio, for per=, named", name, numbers)
-            if (
-                isinstance(step, bool)
-                or not isinstance(step, Real)
-                or not 0 < abs(float(step)) < np.inf
-            ):
-                raise DataError(f"per[{name!r}] must be finite and not 0, but it is {step!r}.")
         shown = shown_terms(summaries)
         binary = {name: binary[name] for name in {*binary} & {*numbers} - {*per}}
         rounded = {name: shown[name].step for name in {*numbers} & {*shown} - {*binary}}
@@ -122,12 +117,6 @@ class Labels:
         parts = ":".join(self.given.get(name, name) for name in grouping.variables)
         name = self.given.get(grouping.factor.name, parts)
         return replace(grouping, factor=replace(grouping.factor, name=name))
-
-
-def _mapping(keyword: str, given: Any, example: str) -> dict[Any, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise DataError(f"{keyword} must be a dict, such as {example}, not {given!r}.")
-    return dict(given or {})
 
 
 def _check_labels(given: Mapping[Any, Any], schemas: Sequence[Schema]) -> None:

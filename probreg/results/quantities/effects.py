@@ -1,8 +1,7 @@
 """Average marginal effects, risk differences, risk ratios and marginal odds ratios."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from probreg.results.quantities.coefficients import separating_variables, variab
 from probreg.results.quantities.predictions import warn_undetermined
 from probreg.results.quantities.sampled import average_risks
 from probreg.results.quantities.scenarios import Contrast, contrasts_of, survey
-from probreg.results.tables import label_index
+from probreg.results.tables import checked_steps, label_index
 from probreg.results.uncertainty import LOG, Linearised, Scale, tails
 
 _MOST_GROUPS = 200
@@ -40,7 +39,9 @@ def effects(
     tails(level)
     schema, as_ratio = estimates.schema, scale != "difference"
     names = chosen_variables(variables, schema.encoder.variables)
-    steps = _steps(per, schema.encoder.variables)
+    steps = checked_steps(per)
+    for name in steps:
+        check_choice("variable", name, schema.encoder.variables)
     if fixed := [name for name in names if schema.sets and _belongs_to_sets(design, name)]:
         names = [name for name in names if name not in fixed]
         if variables is not None:
@@ -80,20 +81,6 @@ def effects(
     if by is not None:
         table.insert(0, f"{by}_group" if by in table else by, label_index(groups).take(group))
     return table.drop(columns="std_error") if as_ratio else table
-
-
-def _steps(per: Any, valid: Sequence[str]) -> Mapping[str, float]:
-    if per is not None and not isinstance(per, Mapping):
-        raise DataError(f"per must map names to steps, such as {{'age': 10}}, not {per!r}.")
-    for name, step in (per or {}).items():
-        check_choice("variable", name, valid)
-        if (
-            isinstance(step, bool)
-            or not isinstance(step, Real)
-            or not 0 < abs(float(step)) < np.inf
-        ):
-            raise DataError(f"per[{name!r}] must be a finite number other than 0, not {step!r}.")
-    return per or {}
 
 
 def chosen_variables(given: Any, valid: Sequence[str]) -> list[str]:
