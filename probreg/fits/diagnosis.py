@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probreg.array_types import Array
+from probreg.data.design import Design
+from probreg.data.input_rows import InputRows
+from probreg.data.schema import Schema
 from probreg.errors import ConvergenceError, DataError, listing
 from probreg.inference.variance.proportional_odds import plain_refit, tests_and_caution
 from probreg.predictors.parameters import HIGHER
@@ -182,7 +186,7 @@ def _few_events(fit: Any) -> Finding:
     ), ""
 
 
-def _sampled_by_class(schema: Any, rows: Any) -> Any:
+def _sampled_by_class(schema: Schema, rows: InputRows) -> Array:
     return np.bincount(schema.labels(rows), rows.trial_counts(), len(schema.classes))
 
 
@@ -246,7 +250,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
-def _design(fit: Any) -> Any:
+def _design(fit: Any) -> Design:
     if fit._training is None:
         raise DataError(_NO_ROWS)
     return fit._design()
