@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from probreg.fits.map import MAPFit
     from probreg.fits.mle import MLEFit
     from probreg.fits.one_vs_rest import OneVsRest
+    from probreg.fits.pooled import PooledFit, pool
     from probreg.fits.posterior import PosteriorFit
     from probreg.inference.sampling.step import SplitHamiltonian as SplitHamiltonian
     from probreg.links import logit, odds, sigmoid, softmax
@@ -51,6 +52,7 @@ __all__ = [
     "Model",
     "Normal",
     "OneVsRest",
+    "PooledFit",
     "PosteriorFit",
     "ProbregError",
     "ProbregWarning",
@@ -61,6 +63,7 @@ __all__ = [
     "load",
     "logit",
     "odds",
+    "pool",
     "read",
     "sigmoid",
     "softmax",
@@ -77,6 +80,7 @@ _EXPORTS = {
     "fits.map": ["MAPFit"],
     "fits.mle": ["MLEFit"],
     "fits.one_vs_rest": ["OneVsRest"],
+    "fits.pooled": ["PooledFit", "pool"],
     "fits.posterior": ["PosteriorFit"],
     "inference.sampling.step": ["SplitHamiltonian"],
     "links": ["logit", "odds", "sigmoid", "softmax"],

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -156,8 +157,9 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         against x for a number), with no std_error, and "odds_ratio" ratios of their odds. `by`
         names a column of groups. `per={"age": 10}` counts a number in units of ten.
         """
-        design = self._design("effects()")
-        return effects(self._with_intervals(), design, variables, scale, by, level, per)
+        return self._table(
+            lambda own, rows: effects(own, rows("effects()"), variables, scale, by, level, per)
+        )
 
     def evaluate(
         self,
@@ -196,12 +198,10 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         """
         from probreg.report.plots.curves import probability_plot
 
-        design = self._design("plot_probabilities()")
-        curves = probability_curves(self._with_intervals(), design, variable, by, level)
+        along = partial(probability_curves, variable, by, level)
+        curves = self._curves("plot_probabilities()", variable, along, self._with_intervals)
         check_choice("observed", observed, (None, True, False))
-        is_shown = not curves.held and curves.offset is None if observed is None else observed
-        shares = observed_shares(self._estimates, design, curves) if is_shown else []
-        return probability_plot(curves, shares, ax)
+        return probability_plot(curves, self._observed_shares(curves, observed), ax)
 
     def save(self, path: str | os.PathLike[str], group_effects: bool = False) -> None:
         """Write one file, with no pickle and no training rows, that `probreg.load` reads.
@@ -279,6 +279,15 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
 
     def _predictor(self, groups: str) -> Any:
         return self._predicting(groups, predicted)
+
+    def _observed_shares(self, curves: Any, observed: bool | None) -> list[Any]:
+        is_shown = not curves.held and curves.offset is None if observed is None else observed
+        return observed_shares(self._estimates, self._design(), curves) if is_shown else []
+
+    @property
+    def _can_test_terms(self) -> bool:
+        """Wald tests, which go with sandwich errors, are the only ones that need no rows."""
+        return hasattr(self, "test_terms") and bool(self._training or self._record.sandwich)
 
     def _finding(self, key: str, work_out: Callable[[], Any]) -> Any:
         if key not in self._record.findings:

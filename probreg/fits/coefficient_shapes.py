@@ -13,6 +13,7 @@ from probreg.data.frames.levels import class_position
 from probreg.errors import DataError, listing
 from probreg.fits.base import Fit
 from probreg.fits.mle import MLEFit
+from probreg.fits.pooled import PooledFit
 from probreg.priors.gaussian import GaussianPrior
 from probreg.report.models import model_words
 from probreg.report.plots.curves import Shape
@@ -95,6 +96,8 @@ def _normal(label: str, mean: float, sd: float, is_prior: bool = False) -> Shape
 
 def _shape(name: str, fit: Fit, contrast: Array) -> Shape | None:
     """None where the fit has no interval for the coefficient."""
+    if isinstance(fit, PooledFit):
+        raise DataError("plot_coefficient() does not take a pooled fit. Use plot(terms=[...]).")
     estimates = fit._with_intervals()
     parameters, point = estimates.parameters, estimates.uncertainty
     if not point.has_intervals or without_estimate(parameters)[contrast != 0].any():

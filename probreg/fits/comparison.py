@@ -9,6 +9,7 @@ import pandas as pd
 from probreg.errors import DataError, check_choice, listing, names_its_keywords, unknown_name
 from probreg.fits.base import Fit
 from probreg.fits.mixins.printing import Printable
+from probreg.fits.pooled import PooledFit
 from probreg.report.comparison_notes import differences
 from probreg.report.models import plot_title
 from probreg.report.slope_sd import suggestion
@@ -33,6 +34,7 @@ _OTHER_SETS = (
     "These fits are not ranked: the AIC or LOO of a conditional likelihood can be compared only "
     "with that of another on the same rows, in the same sets."
 )
+_POOLED = "These fits are not ranked: a fit pooled from imputed data sets has no AIC or LOO."
 _WITHIN_GROUPS = (
     "These fits have different group terms, so their odds ratios answer different questions. One "
     "within a group tends to lie further from 1 than one that ignores the groups."
@@ -169,6 +171,8 @@ class Comparison(Printable):
 
     def _ranking(self) -> tuple[dict[str, dict[str, str]], list[str]]:
         """Each criterion's value for each fit that has it, and what they say."""
+        if any(isinstance(fit, PooledFit) for fit in self._fits.values()):
+            return {}, [_POOLED] * (not self._same_model())
         if not self._same_rows():
             has_sets = any(fit._schema.sets for fit in self._fits.values())
             return {}, [_OTHER_SETS if has_sets else _OTHER_ROWS]
@@ -232,7 +236,7 @@ def _aic_error(fit: Fit) -> float:
 
 def _aliased(fits: Iterable[Fit]) -> list[str]:
     mle = next((fit for fit in fits if fit.method == "mle"), None)
-    return [mle.terms[term] for term in mle._estimates.parameters.basis.aliased] if mle else []
+    return [mle.terms[term] for term in mle._parameters.basis.aliased] if mle else []
 
 
 def _loo(name: str, fit: Any) -> tuple[tuple[float, float] | None, str | None]:

@@ -16,9 +16,10 @@ from probreg.fits.grouped import GroupedMAPFit, GroupedMLEFit
 from probreg.fits.map import MAPFit
 from probreg.fits.mle import MLEFit
 from probreg.fits.one_vs_rest import OneVsRest
+from probreg.fits.pooled import pool
 from probreg.fits.posterior import PosteriorFit
 from probreg.fits.training import Training
-from probreg.results.record import FitRecord, OneVsRestRecord
+from probreg.results.record import FitRecord, OneVsRestRecord, PooledRecord
 from probreg.storage import archive
 from probreg.storage.aliased_rows import with_relations
 
@@ -44,12 +45,41 @@ def load(
     and the like, pass those rows as `data`, which is checked against the file's fingerprint.
     Pass `y`, `weights` (of either kind), `offset`, `trials`, `sets` and `survey` too if they were
     arrays. The rows also give a grouped MLE or MAP its groups' labels and effects back.
+    A pooled fit takes a list of its data sets, in order, and a list for each of those arrays.
     """
     options = Options(weights=weights, offset=offset, trials=trials, sets=sets, survey=survey)
     for name, given in ({"survey": survey, "y": y} | options.by_row).items():
         if data is None and given is not None:
             raise DataError(f"{name}= belongs to the training rows. Pass data= too.")
-    saved, refusals = archive.read(path), []
+    return _open(archive.read(path), data, y, options)
+
+
+def _open_pooled(saved: PooledRecord, data: Any, y: Any, options: Options) -> Any:
+    def own(name: str, given: Any, position: int) -> Any:
+        if given is not None and not (_is_list(given) and len(given) == len(saved.fits)):
+            raise DataError(
+                f"This fit is pooled from {len(saved.fits):,} data sets. Pass {name}= as a list "
+                "with an item for each, in their order."
+            )
+        return None if given is None else given[position]
+
+    def opened(position: int, fit: FitRecord) -> Any:
+        arrays = {name: own(name, each, position) for name, each in options.by_row.items()}
+        return _open(
+            fit, own("data", data, position), own("y", y, position), replace(options, **arrays)
+        )
+
+    return pool([opened(*each) for each in enumerate(saved.fits)])
+
+
+def _is_list(data: Any) -> bool:
+    return isinstance(data, list | tuple)
+
+
+def _open(saved: Any, data: Any, y: Any, options: Options) -> Any:
+    if isinstance(saved, PooledRecord):
+        return _open_pooled(saved, data, y, options)
+    refusals: list[DataError] = []
     designs: dict[int, Design] = {}
     read = functools.partial(Design.from_schema, data=data, y=y, options=options)
 
@@ -65,7 +95,13 @@ def load(
             return None
         return design
 
-    def opened(fit: FitRecord) -> Any:
+    def opened(fit: FitRecord | PooledRecord) -> Any:
+        if isinstance(fit, PooledRecord):
+            if _is_list(data):
+                return _open_pooled(fit, data, y, options)
+            if data is not None:
+                refusals.append(DataError("A pooled fit takes a list of its data sets."))
+            return _open_pooled(fit, None, None, Options())
         design = design_of(fit.schema, fit)
         fit = with_relations(fit, design)
         basis = fit.estimates.parameters.basis

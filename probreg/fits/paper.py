@@ -100,7 +100,7 @@ def paper_table(
     if not any(fit._schema.encoder.terms for fit in fits.values()):
         raise DataError("The model has no variables, so there is no table. Add a predictor.")
     # Beside a Bayesian fit, the kind of interval is for those that have a choice.
-    choosing = [name for name, fit in fits.items() if hasattr(fit, "test_terms")] or fits
+    choosing = [name for name, fit in fits.items() if fit.method in ("mle", "firth")] or fits
     intervals = {name: interval if name in choosing else None for name in fits}
     summaries = {name: _summary(fit, level, intervals[name], classes) for name, fit in fits.items()}
     counts = [_counts(fit, classes) for fit in fits.values()]
@@ -172,9 +172,7 @@ def _summary(fit: Any, level: float, interval: str | None, classes: Sequence[Any
 
 
 def _results(fit: Any, summary: FitSummary, tests: bool) -> Results:
-    """Wald tests, which go with sandwich errors, are the only ones that need no rows."""
-    can_test = hasattr(fit, "test_terms") and (fit._training or fit._record.sandwich)
-    if not (tests and can_test):
+    if not (tests and fit._can_test_terms):
         return Results(summary, {}, None)
     # A term with no test has a dash.
     with warnings.catch_warnings(action="ignore", category=ProbregWarning):

@@ -1,5 +1,6 @@
 """What a fit knows of its parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from probreg.inference.separation.directions import Separation
 from probreg.likelihood.block import Block
 from probreg.predictors.parameters import Parameters
 from probreg.results.group_estimates import EffectDraws, GroupEstimates
-from probreg.results.uncertainty import Uncertainty
+from probreg.results.uncertainty import Quantity, Summary, Uncertainty
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,7 @@ class Estimates:
     """Always finite: infinity and NaN come from the `separation` and the aliased terms.
 
     `single_cluster_terms` are those whose errors a clustered covariance does not capture.
+    `pooling` stands in for `summarise` while these are one of several imputed data sets' estimates.
     """
 
     parameters: Parameters
@@ -25,6 +27,15 @@ class Estimates:
     separation: Separation | None = None
     single_cluster_terms: tuple[int, ...] = ()
     groups: GroupEstimates | None = None
+    pooling: Callable[[Uncertainty, Quantity, float, bool], Summary] | None = None
+
+    def summarise(
+        self, quantity: Quantity, level: float, details: bool = True, by: Uncertainty | None = None
+    ) -> Summary:
+        """Every question gets its limits here. `by` is for a quantity of a longer vector."""
+        if self.pooling is not None:
+            return self.pooling(by or self.uncertainty, quantity, level, details)
+        return (by or self.uncertainty).summarise(quantity, level, details)
 
     @property
     def schema(self) -> Schema:

@@ -116,7 +116,7 @@ def _averaged_over(estimates: Estimates, factors: Sequence[int], temperature: fl
         estimates.separation,
         directions=np.pad(estimates.separation.directions, ((0, 0), (0, size - fixed.size))),
     )
-    return Estimates(parameters, uncertainty, separation)
+    return Estimates(parameters, uncertainty, separation, pooling=estimates.pooling)
 
 
 def _products_of_terms(

@@ -73,5 +73,11 @@ class OneVsRestRecord(NamedTuple):
     loglik: float
 
 
+class PooledRecord(NamedTuple):
+    """The fit to each imputed data set."""
+
+    fits: tuple[FitRecord, ...]
+
+
 # A comparison is its fits, by name.
-Saved = FitRecord | OneVsRestRecord | dict[str, FitRecord]
+Saved = FitRecord | OneVsRestRecord | PooledRecord | dict[str, FitRecord | PooledRecord]

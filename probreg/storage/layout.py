@@ -22,7 +22,15 @@ from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.learned import LearnedSd
 from probreg.results.checks.dispersion import Dispersion
 from probreg.results.estimates import Estimates
-from probreg.results.record import Descent, FitRecord, OneVsRestRecord, Sandwich, Saved, SurveySize
+from probreg.results.record import (
+    Descent,
+    FitRecord,
+    OneVsRestRecord,
+    PooledRecord,
+    Sandwich,
+    Saved,
+    SurveySize,
+)
 from probreg.results.uncertainty import DeltaMethod, Draws
 from probreg.storage import codecs
 from probreg.storage.aliased_rows import without_relations
@@ -181,6 +189,8 @@ def _read_fit(stored: dict[str, Any], store: codecs.Store) -> FitRecord:
 def _kind(saved: Saved) -> str:
     if isinstance(saved, FitRecord):
         return saved.method
+    if isinstance(saved, PooledRecord):
+        return "pooled"
     return "comparison" if isinstance(saved, dict) else "one_vs_rest"
 
 
@@ -188,9 +198,12 @@ _FITS = dict.fromkeys(
     _NEEDS, Codec(lambda fit, store: _FIT.write(without_relations(fit), store), _read_fit)
 )
 _ANY_FIT = codecs.one_of(_kind, **_FITS)
+_POOLED = record(PooledRecord, fits=codecs.tuple_of(_ANY_FIT))
+_COMPARED = codecs.one_of(_kind, pooled=_POOLED, **_FITS)
 CONTENT = codecs.one_of(
     _kind,
-    comparison=record(lambda fits: fits, fits=(dict, codecs.named(_ANY_FIT))),
+    pooled=_POOLED,
+    comparison=record(lambda fits: fits, fits=(dict, codecs.named(_COMPARED))),
     one_vs_rest=record(
         lambda model, **rest: OneVsRestRecord(model, **rest),
         model=(lambda saved: saved.schema, _SCHEMA),

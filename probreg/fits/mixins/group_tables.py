@@ -69,7 +69,7 @@ class GroupTables:
             if chosen is not None:
                 check_choice(column, chosen, table[column].unique().tolist())
                 table = table[table[column] == chosen]
-        return caterpillar(table, self._estimates.schema, level, ax)
+        return caterpillar(table, self._record.schema, level, ax)
 
     @property
     def _groups(self) -> GroupEstimates:
@@ -78,7 +78,7 @@ class GroupTables:
         return self._estimates.groups
 
     def _scale_summary(self, level: float) -> Array:
-        return groups.scale_summary(self._groups, level)
+        return groups.scale_summary(self._estimates, self._groups, level)
 
     def _printed_scales(self, level: float, interval: str | None) -> tuple[Array, str | None]:
         """With the kind of their limits, if they have any. `interval` is the coefficients' kind."""

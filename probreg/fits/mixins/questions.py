@@ -26,6 +26,17 @@ class Questions:
 
         def _design(self, what: str) -> Design: ...
 
+    def _table(self, question: Callable[[Estimates, Any], pd.DataFrame]) -> pd.DataFrame:
+        """`question(estimates, design)`, where `design(what)` gives the training rows."""
+        return question(self._with_intervals(), self._design)
+
+    def _table_of_coefficients(self, question: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+        return question(self._tabulated(), self._design)
+
+    def _curves(self, what: str, variable: str, curves: Callable[..., Any], estimates: Any) -> Any:
+        """`curves(estimates(), design, bounds)` along a variable."""
+        return curves(estimates(), self._design(what), None)
+
     def covariance(self) -> pd.DataFrame:
         """The covariance of `coefficients()`, indexed both ways by (outcome, term).
 
@@ -42,7 +53,7 @@ class Questions:
         `b[outcome, term]`. A dict of functions, or a function that returns a dict, gives a row
         for each. Limits come from the delta method, or from the draws, whose mean is the estimate.
         """
-        return functions.estimate(self._tabulated(), f, level)
+        return self._table_of_coefficients(lambda own, _: functions.estimate(own, f, level))
 
     def test(self, hypotheses: str | Sequence[str]) -> pd.DataFrame:
         """One Wald test that all these hold, as in `["a = b", "c = 0"]`. A name alone means 0.
@@ -65,8 +76,10 @@ class Questions:
         one that changes must be in `by`, or be fixed: given on one side, it holds on both. `by`
         names variables, or maps them to values. A posterior's point is its median.
         """
-        design = partial(self._design, "by= with a number's name, unlike by={name: values},")
-        return contrasts.contrast(self._tabulated(), design, at, against, by, level)
+        what = "by= with a number's name, unlike by={name: values},"
+        return self._table_of_coefficients(
+            lambda own, rows: contrasts.contrast(own, partial(rows, what), at, against, by, level)
+        )
 
     def risks(
         self,
@@ -80,8 +93,9 @@ class Questions:
         combination of the variables' levels, or of the values in a dict. Two classes give only
         the event's. `by` names a column of groups, each averaged over its own rows.
         """
-        design = self._design("risks()")
-        return risks.risks(self._with_intervals(), design, variables, by, level)
+        return self._table(
+            lambda own, rows: risks.risks(own, rows("risks()"), variables, by, level)
+        )
 
     def plot_odds_ratios(
         self,
@@ -99,6 +113,6 @@ class Questions:
         """
         from probreg.report.plots.odds_ratios import odds_ratio_plot
 
-        design = self._design("plot_odds_ratios()")
-        ratios = curves.odds_ratio_curves(self._tabulated(), design, variable, against, by, level)
+        along = partial(curves.odds_ratio_curves, variable, against, by, level)
+        ratios = self._curves("plot_odds_ratios()", variable, along, self._tabulated)
         return odds_ratio_plot(ratios, ax)

@@ -66,7 +66,7 @@ def without_estimate(parameters: Parameters) -> Array:
 
 
 def coefficients(estimates: Estimates, level: float, rebase: Array | None = None) -> Summary:
-    summary = estimates.uncertainty.summarise(Coefficients(estimates.parameters, rebase), level)
+    summary = estimates.summarise(Coefficients(estimates.parameters, rebase), level)
     limits = coefficient_limits(estimates, rebase)
     limits[without_estimate(estimates.parameters)] = np.nan
     has_no_error = limits != 0

@@ -68,7 +68,7 @@ def odds_ratios(
         shift = np.subtract(rows[name], reference[name], dtype=float)
     quantity = linear.Linear(linear.on_theta(parameters, weights), shift.repeat(len(outcomes)))
 
-    summary = estimates.uncertainty.summarise(quantity, level)
+    summary = estimates.summarise(quantity, level)
     # The median, if there is one, survives exp().
     summary["estimate"] = summary.get("median", summary["estimate"])
     limits = linear.linear_limits(estimates, weights, as_tabulated=False)

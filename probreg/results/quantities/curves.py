@@ -45,8 +45,9 @@ class Curves(NamedTuple):
 
 
 def probability_curves(
-    estimates: Estimates, design: Design, variable: str, by: str | None, level: float
+    variable: str, by: str | None, level: float, estimates: Estimates, design: Design, bounds: Any
 ) -> Curves:
+    """`bounds` replace the range of a number."""
     schema, encoder = estimates.schema, estimates.schema.encoder
     if schema.sets:
         raise DataError(
@@ -62,7 +63,7 @@ def probability_curves(
     levels = levels_of(encoder, variable, along)
     if levels is None:
         assert isinstance(along, Moments)
-        values = np.linspace(along.low[0], along.high[0], _POINTS).tolist()
+        values = np.linspace(*bounds or (along.low[0], along.high[0]), _POINTS).tolist()
     else:
         values = list(levels)
     groups = [None] if by is None else _groups(encoder, by, found[by])
@@ -181,7 +182,13 @@ class RatioCurves(NamedTuple):
 
 
 def odds_ratio_curves(
-    estimates: Estimates, design: Design, variable: str, against: Any, by: str | None, level: float
+    variable: str,
+    against: Any,
+    by: str | None,
+    level: float,
+    estimates: Estimates,
+    design: Design,
+    bounds: Any,
 ) -> RatioCurves:
     encoder = estimates.schema.encoder
     names = [variable] if by is None else [variable, by]
@@ -197,7 +204,7 @@ def odds_ratio_curves(
     reference = read_settings(encoder, against, "against")[variable][0]
     if levels is None:
         assert isinstance(along, Moments)
-        grid = np.linspace(along.low[0], along.high[0], _POINTS)
+        grid = np.linspace(*bounds or (along.low[0], along.high[0]), _POINTS)
         # The band narrows to a point at the reference.
         is_inside = isinstance(reference, Real) and grid[0] < reference < grid[-1]
         values = np.union1d(grid, [reference] if is_inside else []).tolist()

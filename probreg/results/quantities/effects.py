@@ -60,7 +60,7 @@ def effects(
     groups = [None] if by is None else groups_of(design, by)
     shown = slice(1, None) if len(schema.classes) == 2 else slice(None)
     risks = average_risks(estimates, design, scenarios, by, groups)
-    summary = risks.estimates.uncertainty.summarise(
+    summary = risks.estimates.summarise(
         Effects(risks, contrasts, as_ratio, shown, scale == "odds_ratio"), level
     )
     values = np.stack([summary[name] for name in _VALUES], axis=2)

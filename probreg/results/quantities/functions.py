@@ -90,7 +90,7 @@ def estimate(estimates: Estimates, given: Any, level: float) -> pd.DataFrame:
         named = function.named(beta)
     if not named or not all(isinstance(v, Real | np.bool_) or _is_0d(v) for v in named.values()):
         raise DataError("The function must return one number, or a dict of numbers by name.")
-    summary = uncertainty.summarise(function, level)
+    summary = estimates.summarise(function, level)
     limits, uses = _what_is_open(estimates, function, beta)
     labels = [repr(name) for name in named]
     if undefined := np.flatnonzero((limits == 0) & ~np.isfinite(summary["estimate"])).tolist():
@@ -102,6 +102,15 @@ def estimate(estimates: Estimates, given: Any, level: float) -> pd.DataFrame:
     summary = linear.marked(estimates, summary, limits, uses, labels)
     columns = {name: summary[name] for name in ("estimate", "std_error", "lower", "upper")}
     return pd.DataFrame({"quantity": label_index(list(named)), **columns})
+
+
+def used_by(estimates: Estimates, given: Any) -> Array:
+    """Which coefficients the function reads."""
+    parameters = estimates.parameters
+    function = Function(parameters, Names(parameters), _one_function(given))
+    with np.errstate(all="ignore"):
+        function.named(parameters.to_data_units(estimates.uncertainty.theta))
+    return np.isin(np.arange(parameters.size), list(function.used))
 
 
 def _is_0d(value: Any) -> bool:

@@ -38,9 +38,9 @@ class SdsAndCorrelations(NamedTuple):
         return Linearised(unbounded, lambda d: d[:, -self.scales.size :] @ jacobian.T, scale)
 
 
-def scale_summary(groups: GroupEstimates, level: float) -> Array:
+def scale_summary(estimates: Estimates, groups: GroupEstimates, level: float) -> Array:
     """(3, sds and correlations): a point, which for draws is the median, and its limits."""
-    summary = groups.uncertainty.summarise(SdsAndCorrelations(groups.scales), level)
+    summary = estimates.summarise(SdsAndCorrelations(groups.scales), level, by=groups.uncertainty)
     return np.array(
         [summary.get("median", summary["estimate"]), summary["lower"], summary["upper"]]
     )
@@ -64,7 +64,7 @@ def group_effect_table(estimates: Estimates, level: float) -> pd.DataFrame:
     outcomes = ("higher",) if schema.ordinal else schema.classes[1:]
     for grouping, terms in zip(schema.groups, groups.scales.terms, strict=True):
         summaries = [
-            groups.uncertainty.summarise(groups.effects.of_term(term), level)
+            estimates.summarise(groups.effects.of_term(term), level, by=groups.uncertainty)
             for term in range(terms.start, terms.stop)
         ]
         keys = [

@@ -49,11 +49,11 @@ def covariance(estimates: Estimates) -> pd.DataFrame:
 def wald_test(estimates: Estimates, hypotheses: Any) -> pd.DataFrame:
     _require_covariance(estimates, "test()")
     parameters = estimates.parameters
-    labels, equations = zip(*_equations(parameters, hypotheses), strict=True)
-    weights = np.array(equations)[:, :-1]
+    labels, equations = read_equations(parameters, hypotheses)
+    weights = equations[:, :-1]
     limits = linear.linear_limits(estimates, weights, as_tabulated=True)
     in_one_cluster = weights[:, linear.in_single_clusters(estimates)].any(axis=1)
-    kept = _independent(np.array(equations))
+    kept = independent(equations)
     linear.warn_of_limits(estimates, limits, in_one_cluster, labels)
 
     result = JointTest(np.nan, np.nan, None)
@@ -88,7 +88,12 @@ def _require_covariance(estimates: Estimates, what: str) -> None:
         )
 
 
-def _independent(equations: Array) -> Array:
+def read_equations(parameters: Parameters, hypotheses: Any) -> tuple[tuple[str, ...], Array]:
+    labels, equations = zip(*_equations(parameters, hypotheses), strict=True)
+    return labels, np.array(equations)
+
+
+def independent(equations: Array) -> Array:
     """Without those that follow from the others."""
     sizes = np.abs(equations).max(axis=0)
     scaled = equations / np.where(sizes > 0, sizes, 1)

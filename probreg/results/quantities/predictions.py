@@ -39,13 +39,16 @@ def probability_frame(estimates: Estimates, temperature: float, rows: InputRows)
 
 
 def label_series(estimates: Estimates, threshold: float | None, rows: InputRows) -> pd.Series:
+    return labels_of(estimates.schema, probabilities(estimates, rows), threshold, rows)
+
+
+def labels_of(schema: Schema, p: Array, threshold: float | None, rows: InputRows) -> pd.Series:
     """With sets and no threshold, the event is each set's likeliest row, or the first of equals."""
-    p = probabilities(estimates, rows)
-    positions, sets = _predictable(rows)
+    positions, sets = predictable(rows)
     if sets is not None and threshold is None:
         is_chosen = Sets(sets).is_first_largest(p[1, positions])
         p[:, positions] = 0 * p[:, positions] + [~is_chosen, is_chosen]
-    return most_likely(estimates.schema, p, threshold, rows.index)
+    return most_likely(schema, p, threshold, rows.index)
 
 
 def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Index) -> pd.Series:
@@ -64,6 +67,11 @@ def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Ind
 
 
 def interval_frame(estimates: Estimates, level: float, rows: InputRows) -> pd.DataFrame:
+    return as_interval_frame(estimates.schema, rows.index, intervals(estimates, level, rows))
+
+
+def intervals(estimates: Estimates, level: float, rows: InputRows) -> Array:
+    """(3, K, rows): the probability and its limits."""
     tails(level)
     check_dense(estimates.schema.size, "intervals")
     classes = estimates.schema.classes
@@ -76,9 +84,14 @@ def interval_frame(estimates: Estimates, level: float, rows: InputRows) -> pd.Da
             "both limits.",
             SeparationWarning,
         )
+    return values
+
+
+def as_interval_frame(schema: Schema, index: pd.Index, values: Array) -> pd.DataFrame:
+    classes = schema.classes
     keys = {
-        "row": rows.index.to_flat_index().repeat(len(classes)),
-        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(rows))),
+        "row": index.to_flat_index().repeat(len(classes)),
+        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(index))),
     }
     columns = zip(("probability", "lower", "upper"), values, strict=True)
     return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns})
@@ -107,7 +120,7 @@ def _by_block(
                 compute, setting, own, inputs.where(chosen), shape, length
             )
         return result
-    positions, sets = _predictable(inputs)
+    positions, sets = predictable(inputs)
     complete = inputs.where(inputs.complete) if sets is None else inputs.take(positions)
     dtype = estimates.uncertainty.precision(len(inputs) * estimates.schema.shape[0])
     # A copy pays only if many vectors read it.
@@ -121,7 +134,9 @@ def _by_block(
             block = block if dtype is np.float64 else block.astype(dtype)
             result[..., where[rows]] = compute(own, block, dtype, setting)
 
-        thread_map(of_span, spans(len(part), length, encoded.sets))
+        # Pooling pairs the data sets' blocks in order, which threads would not keep.
+        most = len(part) if estimates.pooling else length
+        thread_map(of_span, spans(len(part), most, encoded.sets))
 
     for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE, sets) if len(complete) else []:
         fill(complete.take(span), positions[span])
@@ -134,7 +149,7 @@ def _by_block(
     return result
 
 
-def _predictable(rows: InputRows) -> tuple[Array, Array | None]:
+def predictable(rows: InputRows) -> tuple[Array, Array | None]:
     """The positions of the complete rows. With sets, those of complete sets in turn, numbered."""
     if rows.sets is None:
         return np.flatnonzero(rows.complete), None

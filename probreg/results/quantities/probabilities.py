@@ -71,7 +71,7 @@ def mean_probabilities(estimates: Estimates, block: Block, dtype: Any, temperatu
 def probability_intervals(estimates: Estimates, block: Block, dtype: Any, level: float) -> Array:
     """(3, K, rows): the probability and its lower and upper limits."""
     quantity = Probabilities(block, len(estimates.schema.classes), dtype)
-    summary = estimates.uncertainty.summarise(quantity, level, details=False)
+    summary = estimates.summarise(quantity, level, details=False)
     p, lower, upper = result = np.stack(list(summary.values()))
     if estimates.single_cluster_terms:
         result[1:] = np.nan

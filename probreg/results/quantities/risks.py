@@ -57,7 +57,7 @@ def risks(
     groups = [None] if by is None else groups_of(design, by)
     averages = average_risks(estimates, design, scenarios, by, groups)
     uncertainty = averages.estimates.uncertainty
-    summary = uncertainty.summarise(Risks(averages), level, details=False)
+    summary = averages.estimates.summarise(Risks(averages), level, details=False)
     shown = slice(int(len(schema.classes) == 2), None)
     p, lower, upper = (summary[name][..., shown] for name in ("estimate", "lower", "upper"))
 

@@ -1,0 +1,1 @@
+"""One answer from the fits of several imputed data sets."""
