@@ -64,10 +64,10 @@ def _open_pooled(saved: PooledRecord, data: Any, y: Any, options: Options) -> An
         return None if given is None else given[position]
 
     def opened(position: int, fit: FitRecord) -> Any:
-        arrays = {name: own(name, each, position) for name, each in options.by_row.items()}
-        return _open(
-            fit, own("data", data, position), own("y", y, position), replace(options, **arrays)
-        )
+        names = "weights", "offset", "trials", "sets"
+        arrays = {name: own(name, getattr(options, name), position) for name in names}
+        beside = Options(**arrays, survey=options.survey)
+        return _open(fit, own("data", data, position), own("y", y, position), beside)
 
     return pool([opened(*each) for each in enumerate(saved.fits)])
 

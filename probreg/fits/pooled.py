@@ -294,8 +294,9 @@ class PooledFit(Fit):
         rows, values = (hashlib.sha256("".join(each).encode()).hexdigest() for each in own)
         return rows, values
 
-    def _record_to_save(self, group_effects: bool = False) -> Any:
-        return PooledRecord(tuple(fit._record_to_save(group_effects) for fit in self.fits))
+    def _record_to_save(self, group_effects: bool = False) -> PooledRecord:
+        records: Any = (fit._record_to_save(group_effects) for fit in self.fits)
+        return PooledRecord(tuple(records))
 
     # Coefficients that cannot be pooled.
 

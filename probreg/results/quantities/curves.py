@@ -63,7 +63,7 @@ def probability_curves(
     levels = levels_of(encoder, variable, along)
     if levels is None:
         assert isinstance(along, Moments)
-        values = np.linspace(*bounds or (along.low[0], along.high[0]), _POINTS).tolist()
+        values = _grid(along, bounds).tolist()
     else:
         values = list(levels)
     groups = [None] if by is None else _groups(encoder, by, found[by])
@@ -82,6 +82,11 @@ def probability_curves(
     return Curves(
         schema, variable, values, is_continuous, by, groups, held, offset, probabilities, level
     )
+
+
+def _grid(along: Moments, bounds: Any) -> Array:
+    low, high = bounds or (along.low[0], along.high[0])
+    return np.linspace(low, high, _POINTS)
 
 
 def _predicted(estimates: Estimates, level: float, rows: InputRows) -> Array:
@@ -204,7 +209,7 @@ def odds_ratio_curves(
     reference = read_settings(encoder, against, "against")[variable][0]
     if levels is None:
         assert isinstance(along, Moments)
-        grid = np.linspace(*bounds or (along.low[0], along.high[0]), _POINTS)
+        grid = _grid(along, bounds)
         # The band narrows to a point at the reference.
         is_inside = isinstance(reference, Real) and grid[0] < reference < grid[-1]
         values = np.union1d(grid, [reference] if is_inside else []).tolist()
