@@ -34,7 +34,7 @@ from probreg.results.quantities import predictions
 from probreg.results.quantities.coefficients import coefficients
 from probreg.results.quantities.curves import probability_curves
 from probreg.results.quantities.effects import effects
-from probreg.results.record import FitRecord, PooledRecord
+from probreg.results.record import FitRecord
 from probreg.storage import archive
 from probreg.storage.schema_json import schema_to_json
 
@@ -311,7 +311,7 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
     def _design(self, what: str = "Comparing fits") -> Design:
         return self._rows(what).design()
 
-    def _record_to_save(self, group_effects: bool = False) -> FitRecord | PooledRecord:
+    def _record_to_save(self, group_effects: bool = False) -> Any:
         # A formula that cannot be saved is refused before any pass over the rows.
         schema_to_json(self._schema.without_group_labels())
         estimates = self._shared(group_effects)

@@ -14,7 +14,7 @@ from probreg.data.schema import Schema
 from probreg.errors import DataError, check_choice, checks_keywords, names_its_keywords, warn
 from probreg.fits import pooled_notes, pooled_rows
 from probreg.fits.base import Fit
-from probreg.fits.checks import Diagnosis
+from probreg.fits.diagnosis import Diagnosis
 from probreg.predictors.parameters import Parameters
 from probreg.results.checks.evaluation import predicted
 from probreg.results.counts import Counts

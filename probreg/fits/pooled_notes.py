@@ -8,7 +8,7 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.errors import listing
-from probreg.fits.group_notes import group_notes
+from probreg.report.group_notes import group_notes
 from probreg.results.description import Check, Description
 
 

@@ -39,7 +39,7 @@ def pooled_test(pool: Imputations, labels: Sequence[str], equations: Array) -> p
     for each in pool.each:
         is_open |= linear.linear_limits(each, weights, as_tabulated=True) != 0
         is_open |= weights[:, linear.in_single_clusters(each)].any(axis=1)
-    warn_unpooled(pool, [labels[row] for row in np.flatnonzero(is_open)])
+    warn_unpooled(pool, [labels[row] for row in np.flatnonzero(is_open).tolist()])
     if not is_open.any():
         # Rows that are orthonormal in one data set keep their digits in the others too.
         first = linear.on_theta(pool.each[0].parameters, kept[:, :-1])
