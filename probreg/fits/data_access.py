@@ -77,7 +77,7 @@ def _indexed_by_row(compute: Callable[[InputRows], Any], rows: InputRows) -> Any
 
 def _predictable(schema: Schema, inputs: InputRows) -> InputRows:
     """A dropped training row with a new level, or past a spline's range, has no prediction."""
-    # A usable row too is dropped if its set has only one outcome.
+    # Where sets were dropped for having one outcome, even a usable row may not have been fitted.
     doubtful = inputs.complete & (~inputs.usable | bool(schema.n_sets_dropped))
     if not doubtful.any():
         return inputs

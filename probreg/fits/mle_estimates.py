@@ -58,7 +58,7 @@ def with_whole_separation(saved: FitRecord, training: Training) -> Estimates:
     assert mle.separation is not None
     if saved.sandwich and saved.sandwich.kind == "clustered":
         if len(mle.separation.directions) < len(signs.directions):
-            # A sum of infinite terms is finite, and its error would take the cluster labels.
+            # Some sum of infinite terms is finite, and its error needs the clusters' labels.
             way_out = "Nor does it hold the clusters, so fit the model again"
             return replace(estimates, separation=replace(signs, way_out=way_out))
         clustered: Any = estimates.uncertainty

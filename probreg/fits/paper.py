@@ -99,7 +99,7 @@ def paper_table(
         raise DataError(f"crude must be True or False, not {crude!r}.")
     if not any(fit._schema.encoder.terms for fit in fits.values()):
         raise DataError("The model has no variables, so there is no table. Add a predictor.")
-    # Beside a Bayesian fit, the kind of interval is for those that have a choice.
+    # In a mixed comparison, interval= goes only to the fits that have more than one kind.
     choosing = [name for name, fit in fits.items() if fit.method in ("mle", "firth")] or fits
     intervals = {name: interval if name in choosing else None for name in fits}
     summaries = {name: _summary(fit, level, intervals[name], classes) for name, fit in fits.items()}

@@ -36,7 +36,7 @@ from probreg.results.uncertainty import Draws
 
 # LOO visits every row for every draw. Past this many visits it is saved only if already known.
 _MOST_LOGITS_FOR_SAVED_LOO = 10_000_000
-# For the log-likelihood of a grouped model, by the dimensions of its integral.
+# Quadrature nodes for a grouped model's log-likelihood, by the dimensions of its integral.
 _NODES = {1: 75, 2: 21, None: 1}
 
 

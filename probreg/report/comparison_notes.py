@@ -128,6 +128,6 @@ def _agreement(summaries: Sequence[FitSummary]) -> list[str]:
     if not (gaps <= 2 * _NOTABLE).all():
         return []
     largest = math.ceil(100 * gaps[0].max()) / 100
-    # The groups' sds have not been compared.
+    # With groups, claim no more than was compared, which leaves out their sds.
     agree = "The fits agree" + " on the odds ratios" * bool(summaries[0].groups)
     return [f"{agree}: no two estimates differ by more than {largest:.2f} standard errors."]

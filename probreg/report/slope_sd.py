@@ -12,7 +12,7 @@ from probreg.priors.learned import NAME
 from probreg.report.wording import SLOPE_SD
 from probreg.results.uncertainty import tails
 
-# From where analyses/learned_sd.py shows a clear gain.
+# A learned sd is suggested only where analyses/learned_sd.py shows a clear gain.
 _FEWEST_SLOPES, _MOST_EVENTS_FOR_A_SLOPE = 10, 5
 
 

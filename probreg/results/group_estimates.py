@@ -20,7 +20,7 @@ from probreg.results.uncertainty import DeltaMethod, Linearised, Uncertainty
 
 _EFFECTS_AT_ONCE = 1_000_000
 
-# From a batch of vectors to (..., logits, rows), linearly.
+# A linear map from a batch of vectors to what the groups add to the logits, (..., logits, rows).
 Addition = Callable[[Array], Array]
 
 

@@ -33,7 +33,7 @@ TOLERANCES = {
     "log-likelihood": 1e-9,
     "probabilities": 1e-6,
 }
-# Quadrature stops adding nodes at about a tenth of these.
+# Quadrature stops adding nodes once its error is about a tenth of these tolerances.
 GROUPED_TOLERANCES = {
     "coefficients": 5e-3,
     "standard errors": 1e-2,
@@ -194,7 +194,7 @@ def _gaps(ours: Answer, theirs: Answer) -> dict[str, float]:
         "coefficients": (ours.beta - theirs.beta) / (np.abs(ours.beta) + ours.errors),
         "standard errors": None if theirs.errors is None else theirs.errors / ours.errors - 1,
         "log-likelihood": theirs.loglik / ours.loglik - 1,
-        # Where the curves of each_cut() cross, neither has any.
+        # Where the curves of each_cut() cross, neither program has probabilities.
         "probabilities": np.where(np.isnan(ours.p) & np.isnan(theirs.p), 0, ours.p - theirs.p),
     }
     return {name: float(np.abs(gap).max()) for name, gap in gaps.items() if gap is not None}

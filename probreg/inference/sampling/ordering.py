@@ -19,7 +19,7 @@ from probreg.likelihood.block import Block
 from probreg.threads import spans
 
 _MOST_NEWTON_STEPS = 30
-# In squared standard deviations. The centre only preconditions the sampler.
+# The tolerance for the centre, in squared sds. It is loose, since the centre affects only speed.
 _CLOSE_ENOUGH = 0.01
 _MOST_COLUMNS_FOR_A_HULL, _FEWEST_ROWS_FOR_A_HULL = 4, 50
 _GAPS_AT_ONCE = 1_000_000
@@ -146,5 +146,5 @@ def _corners(rows: Array) -> Array:
     rows = np.unique(rows, axis=1)
     if len(rows) - 1 > _MOST_COLUMNS_FOR_A_HULL or rows.shape[1] < _FEWEST_ROWS_FOR_A_HULL:
         return rows
-    # QJ lets the points lie in a plane.
+    # Qhull's QJ option jitters the points, since it would refuse ones that lie in a plane.
     return rows[:, spatial.ConvexHull(rows[1:].T, qhull_options="QJ").vertices]

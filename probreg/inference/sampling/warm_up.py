@@ -118,7 +118,7 @@ class _Tuner:
             acceptance, _ = self._run(transition, _WINDOW)
             if acceptance >= wanted or steps == _MOST_STEPS:
                 return transition
-            # Refusals fall with the square of the step's length.
+            # The rejection rate is proportional to the square of the step's length.
             growth = min(2, math.sqrt((1 - acceptance) / (1 - wanted)))
             steps = min(math.ceil(steps * growth), _MOST_STEPS)
 

@@ -129,7 +129,7 @@ def _of_crude(numbers: Numbers, crude: Column) -> Iterator[str]:
         name = ", ".join(dict.fromkeys(block.label for block in blocks))
         for note in each.summary.description.notes:
             if note.startswith("The counts are overdispersed"):
-                # As is to be expected of a model that leaves out real effects.
+                # Most crude models are, since they omit real effects. One note names them all.
                 overdispersed[name] = None
             elif note not in known and not note.startswith(_MARKED):
                 yield f"In the crude model of {name}: {note}"

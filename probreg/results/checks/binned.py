@@ -11,6 +11,7 @@ from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.frames.source import Source
 from probreg.data.input_rows import InputRows
+from probreg.data.schema import Schema
 from probreg.errors import DataError
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.predictions import probabilities
@@ -96,7 +97,7 @@ def _quantiles(points: Array, shares: Array) -> Array:
     return values[np.minimum(np.searchsorted(total, ranks, side="right"), len(values) - 1)]
 
 
-def _sums(schema: Any, key: Key, cuts: Array, part: tuple[InputRows, Array]) -> Array:
+def _sums(schema: Schema, key: Key, cuts: Array, part: tuple[InputRows, Array]) -> Array:
     (rows, p), keys = part, key(*part)
     weights = rows.row_weights
     counts: Any = weights

@@ -27,7 +27,7 @@ from probreg.threads import spans, thread_map
 POINTS = 8
 _ROWS_AT_ONCE = 60
 _DRAWS_FOR_SHARES = 200
-# Plain importance sampling is kept for a unit that is within all three.
+# A unit keeps plain importance sampling only if it is within all three of these limits.
 _SMALL_GROUP, _SMALL_K, _SMALL_INFLUENCE = 20, 0.5, 0.05
 _STEP, _WIDENING = 1e-4, 1.2
 

@@ -20,7 +20,8 @@ from probreg.results.uncertainty import Linearised
 
 # In standard errors. A central difference over this is good to about eight digits.
 _SMALL_STEP = 1e-4
-# Along a direction that the data leave open. Each is far from round, and so from any coincidence.
+# Trial steps along a direction that the data do not determine. They are not round numbers, so a
+# function is unlikely to keep its value at them by coincidence.
 _LONG_STEPS = (0.731, -2.417, 23.39, -19.13)
 
 

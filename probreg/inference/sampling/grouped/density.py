@@ -136,7 +136,7 @@ class Linearised(NamedTuple):
         phi, log_roots = psi.copy(), np.log(psi[:, : len(prior.sds)])
         phi[:, : len(prior.sds)] = 3 * log_roots
         constant = np.array([prior.value(each) for each in phi]) - log_roots.sum(axis=1)
-        # Scales that cannot be are refused, and any others can stand in for them meanwhile.
+        # Scales with no prior density will be rejected. Zeros stand in, to keep the algebra finite.
         usable = np.where(constant[:, None] > -np.inf, phi, 0)
         entries = np.array([prior.scales.entries(each) for each in usable])
         root, precisions = prior.scales.root(entries), []

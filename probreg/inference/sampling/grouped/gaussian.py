@@ -2,7 +2,8 @@
 
 Its precision is H = [Z X]' W [Z X] + the prior's = L L', eliminated in the order of `Cholesky`.
 Here the effects are b and not u, so the scales only add to H's diagonal blocks, and all the chains
-share its large tables. Every array has the chains first, or a 1 if they share it.
+share its large tables. `Cholesky` scales those tables for one set of scales, and so cannot serve.
+Every array has the chains first, or a 1 if they share it.
 """
 
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from probreg.inference.sampling.engines import Chains
     from probreg.inference.sampling.progress import ProgressBar
 
-# For each draw of an effect, while sampling. Four are kept.
+# Memory for one draw of one effect while sampling. Four bytes remain afterwards.
 _BYTES_AT_THE_PEAK = {"auto": 16, "nuts": 32}
 
 
@@ -133,7 +133,7 @@ def _checked(
         np.abs(scales.centre / scales.contrast).max() > 1e3
         or np.abs(np.log10(scales.contrast)).max() > 15
     ):
-        # In such units, float32 would lose the digits that the logits need.
+        # For columns far from 0 or on an extreme scale, float32 loses digits that the logits need.
         effects = [each.astype(float) for each in effects]
     for own, terms in zip(effects, scales.terms, strict=True):
         both = np.kron(scales.transform[terms, terms], to_logits[: own.shape[-1]])

@@ -11,7 +11,7 @@ from probreg.inference.sampling.grouped.density import Conditional, Linearised, 
 from probreg.inference.sampling.transitions import Hamiltonian, State, metropolis, trajectory
 from probreg.inference.sampling.whitening import Frame
 
-# With tails lighter than the posterior's, a chain would stick in them.
+# Of the Student-t proposal. With tails lighter than the posterior's, a chain would stick in them.
 _DEGREES_OF_FREEDOM = 5
 
 

@@ -71,7 +71,7 @@ def warm_up(
 
 def _refit(sweeps: Sweeps, window: _Window) -> None:
     length = len(window.x)
-    # Refusals fall with the square of the step's length.
+    # The rejection rate is proportional to the square of the step's length.
     growth = math.sqrt((1 - window.acceptance.mean()) / (1 - _ACCEPTANCE))
     sweeps.steps = min(math.ceil(sweeps.steps * np.clip(growth, 0.5, 2)), _MOST_STEPS)
 

@@ -19,7 +19,7 @@ from probreg.inference.sampling.whitening import Whitened
 from probreg.priors.learned import LearnedSd
 
 _GROWTHS = (0.0, *np.geomspace(0.05, 50, 19))
-# Of the gradient with the draws. The floor keeps a noisy curvature positive.
+# A floor on the gradient's correlation with the draws, which keeps a noisy curvature positive.
 _LEAST_CORRELATION = 0.1
 
 
