@@ -1,18 +1,15 @@
-"""What every fit can do, whatever its method."""
+"""`Fit`: the tables, predictions and summary of every fit, joined with the mixins."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probreg.array_types import Array
-from probreg.data.design import Design
 from probreg.data.schema import Schema
-from probreg.errors import DataError, check_choice, listing, names_its_keywords
+from probreg.errors import check_choice, names_its_keywords
 from probreg.fits.mixins.checks import Checks
 from probreg.fits.mixins.cross_validation import CrossValidates
 from probreg.fits.mixins.group_tables import GroupTables
@@ -20,21 +17,15 @@ from probreg.fits.mixins.printing import Printable
 from probreg.fits.mixins.questions import Questions
 from probreg.fits.mixins.refitting import Refittable
 from probreg.fits.scores import Scores, score
-from probreg.fits.training import Training
-from probreg.predictors.parameters import Parameters
 from probreg.report.tables.document import Document
 from probreg.report.tables.summary import summary_document
 from probreg.results import tables
-from probreg.results.checks.dispersion import Dispersion, dispersion
 from probreg.results.checks.evaluation import predicted
 from probreg.results.checks.residuals import observed_shares
-from probreg.results.description import Description, FitSummary
-from probreg.results.estimates import Estimates
+from probreg.results.description import FitSummary
 from probreg.results.quantities import predictions
-from probreg.results.quantities.coefficients import coefficients
 from probreg.results.quantities.curves import probability_curves
 from probreg.results.quantities.effects import effects
-from probreg.results.record import FitRecord
 from probreg.storage import archive
 from probreg.storage.schema_json import schema_to_json
 
@@ -46,12 +37,6 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""
-
-    _record: FitRecord
-    _training: Training | None
-    _settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
-
-    method: ClassVar[str]
 
     @property
     def loglik(self) -> float:
@@ -218,52 +203,11 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
             f"{schema.nobs:,} observations. print() shows its summary>"
         )
 
-    # What each method supplies.
-
-    def _describe(self) -> Description:
-        raise NotImplementedError
-
-    def _with_intervals(self) -> Estimates:
-        return self._estimates
-
-    def _columns(
-        self, level: float, interval: str | None, rebase: Array | None
-    ) -> dict[str, Array]:
-        """The columns of the tables, with a value for each coefficient."""
-        if interval is not None:
-            raise DataError(
-                f"interval={interval!r} is for maximum likelihood. "
-                "This fit has one kind of interval: leave the keyword out."
-            )
-        columns = coefficients(self._tabulated(), level, rebase)
-        columns.pop("p_value", None)
-        return columns
-
-    def _tabulated(self) -> Estimates:
-        return self._with_intervals()
-
-    def _printed_columns(self, level: float, rebase: Array | None) -> dict[str, Array]:
-        return self._columns(level, None, rebase)
-
     def _work_out_findings(self) -> None:
         """While the rows are at hand, all that a saved fit may be asked to print."""
         self._fit_summary(0.95)
         self._fingerprints()
         self._dispersion()
-
-    # Shared steps.
-
-    @property
-    def _estimates(self) -> Estimates:
-        return self._record.estimates
-
-    @property
-    def _parameters(self) -> Parameters:
-        return self._record.estimates.parameters
-
-    @property
-    def _schema(self) -> Schema:
-        return self._record.schema
 
     def _predicting(self, groups: str, compute: Callable[..., Any], *settings: Any) -> Any:
         """`compute(estimates, *settings, rows)`, as a function of the rows that holds no others."""
@@ -288,28 +232,6 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
     def _can_test_terms(self) -> bool:
         """Wald tests, which go with sandwich errors, are the only ones that need no rows."""
         return hasattr(self, "test_terms") and bool(self._training or self._record.sandwich)
-
-    def _finding(self, key: str, work_out: Callable[[], Any]) -> Any:
-        if key not in self._record.findings:
-            self._record.findings[key] = work_out()
-        return self._record.findings[key]
-
-    def _fingerprints(self) -> tuple[str, str]:
-        """Of which rows were fitted, and of their values."""
-        return (
-            self._finding("rows_fingerprint", lambda: self._design().rows_fingerprint),
-            self._finding("data_fingerprint", lambda: self._design().fingerprint),
-        )
-
-    def _dispersion(self) -> Dispersion | None:
-        """Of counts of trials. With sampling weights or groups, χ² has no known distribution."""
-        rows, schema = self._training, self._schema
-        if rows is None or not schema.trials or schema.sampling_weights or schema.groups:
-            return self._record.findings.get("dispersion")
-        return self._finding("dispersion", lambda: dispersion(rows.likelihood(), rows.design()))
-
-    def _design(self, what: str = "Comparing fits") -> Design:
-        return self._rows(what).design()
 
     def _record_to_save(self, group_effects: bool = False) -> Any:
         # A formula that cannot be saved is refused before any pass over the rows.
@@ -354,17 +276,6 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         """Sandwich errors allow for it already."""
         found = None if self._record.sandwich else self._dispersion()
         return [found.problem] if found and found.problem else []
-
-    def _prior_alone(self) -> list[str]:
-        """A note on the terms that are constant within sets, of which the data say nothing."""
-        if not self._schema.sets or self._record.prior is None:
-            return []
-        names = self._finding(
-            "constant_in_sets",
-            lambda: listing(compress(self._schema.terms, self._design().moments.constant)),
-        )
-        note = f"Constant within every set, and so known only from the prior: {names}."
-        return [note] if names else []
 
     def _schema_against(self, classes: Sequence[Any]) -> Schema:
         """With the classes in another order, unless they have one of their own."""

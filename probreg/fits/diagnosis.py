@@ -13,6 +13,7 @@ from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
 from probreg.data.schema import Schema
 from probreg.errors import ConvergenceError, DataError, listing
+from probreg.fits.core import FitCore
 from probreg.inference.variance.proportional_odds import plain_refit, tests_and_caution
 from probreg.predictors.parameters import HIGHER
 from probreg.report.group_notes import group_notes
@@ -63,16 +64,16 @@ class Diagnosis:
         return as_html(Document([], about=[check.in_words() for check in self.checks]))
 
 
-def diagnose(fit: Any) -> list[Check]:
+def diagnose(fit: FitCore) -> list[Check]:
     """The checks of the method and of the model, then any other warning of the fit's summary."""
     schema = fit._schema
     of_model = {
         "Collinearity": _collinearity,
         "Few events": _few_events,
         "Influential rows": _influential,
-        "Overdispersion": schema.trials and _overdispersion,
-        "Proportional odds": schema.ordinal and _proportional_odds,
-        "Groups": schema.groups and _groups,
+        "Overdispersion": _overdispersion if schema.trials else None,
+        "Proportional odds": _proportional_odds if schema.ordinal else None,
+        "Groups": _groups if schema.groups else None,
     }
     checks = list(_CHECKS[fit.method](fit))
     checks += [_attempt(check, find, fit) for check, find in of_model.items() if find]
@@ -97,14 +98,14 @@ def _attempt(check: str, find: Callable[[Any], Finding], fit: Any) -> Check:
         return _skipped(check, str(error))
 
 
-def _mle(fit: Any) -> Iterator[Check]:
+def _mle(fit: FitCore) -> Iterator[Check]:
     separation = separation_note(fit._estimates)
     reached = "The finite estimates converged." if separation else "The fit reached the maximum."
     yield _verdict("Convergence", None, reached)
     yield _verdict("Separation", separation, "Every estimate is finite.")
 
 
-def _firth(fit: Any) -> Iterator[Check]:
+def _firth(fit: FitCore) -> Iterator[Check]:
     yield _verdict("Convergence", None, "The fit reached the penalised maximum.")
     yield _skipped("Separation", "Firth's estimates are finite with or without it. mle() checks it")
 
@@ -154,13 +155,13 @@ def _collinearity(fit: Any) -> Finding:
     return problem if names else None, fine
 
 
-def _few_events(fit: Any) -> Finding:
+def _few_events(fit: FitCore) -> Finding:
     schema, parameters = fit._schema, fit._parameters
     counts: Any = np.array(schema.class_weights)
     if schema.sampling_weights:
         counts = sum(_design(fit).fitted.collect(functools.partial(_sampled_by_class, schema)))
     is_slope = parameters.identified & (parameters.columns >= schema.encoder.intercept)
-    slopes = is_slope.sum()
+    slopes = int(is_slope.sum())
     if schema.ordinal:
         events, which = counts.sum() - counts.max(), "outside the commonest class"
         if schema.each_cut:
@@ -206,7 +207,7 @@ def _influential(fit: Any) -> Finding:
     return problem if count else None, fine
 
 
-def _overdispersion(fit: Any) -> Finding:
+def _overdispersion(fit: FitCore) -> Finding:
     if fit._schema.sampling_weights:
         raise DataError("the sandwich errors of sampling weights allow for it")
     if fit._schema.groups:
@@ -222,7 +223,7 @@ def _overdispersion(fit: Any) -> Finding:
     return found.problem, f"There is no clear sign of it: {found.figures}."
 
 
-def _proportional_odds(fit: Any) -> Finding:
+def _proportional_odds(fit: FitCore) -> Finding:
     """At the maximum-likelihood fit, whatever the fit's own method."""
     schema, design = fit._schema, _design(fit)
     if fit._record.sandwich:
@@ -241,7 +242,7 @@ def _proportional_odds(fit: Any) -> Finding:
     return problem.strip() if names else None, "No shared slope clearly differs between cuts."
 
 
-def _groups(fit: Any) -> Finding:
+def _groups(fit: FitCore) -> Finding:
     fine = "There are enough groups, and nothing is amiss in how their variation was estimated."
     return " ".join(group_notes(fit._record)), fine
 
@@ -250,7 +251,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
-def _design(fit: Any) -> Design:
+def _design(fit: FitCore) -> Design:
     if fit._training is None:
         raise DataError(_NO_ROWS)
     return fit._design()

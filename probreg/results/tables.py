@@ -1,6 +1,7 @@
 """The long tables of coefficients and odds ratios."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -68,7 +69,7 @@ def checked_steps(per: Any) -> Mapping[str, float]:
     if per is not None and not isinstance(per, Mapping):
         raise DataError(f"per must map names to steps, such as {{'age': 10}}, not {per!r}.")
     for name, step in (per or {}).items():
-        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < abs(step) < np.inf:
+        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < math.fabs(step) < np.inf:
             raise DataError(f"per[{name!r}] must be a finite number other than 0, not {step!r}.")
     return per or {}
 

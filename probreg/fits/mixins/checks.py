@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.errors import DataError, listing, names_its_keywords, warn
+from probreg.fits.core import FitCore
 from probreg.fits.diagnosis import Diagnosis, diagnose
 from probreg.inference.mle import maximum_likelihood
 from probreg.inference.mode import LogPosterior
@@ -24,12 +25,12 @@ if TYPE_CHECKING:
 
 
 @names_its_keywords
-class Checks:
+class Checks(FitCore):
     def diagnose(self) -> Diagnosis:
         """Every check that applies, with its verdict and the way out. A report shows this list."""
         return Diagnosis(tuple(diagnose(self)))
 
-    def influence(self: Any) -> pd.DataFrame:
+    def influence(self) -> pd.DataFrame:
         """A row for each input row, NaN for one that was not fitted.
 
         Columns: leverage, cooks_distance, deviance_residual, pearson_residual. A row of trials is
@@ -40,7 +41,7 @@ class Checks:
         frame = functools.partial(influence_frame, self._for_influence("influence()"), scale)
         return self._for_rows(frame, None)
 
-    def vif(self: Any) -> pd.DataFrame:
+    def vif(self) -> pd.DataFrame:
         """Columns: term, df, gvif. The generalised variance inflation factor, as in R's car.
 
         For a term with `df` coefficients, `gvif ** (1 / df)` is on the scale of a plain VIF.
@@ -52,7 +53,7 @@ class Checks:
             warn(f"The GVIF of {listing(unknown)} is NaN: a coefficient is aliased or infinite.")
         return pd.DataFrame(rows, columns=["term", "df", "gvif"])
 
-    def goodness_of_fit(self: Any) -> pd.DataFrame:
+    def goodness_of_fit(self) -> pd.DataFrame:
         """Columns: test, statistic, df, p_value, small_counts. A small p is against the model.
 
         Single rows get "hosmer_lemeshow". Trials get "pearson" and "deviance", at the
@@ -83,7 +84,7 @@ class Checks:
         table.insert(3, "p_value", special.chdtrc(table["df"], table["statistic"]))
         return table
 
-    def plot_residuals(self: Any, variable: str | None = None, *, ax: Any = None) -> "Figure":
+    def plot_residuals(self, variable: str | None = None, *, ax: Any = None) -> "Figure":
         """Observed less predicted shares, in bins of the predicted probability or of a column.
 
         The column need not be in the formula. More than two classes get a panel each.
@@ -93,7 +94,7 @@ class Checks:
         design = self._design("plot_residuals()")
         return residual_plot(binned_residuals(self._estimates, design, variable), ax)
 
-    def _model_based(self: Any, what: str) -> Estimates:
+    def _model_based(self, what: str) -> Estimates:
         """With the covariance that the model itself implies, and not a sandwich."""
         estimates = self._with_intervals()
         if self._record.sandwich:
@@ -106,7 +107,7 @@ class Checks:
             )
         return estimates
 
-    def _for_influence(self: Any, what: str) -> Estimates:
+    def _for_influence(self, what: str) -> Estimates:
         """At one point, which for draws is their mean."""
         estimates, likelihood = self._model_based(what), self._rows(what).likelihood()
         point = estimates.uncertainty
@@ -117,11 +118,12 @@ class Checks:
                 f"{what} measures a step from one point, and no one point stands for a posterior "
                 "with group-level effects. Use the Pareto k of loo(), or influence() of map()."
             )
+        assert self._record.prior is not None
         covariance = LogPosterior.of(likelihood, self._record.prior).covariance(point.theta)
         return replace(estimates, uncertainty=DeltaMethod(point.theta, covariance))
 
 
-def _why_not_chi_square(fit: Any) -> str | None:
+def _why_not_chi_square(fit: FitCore) -> str | None:
     schema, sandwich = fit._schema, fit._record.sandwich
     causes = {
         "sets=": schema.sets,

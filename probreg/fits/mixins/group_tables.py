@@ -1,35 +1,23 @@
 """What every fit with group-level effects says about its groups."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.errors import DataError, check_choice, check_flag, names_its_keywords
+from probreg.errors import check_choice, check_flag, names_its_keywords
+from probreg.fits.core import FitCore
 from probreg.report.group_notes import NO_LIMITS, group_notes
 from probreg.results.description import GroupSummary
 from probreg.results.estimates import Estimates
-from probreg.results.group_estimates import GroupEstimates
 from probreg.results.quantities import groups
-from probreg.results.record import FitRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @names_its_keywords
-class GroupTables:
-    if TYPE_CHECKING:
-        method: ClassVar[str]
-
-        @property
-        def _record(self) -> FitRecord: ...
-
-        @property
-        def _estimates(self) -> Estimates: ...
-
-        def _with_intervals(self) -> Estimates: ...
-
+class GroupTables(FitCore):
     def group_sds(self, level: float = 0.95) -> pd.DataFrame:
         """How much each term varies between groups, in log-odds.
 
@@ -71,12 +59,6 @@ class GroupTables:
                 table = table[table[column] == chosen]
         return caterpillar(table, self._record.schema, level, ax)
 
-    @property
-    def _groups(self) -> GroupEstimates:
-        if self._estimates.groups is None:
-            raise DataError("This model has no groups. Add a term such as (1 | g) to its formula.")
-        return self._estimates.groups
-
     def _scale_summary(self, level: float) -> Array:
         return groups.scale_summary(self._estimates, self._groups, level)
 
@@ -101,12 +83,3 @@ class GroupTables:
         if group_effects and self._estimates.groups:
             return self._with_group_effects()
         return self._with_intervals().without_group_effects()
-
-    def _with_group_effects(self) -> Estimates:
-        if self._groups.effects is None:
-            reopen = ", open it with probreg.load(path, data=...)" * (self.method != "posterior")
-            raise DataError(
-                "This fit was saved without its groups' labels and effects. Predict with "
-                f'groups="average"{reopen}, or save it with save(path, group_effects=True).'
-            )
-        return self._estimates

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probreg.data.design import Design
 from probreg.errors import names_its_keywords
+from probreg.fits.core import FitCore
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import contrasts, curves, functions, risks
 from probreg.results.quantities.hypotheses import covariance, wald_test
@@ -17,15 +17,7 @@ if TYPE_CHECKING:
 
 
 @names_its_keywords
-class Questions:
-    if TYPE_CHECKING:
-
-        def _tabulated(self) -> Estimates: ...
-
-        def _with_intervals(self) -> Estimates: ...
-
-        def _design(self, what: str) -> Design: ...
-
+class Questions(FitCore):
     def _table(self, question: Callable[[Estimates, Any], pd.DataFrame]) -> pd.DataFrame:
         """`question(estimates, design)`, where `design(what)` gives the training rows."""
         return question(self._with_intervals(), self._design)

@@ -1,25 +1,18 @@
 """Fitting the same model again, with fewer terms."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from probreg.data.fewer_terms import with_terms
 from probreg.errors import DataError
-from probreg.fits.data_access import HasData
+from probreg.fits.core import FitCore
 from probreg.fits.training import Training
 from probreg.priors.spec import ScaledNormal
 from probreg.results.counts import Counts, count_levels
-from probreg.results.record import FitRecord
 from probreg.threads import blas_for
 
 
-class Refittable(HasData):
-    """`_settings` has what the user passed that the record does not keep, so a file has none."""
-
-    if TYPE_CHECKING:
-        _record: FitRecord
-        _settings: Mapping[str, Any]
-
+class Refittable(FitCore):
     def _with_terms(self, names: Collection[str]) -> Any:
         """The same method, rows, weights, offset, sets, groups, errors and prior."""
         rows = self._rows("A crude odds ratio")
