@@ -149,9 +149,11 @@ def psu_labels(fitted: InputRows) -> Column | None:
 def read_groups(by: Any, schema: Schema, inputs: InputRows, fitted: InputRows) -> Column:
     """A column's name, or a label for each input row, as the labels of the fitted rows."""
     if isinstance(by, str):
-        return fitted.column(by, schema.encoder)
-    column = Column.read("by", inputs.series(by, "by"))
-    column = column if fitted.positions is None else column.take(fitted.positions)
+        column = fitted.column(by, schema.encoder)
+    else:
+        column = Column.read("by", inputs.series(by, "by"))
+        column = column if fitted.positions is None else column.take(fitted.positions)
+    column.check_ids()
     if column.kind == "text":
         check_groups(Tally.of_present(column))
     return column

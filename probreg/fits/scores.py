@@ -133,7 +133,7 @@ class Scores(Metrics):
 
         check_count("bins", bins)
         rankings = self._curves.rankings
-        row_weight = self.confusion.to_numpy().sum() / self.n_rows if self.weighted else 1
+        row_weight = self._curves.largest_weight if self.weighted else 1
         curves = self._by_class(
             lambda each: evaluation.calibration_curve(each, bins, row_weight), rankings
         )

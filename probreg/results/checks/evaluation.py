@@ -123,6 +123,7 @@ class Totals(NamedTuple):
     rankings: list[Ranking]
     n_sets: float = 0.0
     placements: Ranking | None = None
+    largest_weight: float = 1.0
 
     @classmethod
     def of(cls, rows: Predicted, threshold: float | None = None) -> "Totals":
@@ -140,7 +141,8 @@ class Totals(NamedTuple):
 
         brier = sum(np.square(p[k] - (labels == k)) @ weights for k in scored)
         loss, rankings = 0.0 - log_p @ weights, thread_map(ranking, scored)
-        return cls(len(labels), cells.reshape(count, count), loss, brier, rankings)
+        confusion, largest = cells.reshape(count, count), weights.max(initial=0)
+        return cls(len(labels), confusion, loss, brier, rankings, largest_weight=largest)
 
     def binned(self) -> "Totals":
         """Of a size that does not grow with the rows."""
@@ -150,7 +152,9 @@ class Totals(NamedTuple):
     def merge(cls, parts: Sequence["Totals"]) -> "Totals":
         if len(parts) == 1:
             return parts[0]
-        n_rows, confusion, log_loss, brier, rankings, n_sets, placements = zip(*parts, strict=True)
+        n_rows, confusion, log_loss, brier, rankings, n_sets, placements, largest = zip(
+            *parts, strict=True
+        )
         return cls(
             sum(n_rows),
             np.sum(confusion, axis=0),
@@ -159,6 +163,7 @@ class Totals(NamedTuple):
             [Ranking.merge(of_class) for of_class in zip(*rankings, strict=True)],
             sum(n_sets),
             placements[0] and Ranking.merge(placements),
+            max(largest),
         )
 
     def for_roc(self) -> list[Ranking]:

@@ -179,3 +179,13 @@ def test_no_point_of_the_calibration_plot_is_one_row(options, w):
     p = fit.predict_proba(new)[1]
     (ax,) = fit.evaluate(new).plot_calibration().axes
     np.testing.assert_allclose(ax.lines[-1].get_xydata(), [[0.1, 0.2], [p[50:].mean(), 0.2]])
+
+
+def test_a_row_with_a_large_sampling_weight_is_no_point_of_the_calibration_plot():
+    fit = pr.Model(
+        "y ~ x", two_by_two((10, 100), (20, 100)).assign(w=1), sampling_weights="w"
+    ).mle()
+    new = pd.DataFrame({"x": [0] * 199 + [9], "y": [0, 0, 0, 1] * 50, "w": [1] * 199 + [20]})
+    (ax,) = fit.evaluate(new).plot_calibration().axes
+    p = np.average(fit.predict_proba(new)[1], weights=new.w)
+    np.testing.assert_allclose(ax.lines[-1].get_xydata(), [[p, np.average(new.y, weights=new.w)]])
