@@ -13,6 +13,7 @@ nav:
   - ordinal.md
   - sets.md
   - groups.md
+  - surveys.md
   - separation.md
   - effects.md
   - questions.md

@@ -23,8 +23,8 @@ from probreg.predictors.parameters import Parameters
 from probreg.threads import in_shares
 
 _LOGITS_AT_A_TIME, _ROWS_TO_SHOW_RANK, _MOST_PASSES = 40_000, 1_000, 20
-# As a share of a replicate's distance from the estimate. The error left is far smaller.
-_LAST_STEP = 1e-5
+# As a share of a replicate's distance from the estimate.
+_ERROR_LEFT = 1e-5
 
 # Rows, and their weights as (replicates, rows).
 Piece = tuple[Block, Array]
@@ -118,13 +118,16 @@ def _quasi_newton(
     count = len(sizes)
     theta, inverse = np.tile(mle.theta, (count, 1)), np.tile(mle.covariance, (count, 1, 1))
     active, gradient = np.arange(count), total(_gradients, mle.theta, slice(None)) * sizes[:, None]
-    floor = 1e-6 * np.sqrt(mle.covariance.diagonal().max())
+    floor, lengths = 1e-6 * np.sqrt(mle.covariance.diagonal().max()), np.zeros(count)
     with np.errstate(all="ignore"):
         for _ in range(_MOST_PASSES):
             step = np.einsum("rij,rj->ri", inverse, gradient)
             theta[active] += step
             distance = np.abs(theta[active] - mle.theta).max(axis=1)
-            is_done = np.abs(step).max(axis=1) <= _LAST_STEP * np.clip(distance, floor, 1)
+            length = np.abs(step).max(axis=1)
+            # The next step would be shorter again by about the same ratio.
+            left, lengths[active] = length * np.fmin(length / lengths[active], 1), length
+            is_done = left <= _ERROR_LEFT * np.clip(distance, floor, 1)
             active, step, inverse, before = (a[~is_done] for a in (active, step, inverse, gradient))
             if not len(active):
                 break
