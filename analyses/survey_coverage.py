@@ -14,7 +14,7 @@ import probreg as pr
 
 TABLE = Path(__file__).resolve().parents[1] / "docs" / "tables" / "survey_coverage.md"
 FORMULA = "y ~ x + exposed"
-STRATA, PSUS, PEOPLE, SAMPLED = 30, 100, 60, 3
+STRATA, PSUS, PEOPLE, SAMPLED = 60, 100, 30, 3
 QUANTITIES = [
     "Intercept",
     "Slope of x",
@@ -66,7 +66,7 @@ def answers(rows, **options):
     return np.vstack([table[["estimate", "lower", "upper"]] for table in tables]).T
 
 
-def main(count=600):
+def main(count=500):
     rng = np.random.default_rng(0)
     people = population(rng)
     truth = answers(people)[0]
