@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from cases import beside, design_case
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import probreg as pr
 from probreg.cli import main
-from tests.cases import beside, design_case
 
 FORMULA = "y ~ x + g"
 DESIGN = {"weights": "w", "strata": "stratum", "psu": "psu"}
@@ -333,6 +333,7 @@ REPLICATED = {"strata": None, "psu": None, "replicates": ["r0", "r1"], "scale": 
         ({"psu": "stratum"}, {}, "No stratum has two PSUs"),
         ({"fpc": "w"}, {}, "varies within"),
         ({"fpc": "f"}, {"f": 0.1}, "sampling fraction"),
+        ({"fpc": "f"}, {"f": 3}, "every PSU of the population"),
         ({"single_psu": "drop"}, {}, "single_psu"),
         ({"df": 0}, {}, "df must be"),
         ({"scale": 1}, {}, "scale= is for replicates="),

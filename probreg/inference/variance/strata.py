@@ -63,6 +63,11 @@ class Strata:
         unsampled = np.ones(len(sizes))
         if plan.fpc:
             unsampled -= sizes / _populations(cells.groupby(stratum), labels, sizes)
+        if not unsampled.any():
+            raise DataError(
+                "fpc= says that every PSU of the population was taken, which leaves no sampling "
+                "error. It counts the population's PSUs, not the sample's. Correct it, or drop it."
+            )
         is_single = (sizes == 1) & (unsampled > 0)
         factors = unsampled * sizes / np.maximum(sizes - 1, 1)
         factors = _with_rule(plan.single_psu, factors, is_single, labels)
