@@ -14,6 +14,7 @@ nav:
   - sets.md
   - groups.md
   - surveys.md
+  - imputation.md
   - separation.md
   - effects.md
   - questions.md
