@@ -45,7 +45,7 @@ def covers(fit, truth):
     return (limits["lower"].to_numpy() <= truth) & (truth <= limits["upper"].to_numpy())
 
 
-def main(samples=400):
+def main(samples=800):
     rng, covered = np.random.default_rng(0), []
     for _ in range(samples):
         frame, truth = sample(rng)
