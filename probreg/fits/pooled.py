@@ -15,6 +15,7 @@ from probreg.errors import DataError, check_choice, checks_keywords, names_its_k
 from probreg.fits import pooled_notes, pooled_rows
 from probreg.fits.base import Fit
 from probreg.fits.diagnosis import Diagnosis
+from probreg.fits.pooled_gaps import Gaps
 from probreg.predictors.parameters import Parameters
 from probreg.results.checks.evaluation import predicted
 from probreg.results.counts import Counts
@@ -34,8 +35,8 @@ class NotPooled(DataError, AttributeError):
 
 def _refuse(what: str) -> NoReturn:
     raise NotPooled(
-        f"{what} belongs to one data set, and has no meaning for a pooled fit. Ask each of its "
-        "`fits`. To choose between models, use test_terms() or test()."
+        f"{what} belongs to one data set, so a pooled fit does not have it. Ask each data set's "
+        "own fit, in .fits."
     )
 
 
@@ -65,7 +66,7 @@ def pool(fits: Iterable[Fit]) -> "PooledFit":
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledFit(Fit):
+class PooledFit(Gaps, Fit):
     """Each answer is worked out in every data set, from its own fit and rows, and then pooled.
 
     `fits` has each data set's. For point fits, `coefficients()` adds the columns df and
@@ -133,6 +134,13 @@ class PooledFit(Fit):
         self._require_alike_groups()
         pool = replace(self._pool, each=[fit._with_group_effects() for fit in self.fits])
         return answers.pooled_table(pool, lambda own, _: groups.group_effect_table(own, level))
+
+    def slope_sd(self, level: float = 0.95) -> pd.DataFrame:
+        """The slopes' common sd under `ScaledNormal(sd="learn")`. Columns: sd, lower, upper."""
+        learned = [fit._record.prior and fit._record.prior.learned for fit in self.fits]
+        if not all(learned):
+            raise DataError('These fits have no sd to learn. Use prior=ScaledNormal(sd="learn").')
+        return answers.pooled_slope_sd(self._pool, learned, level)
 
     def diagnose(self) -> Diagnosis:
         """Each check is made within each data set, and has the worst verdict of any."""
@@ -297,48 +305,3 @@ class PooledFit(Fit):
     def _record_to_save(self, group_effects: bool = False) -> PooledRecord:
         records: Any = (fit._record_to_save(group_effects) for fit in self.fits)
         return PooledRecord(tuple(records))
-
-    # Coefficients that cannot be pooled.
-
-    @cached_property
-    def _usual(self) -> dict[str, Array]:
-        return self._columns(0.95, None, None)
-
-    @cached_property
-    def _learned_differently(self) -> list[str]:
-        return likeness.learned_differently([fit._schema for fit in self.fits])
-
-    @cached_property
-    def _unlike(self) -> Array:
-        columns = likeness.unlike_columns(self._schema, self._learned_differently)
-        return columns[self._parameters.columns]
-
-    def _unlike_note(self, used: Any) -> str | None:
-        names = [self.terms[column] for column in self._parameters.columns[self._unlike & used]]
-        return pooled_notes.unlike_note(self._learned_differently, names) if names else None
-
-    @property
-    def _unlike_groups(self) -> str | None:
-        varying = {f for g in self._schema.groups for p in g.products for f, _ in p.factors}
-        sources = [source for source in self._learned_differently if source in varying]
-        return pooled_notes.unlike_note(sources, ["each group term"]) if sources else None
-
-    def _require_alike(self, used: Array) -> None:
-        if note := self._unlike_note(used):
-            raise DataError(note)
-
-    def _require_alike_groups(self) -> None:
-        if self._groups and (note := self._unlike_groups):
-            raise DataError(note)
-
-    def _open(self, used: Any) -> list[str]:
-        is_open = np.isnan(self._usual["estimate"]) & ~self._unlike & used
-        return [self._parameters.name(entry) for entry in np.flatnonzero(is_open)]
-
-    def _before_showing(self, used: Array) -> None:
-        self._require_alike(used)
-        answers.warn_unpooled(self._pool, self._open(used))
-
-    def _own_notes(self) -> list[str]:
-        notes = [answers.unpooled_note(names)] if (names := self._open(True)) else []
-        return notes + [note for note in [self._unlike_note(True)] if note]

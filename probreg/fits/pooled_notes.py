@@ -15,8 +15,8 @@ from probreg.results.description import Check, Description
 def unlike_note(sources: Sequence[str], names: Iterable[str]) -> str:
     return (
         f"Each data set gave {listing(sources, show=str)} its own knots, centre or scale, so "
-        f"{listing(dict.fromkeys(names), 6)} means something else in each, and cannot be pooled. "
-        "effects(), risks(), contrast() and predictions can. To pool everything, write the knots "
+        f"what differs in meaning cannot be pooled: {listing(dict.fromkeys(names), 6)}. "
+        "Effects, risks, contrasts and predictions can. To pool everything, write the knots "
         "and bounds, or the centre, as numbers in the formula."
     )
 
@@ -50,6 +50,7 @@ def describe(fits: Sequence[Any], missing_information: Array | None) -> Descript
         how=how,
         facts=tuple(facts.items()),
         notes=tuple(_by_data_set(notes)),
+        is_pooled=True,
     )
 
 

@@ -24,6 +24,7 @@ class Description:
     prior: str | None = None
     facts: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
+    is_pooled: bool = False
 
 
 class Check(NamedTuple):

@@ -161,6 +161,20 @@ def test_groups_sds_and_effects_are_pooled():
     assert_pooled(fit, lambda f: f.group_effects(), "estimate", np.asarray, ROWS - 3)
 
 
+def test_a_learned_sd_is_pooled():
+    fit = pooled("y ~ x + z + g", lambda model: model.map(pr.ScaledNormal(sd="learn")))
+    assert_pooled(fit, lambda f: f.slope_sd(), "sd", np.log, ROWS - 5)
+
+
+def test_a_centre_from_the_callers_variables_makes_coefficients_unlike():
+    fits = []
+    for frame in FRAMES:
+        middle = frame.x.median()  # noqa: F841
+        fits.append(pr.Model("y ~ I(x - middle)", frame).mle())
+    with pytest.raises(pr.DataError, match="cannot be pooled: 'Intercept'"):
+        pr.pool(fits).coefficients()
+
+
 def test_sets_and_trials_are_pooled():
     fit = pooled("y ~ x + g", sets="site")
     new = FRAMES[0].head(30)
@@ -220,6 +234,7 @@ def test_unlike_coefficients_are_refused(term):
     with pytest.warns(pr.ProbregWarning, match="cannot be pooled"):
         assert fit.test_terms()["p_value"].isna().tolist() == [True, False]
     assert "cannot be pooled" in " ".join(str(fit).split())
+    assert "cannot tell" not in str(fit.paper_table())
 
 
 def test_centring_changes_no_pooled_effect_or_risk():

@@ -22,6 +22,7 @@ _MARKS = {
     "#": "Not coded against a reference level, so its coefficients are not the levels' odds "
     "ratios.",
 }
+_POOLED_MARKS = {"¶": "Not estimable, or not poolable over the imputed data sets."}
 # A fit's own notes that the marks replace.
 _MARKED = ("Separation:", "The data cannot tell", "Where an estimate", "coefficients(")
 
@@ -47,7 +48,8 @@ def footnotes(numbers: Numbers) -> list[str]:
 
 def mark_notes(numbers: Numbers) -> Iterator[str]:
     entries = [entry for column in numbers.columns for entry in column.entries.values()]
-    for mark, note in _MARKS.items():
+    is_pooled = any(summary.description.is_pooled for summary in numbers.summaries)
+    for mark, note in (_MARKS | _POOLED_MARKS if is_pooled else _MARKS).items():
         if marked := [entry for entry in entries if mark in marks(entry)]:
             places = dict.fromkeys(f" {each.label}: {each.line.condition}." for each in marked)
             yield f"{mark} {note}{''.join(places) * (mark == '‡')}"
@@ -73,6 +75,8 @@ def _method(numbers: Numbers) -> Iterator[str]:
         yield from _of_crude(numbers, numbers.crude)
     if any(len(summary.schema.encoder.terms) > 1 for summary in summaries):
         yield "Adjusted estimates are from one model of all the variables shown in their column."
+    if numbers.counts is not None and summaries[0].description.is_pooled:
+        yield "Counts are averages over the imputed data sets."
     if not numbers.has_rows:
         yield "Counts by level and likelihood-ratio tests are left out: they need the data."
     elif numbers.counts is None:

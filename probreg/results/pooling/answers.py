@@ -11,11 +11,12 @@ from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError, ProbregWarning, SeparationWarning, listing, warn
 from probreg.results.estimates import Estimates
+from probreg.results.pooling.rules import rubin
 from probreg.results.pooling.seam import DIFFERENT_ROWS, Imputations
 from probreg.results.quantities import predictions
 from probreg.results.quantities.averages import of_the_others
 from probreg.results.quantities.coefficients import coefficients
-from probreg.results.uncertainty import Summary, tails
+from probreg.results.uncertainty import LOG, Summary, tails
 from probreg.threads import spans
 
 _VALUES = ("estimate", "probability", "odds_ratio", "std_error", "lower", "upper")
@@ -68,6 +69,17 @@ def pooled_coefficients(pool: Imputations, level: float, rebase: Array | None) -
     columns, own = pool.ask(lambda estimates, _: coefficients(estimates, level, rebase))
     is_open = open_anywhere([(each["estimate"], each["std_error"]) for each in own])
     return {name: np.where(is_open, np.nan, values) for name, values in columns.items()}
+
+
+def pooled_slope_sd(pool: Imputations, learned: Sequence[Any], level: float) -> pd.DataFrame:
+    """From each data set's `LearnedSd`."""
+    if pool.are_draws:
+        values = np.quantile(np.concatenate([own.draws for own in learned]), [0.5, *tails(level)])
+    else:
+        sds, errors = np.transpose([(own.sd, own.log_error) for own in learned])
+        summary = rubin(np.log(sds), errors, LOG, pool.complete_df, level)
+        values = np.array([summary[name] for name in ("estimate", "lower", "upper")])
+    return pd.DataFrame([values], columns=["sd", "lower", "upper"])
 
 
 def pooled_probabilities(

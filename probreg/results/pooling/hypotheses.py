@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import linalg
 
 from probreg.array_types import Array
-from probreg.errors import warn
+from probreg.errors import DataError, warn
 from probreg.inference.variance.term_tests import TermTest
 from probreg.results.pooling.answers import pooled_coefficients, warn_unpooled
 from probreg.results.pooling.rules import d1_test, within_and_between
@@ -51,7 +51,7 @@ def pooled_test(pool: Imputations, labels: Sequence[str], equations: Array) -> p
             )
             for e in pool.each
         ]
-        result = _joint(pool, own, f"{len(kept)} hypotheses at once")
+        result = _joint(pool, own, f"{len(kept)} hypotheses at once", is_asked=True)
     table = pd.DataFrame(
         {"df": [len(kept)], "statistic": result.statistic, "p_value": result.p_value}
     )
@@ -92,13 +92,16 @@ def _given_zero(point: Any, own: Array, held: Array) -> DeltaMethod:
     )
 
 
-def _joint(pool: Imputations, own: Sequence[Any], what: str) -> JointTest:
+def _joint(pool: Imputations, own: Sequence[Any], what: str, is_asked: bool = False) -> JointTest:
     result = _stacked(own).wald() if pool.are_draws else d1_test(own, pool.complete_df)
     if np.isnan(result.statistic):
-        warn(
-            f"There is no Wald test of {what}: the covariance rests on too few clusters, rows or "
-            "draws for so many coefficients."
+        problem = (
+            f"There is no Wald test of {what}: the covariance rests on too few PSUs, clusters, "
+            "rows or draws for so many coefficients."
         )
+        if is_asked and pool.each[0].schema.survey:
+            raise DataError(f"{problem} Test fewer at a time.")
+        warn(problem)
     return result
 
 

@@ -57,8 +57,14 @@ def learned_differently(schemas: Sequence[Schema]) -> list[str]:
     return [
         source
         for source, factor in first.items()
-        if not all(_same(factor.expression.state, o[source].expression.state) for o in others)
+        if not all(_same(_learned(factor), _learned(other[source])) for other in others)
     ]
+
+
+def _learned(factor: Any) -> list[Any]:
+    """With the values that the formula takes from the caller's variables."""
+    context = factor.expression.context.items()
+    return [factor.expression.state, {name: v for name, v in context if not callable(v)}]
 
 
 def _same(a: Any, b: Any) -> bool:
