@@ -48,6 +48,8 @@ MODELS = {
     "Ordinal": of_model("grade ~ x + arm", ordinal=True),
     "Sets": of_model("y ~ x + arm", sets="trio"),
     "Groups": of_model("y ~ x + arm + (1 | site)"),
+    "Survey": of_model("y ~ x + arm", survey=pr.Survey("w", psu="site")),
+    "Pooled": lambda fit: pr.pool([fit(pr.Model("y ~ x + arm", rows(seed))) for seed in (0, 1, 2)]),
 }
 ARGUMENTS = {
     "contrast": ({"x": [1]}, {"x": 0}),

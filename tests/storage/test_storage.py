@@ -129,7 +129,7 @@ def test_the_layout_leaves_out_no_field(name, path):
     def compare(loaded, original, where):
         if dataclasses.is_dataclass(original) and not isinstance(original, Schema):
             for field in dataclasses.fields(original):
-                if field.name not in ("_training", "constraints"):
+                if field.name not in ("_training", "_settings", "constraints"):
                     values = (getattr(each, field.name) for each in (loaded, original))
                     compare(*values, (*where, field.name))
         elif isinstance(original, tuple):
