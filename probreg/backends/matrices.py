@@ -54,6 +54,8 @@ def _column_products(zt: Array) -> Array:
 
 
 def _flat(values: Tensor) -> Tensor:
+    if values.ndim == 2:
+        return values
     return values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
 
 
@@ -71,6 +73,8 @@ class Dense(NamedTuple):
         return self.zt.shape[1]
 
     def times(self, theta: Tensor) -> Tensor:
+        if theta.ndim <= 2:
+            return theta @ self.zt
         return (_flat(theta) @ self.zt).reshape(*theta.shape[:-1], self.zt.shape[1])
 
     def transpose_times(self, by_row: Tensor) -> Tensor:

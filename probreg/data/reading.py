@@ -84,7 +84,7 @@ def _complete_rows(x: Matrix, names: Sequence[str], index: pd.Index) -> Array:
     """Finds NaN and infinity with one product: either makes its row's sum unusual."""
     if x.dtype.kind != "f":
         return np.ones(x.shape[0], dtype=bool)
-    mix = np.linspace(1, 2, x.shape[1])
+    mix = 1 + np.arange(x.shape[1]) / max(1, x.shape[1])
     with np.errstate(invalid="ignore", over="ignore"):
         if sparse.issparse(x):
             sums = x @ mix

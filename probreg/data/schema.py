@@ -61,8 +61,17 @@ class Observations(NamedTuple):
     groups: tuple[GroupRows, ...] = ()
 
     def take(self, rows: Any) -> "Observations":
-        arrays: list[Any] = [None if part is None else part[rows] for part in self[:-1]]
+        arrays: list[Any] = [None if part is None else _rows_of(part, rows) for part in self[:-1]]
         return Observations._make([*arrays, tuple(each.take(rows) for each in self.groups)])
+
+
+def _rows_of(x: Any, rows: Any) -> Any:
+    """x[rows]. For positions in a contiguous array, `take` is three times as fast."""
+    if not (isinstance(x, np.ndarray) and isinstance(rows, np.ndarray) and rows.dtype.kind == "i"):
+        return x[rows]
+    if x.flags.f_contiguous:
+        return x.T.take(rows, axis=-1).T
+    return x.take(rows, axis=0) if x.flags.c_contiguous else x[rows]
 
 
 @dataclass(frozen=True)

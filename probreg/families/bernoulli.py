@@ -7,6 +7,9 @@ import numpy as np
 from probreg.array_types import Array, Tensor
 from probreg.families.family import Curvature, Family
 
+_SIGNS = np.array([[-1], [1]], dtype=np.float32)
+_BOTH_OUTCOMES = np.array([[[0]], [[1]]], dtype=np.float32)
+
 
 class Bernoulli(Family):
     """y is 1 for an event and 0 otherwise."""
@@ -16,17 +19,21 @@ class Bernoulli(Family):
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
         # Up to here exp() is finite, and beyond it 1 + odds equals the odds.
-        self._odds = xp.exp(xp.minimum(logits, 80 if logits.dtype == np.float32 else 700))
+        self._odds = xp.exp(logits.clip(-np.inf, 80 if logits.dtype == np.float32 else 700))
         self._total = 1 + self._odds
 
     def log_prob(self) -> Tensor:
         """y logit - log(1 + odds)."""
-        log_total = self.xp.maximum(self.xp.log(self._total), self.logits)
-        return (self.y * self.logits - log_total)[..., 0, :]
+        log_p = self.y * self.logits
+        log_p -= self.xp.maximum(self.xp.log(self._total), self.logits)
+        return log_p[..., 0, :]
 
     def score(self) -> Tensor:
         """y - p, over a common denominator so that it keeps its digits where p is nearly y."""
-        return (self.y - (1 - self.y) * self._odds) / self._total
+        score = (self.y - 1) * self._odds
+        score += self.y
+        score /= self._total
+        return score
 
     def curvature(self) -> Curvature:
         """p (1 - p)."""
@@ -49,10 +56,18 @@ class Bernoulli(Family):
         return np.reciprocal(odds_against, out=odds_against)
 
     @classmethod
+    def log_probabilities(cls, logits: Array) -> Array:
+        return cls(logits[..., None, :], _BOTH_OUTCOMES).log_prob()
+
+    @classmethod
     def log_probability_derivative(cls, logits: Array, change: Array) -> Array:
         """-p and 1 - p, for each unit of the logit."""
-        signs = np.array([[-1], [1]], dtype=logits.dtype)
-        return cls.probabilities(-logits) * signs * change
+        return cls.probabilities(-logits) * _SIGNS * change
+
+    @classmethod
+    def probability_derivative(cls, logits: Array, change: Array) -> Array:
+        p = cls.probabilities(logits)
+        return p[..., :1, :] * p[..., 1:, :] * change * _SIGNS
 
     @staticmethod
     def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:

@@ -32,9 +32,9 @@ class Cumulative(Family):
         # -a and b: the log-odds of a class below the row's own, and of one above it.
         self._ends = xp.einsum("...jn,ejn->...en", logits, y[:, :-1]) + y[:, -1]
         largest = 80 if logits.dtype == np.float32 else 700
-        self._odds = xp.exp(xp.clip(self._ends, -largest, largest))
+        self._odds = xp.exp(self._ends.clip(-largest, largest))
         self._minus_gap = self._ends[..., 0, :] + self._ends[..., 1, :]
-        self._gap_factor = -xp.expm1(xp.clip(self._minus_gap, -largest, -_SMALLEST_GAP))
+        self._gap_factor = -xp.expm1(self._minus_gap.clip(-largest, -_SMALLEST_GAP))
 
     @staticmethod
     def encode(labels: Array, classes: int) -> Array:

@@ -43,7 +43,8 @@ def conditioned_by_term(
     basis: Basis, rows_in: Callable[[Basis], Rows], schema: Schema
 ) -> tuple[Basis, Rows]:
     """As `conditioned`, but a term that adds nothing to the others is aliased, wherever it is."""
-    terms, is_shared = schema.encoder.terms, ~np.isin(np.arange(basis.width), schema.own_columns)
+    terms, is_shared = schema.encoder.terms, np.ones(basis.width, dtype=bool)
+    is_shared[list(schema.own_columns)] = False
     found, rows = conditioned(basis, rows_in, is_shared, np.argsort(is_shared, kind="stable"))
     if found.null is None or all(len(term.columns) == 1 for term in terms):
         return found, rows

@@ -46,7 +46,8 @@ class Basis:
             columns.sort()
             count = columns.shape[1]
             centre = columns[:, count // 2] * intercept
-            distances = np.sort(np.abs(columns - centre[:, None]))
+            distances = np.abs(columns - centre[:, None], out=columns)
+            distances.sort()
             middle = (count - 1 + (distances == 0).sum(axis=1)) // 2
             scale = np.maximum(
                 distances[np.arange(len(columns)), np.minimum(middle + 1, count - 1)],
@@ -62,7 +63,7 @@ class Basis:
     @cached_property
     def identified(self) -> Array:
         """Which terms are not aliased."""
-        return ~np.isin(np.arange(self.width), self.aliased)
+        return np.bincount(np.array(self.aliased, dtype=int), minlength=self.width) == 0
 
     @cached_property
     def lacks_relations(self) -> bool:

@@ -22,7 +22,7 @@ class ByClass:
     @property
     def columns(self) -> Array:
         """For each entry of theta, the column of Z that it multiplies."""
-        return np.tile(np.arange(self.shape[1]), self.shape[0])
+        return np.arange(self.shape[0] * self.shape[1]) % self.shape[1]
 
     def matrix(self, theta: Tensor) -> Tensor:
         return theta.reshape(*theta.shape[:-1], *self.shape)

@@ -22,7 +22,7 @@ class Shared(ByClass):
 
     @cached_property
     def _shared(self) -> Array:
-        return np.setdiff1d(np.arange(self.shape[1]), self.own)
+        return np.delete(np.arange(self.shape[1]), self.own)
 
     @property
     def columns(self) -> Array:
@@ -94,4 +94,4 @@ class Shared(ByClass):
         position[j, k] = position[k, j] = np.arange(len(j))
         within = xp.concatenate([products, 0 * products[:1]])[..., own][position]
         within = within.swapaxes(1, 2).reshape(len(across), len(across))
-        return xp.block([[shared, across.T], [across, within]])
+        return xp.vstack([xp.hstack([shared, across.T]), xp.hstack([across, within])])

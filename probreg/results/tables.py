@@ -27,10 +27,12 @@ def long_table(
     """From a value for each parameter, less any cutpoints. `outcomes` replace the model's own."""
     terms = parameters.schema.terms
     labels = parameters.outcomes if outcomes is None else [o for o in outcomes for _ in terms]
-    keys = {"outcome": label_index(labels), "term": [terms[c] for c in parameters.columns.tolist()]}
-    table = pd.DataFrame(keys | dict(columns))
-    is_cutpoint = parameters.is_cutpoint
-    return table[~is_cutpoint].reset_index(drop=True) if is_cutpoint.any() else table
+    shown = np.flatnonzero(~parameters.is_cutpoint)
+    keys = {
+        "outcome": label_index(labels).take(shown),
+        "term": [terms[c] for c in parameters.columns[shown].tolist()],
+    }
+    return pd.DataFrame(keys | {name: each[shown] for name, each in columns.items()}, copy=False)
 
 
 def cutpoint_table(parameters: Parameters, columns: Mapping[str, Array]) -> pd.DataFrame:

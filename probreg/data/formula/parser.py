@@ -60,7 +60,7 @@ class ParsedFormula:
             free = tuple(c for c in columns if c not in reserved) if "." in text else ()
             plain, marked = (_without_each_cut(fixed, mark) for mark in ("", f":{_MARK}"))
             outcome, terms = _parse(plain, free, tuple(reserved))
-            if "-" in text or "0" in text:
+            if re.search(r"-|\b0\b", text):
                 refuse_idle_minus(plain, columns)
             each_cut = _marked_terms(terms, _parse(marked, free, tuple(reserved))[1])
             every = [*terms, *(term for _, effects in groups for term in effects)]

@@ -134,7 +134,7 @@ class Column:
     def _factorised(self) -> tuple[Array, Array]:
         """Small whole numbers serve as their own codes, which is quicker than hashing them."""
         values = self.values
-        if self.kind != "real" and len(values) > 1_000 and 0 <= values.min() <= values.max() < 256:
+        if self.kind != "real" and len(values) > 256 and 0 <= values.min() <= values.max() < 256:
             return values.astype(np.intp), np.arange(values.max() + 1)
         return pd.factorize(values, size_hint=64)
 

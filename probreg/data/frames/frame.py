@@ -50,7 +50,7 @@ class Frame:
             self.borrowed = _COPIES_ON_WRITE and data.size > MOST_NUMBERS_COPIED
             self._frame = data.copy(deep=not self.borrowed)
             self.index = self._frame.index
-            labels = list(data.columns)
+            labels = data.columns.tolist()
         else:
             frame = _as_narwhals(data)
             self._frame = frame.to_native()

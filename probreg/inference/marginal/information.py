@@ -10,7 +10,7 @@ from probreg.array_types import Array
 from probreg.inference.marginal.laplace import through_curvature
 from probreg.inference.marginal.likelihood import MarginalLikelihood, effects_by_coefficients
 from probreg.inference.marginal.modes import Run, conditional_mode
-from probreg.inference.marginal.quadrature import Grid, gauss_hermite
+from probreg.inference.marginal.quadrature import Grid, combined, gauss_hermite
 
 
 def coefficient_information(likelihood: MarginalLikelihood, vector: Array) -> Array | None:
@@ -29,7 +29,7 @@ def _of_quadrature(run: Run, theta: Array, root: Array, nodes: int) -> Array:
     grid = Grid(mode, gauss_hermite(nodes, run.block.layout.widths[0]))
     terms, z = [], fixed.z.dense()
     for node, log_weight in zip(*grid.rule, strict=True):
-        u = grid.affine[0] + np.tensordot(node, grid.affine[1:], 1)
+        u = grid.affine[0] + combined(node, grid.affine[1:])
         log_prob = levels.sum(fixed.weighted(grid.rows_at(node).log_prob()))
         terms.append(log_weight + log_prob - (u * u).sum(axis=0) / 2)
     curvature = np.zeros_like(mode.joint.curvature.values)

@@ -76,7 +76,7 @@ class Grid:
         self.effects, self.slopes = layout.by_row(vectors), joint.to_logits(vectors[1:])
 
     def rows_at(self, node: Array) -> Family:
-        logits = self.mode.joint.rows.logits + np.tensordot(node, self.slopes, 1)
+        logits = self.mode.joint.rows.logits + combined(node, self.slopes)
         return self.block.fixed.family(logits, self.block.fixed.y)
 
     def moments(self) -> tuple[float, Array, Array]:
@@ -119,17 +119,18 @@ class Grid:
             logits = logits + self.slopes[-1] * levels.spread(outer)
         peak, of_z = None, np.zeros((1 + width, 1 + width, levels.count))
         of_score = np.zeros((1 + width, *logits.shape))
-        for nodes, log_weights in self._batches(logits.size):
-            rows = fixed.family(logits + np.tensordot(nodes, self.slopes[:width], 1), fixed.y)
-            u = centre + np.tensordot(nodes, slopes, 1)
+        linear = np.empty_like(of_score)
+        linear[0], linear[1:] = logits, self.slopes[:width]
+        for basis, log_weights in _batches(self.rule, logits.size):
+            rows = fixed.family(combined(basis.T, linear), fixed.y)
+            u = centre + combined(basis[1:].T, slopes)
             terms = levels.sum(fixed.weighted(rows.log_prob())) - (u * u).sum(axis=1) / 2
             terms += log_weights[:, None]
             # The central nodes set the scale, and no other's term is far above theirs.
             peak = terms.max(axis=0) if peak is None else peak
-            weights = np.exp(np.minimum(terms - peak, 500))
-            basis = np.column_stack([np.ones(len(nodes)), nodes]).T
+            weights = np.exp((terms - peak).clip(-np.inf, 500))
             of_z += (basis[:, None] * basis) @ weights
-            of_score += np.tensordot(basis, rows.score() * levels.spread(weights)[:, None], 1)
+            of_score += combined(basis, rows.score() * levels.spread(weights)[:, None])
         total = of_z[0, 0]
         of_z, of_score = of_z / total, of_score / levels.spread(total)
         if len(outer):
@@ -138,11 +139,19 @@ class Grid:
             of_score = np.concatenate([of_score, of_score[:1] * levels.spread(outer)])
         return peak + np.log(total), of_z, of_score
 
-    def _batches(self, logits: int) -> Iterator[Rule]:
-        """Few enough nodes at a time to stay in the cache, the central ones first."""
-        order = np.argsort((self.rule.nodes**2).sum(axis=1))
-        for span in spans(len(order), max(3, _LOGITS_AT_ONCE // logits)):
-            yield Rule(*(each[order[span]] for each in self.rule))
+
+def _batches(rule: Rule, logits: int) -> Iterator[tuple[Array, Array]]:
+    """(1, z) and log weights, for few enough nodes to stay in the cache, the central ones first."""
+    order = np.argsort((rule.nodes**2).sum(axis=1))
+    basis = np.vstack([np.ones(len(order)), rule.nodes.T])
+    for span in spans(len(order), max(3, _LOGITS_AT_ONCE // logits)):
+        yield basis[:, order[span]], rule.log_weights[order[span]]
+
+
+def combined(weights: Array, arrays: Array) -> Array:
+    """np.tensordot(weights, arrays, 1), at a fraction of its fixed cost."""
+    flat = np.dot(weights, arrays.reshape(len(arrays), -1))
+    return flat.reshape(*weights.shape[:-1], *arrays.shape[1:])
 
 
 def _to_fronts(layout: Layout, vector: Array) -> Array:

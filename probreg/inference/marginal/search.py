@@ -30,6 +30,8 @@ _LADDER = {
 _EXACT_VALUE, _EXACT_SHIFT = 1e-4, 2e-3
 # The search ends with one Newton step, once that is shorter than this in the logits' units.
 _LAST_STEP, _ROUGH_STEP = 4e-4, 2e-2
+# The nodes that are enough at one point are enough this near it.
+_SAME_PLACE = 5e-3
 _DIFFERENCES = 2e-5, 1e-2
 # A formula for the coefficients' information pays from this many, and may be this far out.
 _FEWEST_FOR_A_FORMULA, _FORMULA_ERROR = 6, 2e-3
@@ -127,20 +129,25 @@ class Peak:
 
 def climb(target: Target, vector: Array) -> Peak:
     """BFGS, and then the information, which certifies the peak or shows the way on."""
+    is_rough, judged = target.adapts and target.likelihood.nodes == 1, None
+    if is_rough and target.likelihood.dimensions == 1:
+        # So few nodes cost little more than Laplace's rule, and end much nearer.
+        target = target.with_nodes(_LADDER[1][0])
     vector, here, root = _with_smaller_sds(target, vector)
-    if target.adapts and target.likelihood.nodes == 1:
-        vector, here = _quasi_newton(target, vector, here, root, _ROUGH_STEP)
-        root = target.rough_root(vector)
-        target, here, *_ = target.refined(vector, here, root)
+    near = _ROUGH_STEP if is_rough and target.likelihood.nodes == 1 else _LAST_STEP / 2
     for _ in range(_MOST_ROUNDS):
-        vector, here = _quasi_newton(target, vector, here, root, _LAST_STEP / 2)
-        if here.value == -np.inf or runs_off(target, vector):
+        vector, here = _quasi_newton(target, vector, here, root, near)
+        if here.value == -np.inf or (runs_off(target, vector) and not is_rough):
             break
-        root = target.rough_root(vector)
-        finer, here, error, is_exact = target.refined(vector, target.evaluate(vector), root)
-        if finer is not target:
-            target = finer
-            continue
+        if judged is None or target.length(vector - judged) > _SAME_PLACE:
+            coarser, judged, root = target, vector, target.rough_root(vector)
+            target, here, error, is_exact = target.refined(vector, here, root)
+            if is_rough or target is not coarser:
+                is_rough, near = False, _LAST_STEP / 2
+                continue
+        if not is_exact:
+            # This polishes the modes, as differences need. An exact rule does not depend on them.
+            here = target.evaluate(vector)
         curvatures, axes = linalg.eigh(_information(target, vector, here, root))
         flat = np.abs(curvatures) < _FLAT
         root = root @ axes / np.sqrt(np.where(flat, 1, np.abs(curvatures)))
@@ -220,7 +227,7 @@ def _quasi_newton(
     """BFGS in the units that `root` whitens, until a step in those units is shorter than `near`."""
     whitened = first.gradient @ root
     newton, best = target.length(root @ whitened), (origin, first)
-    if newton < near / 10:
+    if newton < near:
         return best
     # SciPy's first step has length 1. In these units that is the Newton step, if that is modest.
     unit = np.linalg.norm(whitened) / max(newton, 1)

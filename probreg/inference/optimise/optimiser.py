@@ -95,9 +95,9 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
 
     def at(theta: Array) -> Point:
         nonlocal best, latest
-        if np.array_equal(theta, best.theta):
+        if (theta == best.theta).all():
             return best
-        if not np.array_equal(theta, latest.theta):
+        if not (theta == latest.theta).all():
             latest = Point(objective, theta)
             # Near an optimum each step squares the distance. Under separation it divides it by e.
             crawls = not exists and best.decrement / 5 < latest.decrement < _NEAR_ENOUGH_TO_JUDGE
@@ -109,9 +109,14 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
     if best.decrement >= near and best.value > -np.inf:
         radius = 10 + np.sqrt(len(start))
         with contextlib.suppress(Arrived), np.errstate(over="ignore", invalid="ignore"):
+            # Dogleg would take these same full steps, at twice a small fit's cost.
+            while best.is_regular and best.step @ best.step < radius**2:
+                promised = best.value + best.decrement / 8
+                if not at(best.theta + best.step).value > promised:
+                    break
             optimize.minimize(
                 lambda theta: -at(theta).value,
-                start,
+                best.theta,
                 method="dogleg",
                 jac=lambda theta: -at(theta).gradient,
                 hess=lambda theta: _for_scipy(at(theta)),

@@ -74,7 +74,9 @@ class GroupedBlock:
     ) -> "GroupedBlock":
         """Levels keep their order, and those with no rows are left out."""
         chain = chain or chain_of(groups, scales)
-        order = np.argsort(groups[chain[0]].codes, kind="stable")
+        # NumPy sorts short integers by radix.
+        codes = groups[chain[0]].codes - groups[chain[0]].codes.min()
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
         groups, levels, level_ids = [each.take(order) for each in groups], [], []
         for each in groups:
             is_present = np.bincount(each.codes) > 0

@@ -22,6 +22,7 @@ from probreg.threads import in_shares, spans
 
 # In logits. A central difference over this is good to about ten digits.
 _SMALL_STEP = 1e-5
+_BOTH_WAYS = np.array([1.0, -1.0])[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,10 @@ def _sum_and_jacobian(
     is_slope = change is not None and change.is_slope
     block = estimates.at_limit(block if change is None or is_slope else change.applied_to(block))
     family, logits = block.family, block.logits(theta)
+    units = unit_changes(logits)
 
     def by_logit(at: Array) -> Array:
-        return family.probability_derivative(at, unit_changes(at)).swapaxes(0, 1)
+        return family.probability_derivative(at[..., None, :, :], units).swapaxes(-3, -2)
 
     if change is None or not is_slope:
         value, jacobian = family.probabilities(logits), block.gradient(by_logit(logits))
@@ -158,9 +160,10 @@ def _sum_and_jacobian(
         # A slope depends on theta through the logits, and through their rates of change.
         rates = change.logits(theta)
         step = _SMALL_STEP / np.maximum(np.abs(rates).max(axis=0), 1)
-        above, below = by_logit(logits + step * rates), by_logit(logits - step * rates)
+        above, below = by_logit(logits + _BOTH_WAYS * (step * rates))
         value = family.probabilities(logits) * family.log_probability_derivative(logits, rates)
-        value[:, estimates.parameters.basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
+        if (basis := estimates.parameters.basis).null is not None:
+            value[:, basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
         jacobian = block.gradient((above - below) / (2 * step))
         jacobian += block._replace(z=change).gradient((above + below) / 2)  # type: ignore[arg-type]
-    return np.column_stack([block.total(value), jacobian])
+    return np.concatenate([block.total(value)[:, None], jacobian], axis=1)

@@ -94,7 +94,7 @@ def as_interval_frame(schema: Schema, index: pd.Index, values: Array) -> pd.Data
         "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(index))),
     }
     columns = zip(("probability", "lower", "upper"), values, strict=True)
-    return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns})
+    return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns}, copy=False)
 
 
 def check_temperature(temperature: Any) -> None:
@@ -139,7 +139,8 @@ def _by_block(
         thread_map(of_span, spans(len(part), most, encoded.sets))
 
     for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE, sets) if len(complete) else []:
-        fill(complete.take(span), positions[span])
+        where = positions[span]
+        fill(complete if len(where) == len(complete) else complete.take(span), where)
     undetermined = np.zeros(len(inputs), dtype=bool)
     undetermined[positions] = np.isnan(result[(0,) * len(shape)])[positions]
     if undetermined.any():
