@@ -30,6 +30,7 @@ MAX_NODES = 301
 # At such an sd a group's outcomes are all but certain, and it counts as infinite.
 LARGEST_SD = 100.0
 _LOGITS_IN_A_RUN = 20_000
+_ONE_RUN_IN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,13 @@ class MarginalLikelihood:
     def ungrouped(self) -> Likelihood:
         """With every sd at 0."""
         return Likelihood(self.parameters, self.rows.transformed(_fixed_part), self.n_rows)
+
+    def sample(self) -> "MarginalLikelihood | None":
+        """Of a few of the runs, where memory holds many."""
+        if not isinstance(self.rows, MemoryRows) or len(self.rows.blocks) < _ONE_RUN_IN:
+            return None
+        runs = [Run(run.block) for run in self.rows.blocks[_ONE_RUN_IN // 2 :: _ONE_RUN_IN]]
+        return replace(self, rows=MemoryRows(runs), n_rows=sum(r.block.fixed.size for r in runs))
 
     def at_limit(self, separation: Separation | None) -> "MarginalLikelihood":
         """Far along the directions that separate the fixed part."""

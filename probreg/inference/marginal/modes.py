@@ -26,10 +26,13 @@ class NoMode(Exception):
 
 @dataclass
 class Run:
-    """Rows that share no group with any others, and where their last search for a mode ended."""
+    """Rows that share no group with any others, and where their last search for a mode ended.
+
+    `last` has the parameters, the mode, and whether it was polished: found twice, or from cold.
+    """
 
     block: GroupedBlock
-    last: tuple[Array, Cholesky] | None = None
+    last: "tuple[bytes, Mode, bool] | None" = None
 
 
 class Joint:
@@ -77,9 +80,12 @@ class Mode(NamedTuple):
 
 def conditional_mode(run: Run, theta: Array, root: Array) -> Mode:
     """Newton's method. The first step is from the last mode, with the last factor."""
-    block, layout = run.block, run.block.layout
-    u, cholesky = run.last or (np.zeros(layout.size), None)
-    tolerance = _LAST_CHANGE if run.last else _LAST_CHANGE_FROM_COLD
+    block, layout, where = run.block, run.block.layout, theta.tobytes() + root.tobytes()
+    before, last, is_polished = run.last or (None, None, False)
+    if last and is_polished and before == where:
+        return last
+    u, cholesky = (last.joint.u, last.cholesky) if last else (np.zeros(layout.size), None)
+    tolerance = _LAST_CHANGE if last else _LAST_CHANGE_FROM_COLD
     joint = Joint(block, root, u, block.fixed.logits(theta) + block.times(layout.scaled(root, u)))
     # Cutpoints can be out of order.
     if len(block.loading) > layout.channels and joint.value == -np.inf:
@@ -92,8 +98,8 @@ def conditional_mode(run: Run, theta: Array, root: Array) -> Mode:
         change = joint.to_logits(step)
         size = max(step.max(), -step.min(), change.max(), -change.min())
         if is_fresh and size < tolerance and joint.gradient @ step < _LAST_GAIN:
-            run.last = joint.u, cholesky
-            return Mode(joint, cholesky)
+            run.last = where, (mode := Mode(joint, cholesky)), before == where or not last
+            return mode
         if not np.isfinite(size):
             break
         joint = _damped(joint, step, change, size)

@@ -32,6 +32,8 @@ _EXACT_VALUE, _EXACT_SHIFT = 1e-4, 2e-3
 _LAST_STEP, _ROUGH_STEP = 4e-4, 2e-2
 # The nodes that are enough at one point are enough this near it.
 _SAME_PLACE = 5e-3
+# The largest standard error, in the logits' units, of a pilot fit that is worth starting from.
+_SHARP = 0.2
 _DIFFERENCES = 2e-5, 1e-2
 # A formula for the coefficients' information pays from this many, and may be this far out.
 _FEWEST_FOR_A_FORMULA, _FORMULA_ERROR = 6, 2e-3
@@ -129,21 +131,27 @@ class Peak:
 
 def climb(target: Target, vector: Array) -> Peak:
     """BFGS, and then the information, which certifies the peak or shows the way on."""
-    is_rough, judged = target.adapts and target.likelihood.nodes == 1, None
-    if is_rough and target.likelihood.dimensions == 1:
-        # So few nodes cost little more than Laplace's rule, and end much nearer.
-        target = target.with_nodes(_LADDER[1][0])
-    vector, here, root = _with_smaller_sds(target, vector)
-    near = _ROUGH_STEP if is_rough and target.likelihood.nodes == 1 else _LAST_STEP / 2
+    is_first, judged = target.adapts and target.likelihood.nodes == 1, None
+    if is_first and (pilot := _pilot(target, vector)):
+        target, vector, root = pilot
+        here = target.evaluate(vector)
+    else:
+        if is_first and target.likelihood.dimensions == 1:
+            # So few nodes cost little more than Laplace's rule, and end much nearer.
+            target = target.with_nodes(_LADDER[1][0])
+        vector, here, root = _with_smaller_sds(target, vector)
+    near = _ROUGH_STEP if is_first and target.likelihood.nodes == 1 else _LAST_STEP / 2
     for _ in range(_MOST_ROUNDS):
         vector, here = _quasi_newton(target, vector, here, root, near)
-        if here.value == -np.inf or (runs_off(target, vector) and not is_rough):
+        # With too few nodes, an sd can seem to run off.
+        if here.value == -np.inf or ((is_far := runs_off(target, vector)) and not is_first):
             break
+        is_first = False
         if judged is None or target.length(vector - judged) > _SAME_PLACE:
             coarser, judged, root = target, vector, target.rough_root(vector)
             target, here, error, is_exact = target.refined(vector, here, root)
-            if is_rough or target is not coarser:
-                is_rough, near = False, _LAST_STEP / 2
+            if is_far or near == _ROUGH_STEP or target is not coarser:
+                near = _LAST_STEP / 2
                 continue
         if not is_exact:
             # This polishes the modes, as differences need. An exact rule does not depend on them.
@@ -162,6 +170,18 @@ def climb(target: Target, vector: Array) -> Peak:
         elif gain < _GAIN_LOST_IN_ROUNDING * abs(here.value):
             vector, here = vector + step, target.evaluate(vector + step)
     raise no_maximum()
+
+
+def _pilot(target: Target, vector: Array) -> tuple[Target, Array, Array] | None:
+    """The nodes, a start and its root from a sample of the groups, if that determines them well."""
+    if sample := target.likelihood.sample():
+        with contextlib.suppress(ConvergenceError):
+            peak = climb(replace(target, likelihood=sample), vector)
+            is_sharp = not peak.flat.any() and max(map(target.length, peak.root.T)) < _SHARP
+            if is_sharp and peak.is_exact:
+                root = peak.root * np.sqrt(sample.n_rows / target.likelihood.n_rows)
+                return target.with_nodes(peak.target.likelihood.nodes), peak.vector, root
+    return None
 
 
 def _with_smaller_sds(target: Target, vector: Array) -> tuple[Array, Evaluation, Array]:
@@ -227,7 +247,7 @@ def _quasi_newton(
     """BFGS in the units that `root` whitens, until a step in those units is shorter than `near`."""
     whitened = first.gradient @ root
     newton, best = target.length(root @ whitened), (origin, first)
-    if newton < near:
+    if newton < near / 10:
         return best
     # SciPy's first step has length 1. In these units that is the Newton step, if that is modest.
     unit = np.linalg.norm(whitened) / max(newton, 1)
