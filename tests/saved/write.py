@@ -36,6 +36,10 @@ def training_rows():
     return rows.assign(tries=rows["count"] + 1)
 
 
+def imputed(rows):
+    return [rows.assign(dose=rows.dose.mask(rows.index < 9, fill)) for fill in (0.5, 1.0, 1.5)]
+
+
 def fits(rows):
     binary = pr.Model("ill ~ age + region", rows)
     three = pr.Model("y ~ bs(age, df=4) + np.log(dose) + C(region, contr.sum)", rows, reference=2)
@@ -47,6 +51,8 @@ def fits(rows):
         "trials": pr.Model("y ~ age", rows, trials="tries").mle(),
         "ordinal": pr.Model("y ~ age + each_cut(smoker)", rows, ordinal=True).map(),
         "sets": pr.Model("ill ~ age + region", rows, sets="clinic").mle(),
+        "survey": pr.Model("ill ~ age", rows, survey=pr.Survey("dose", psu="clinic")).mle(),
+        "pooled": pr.pool([pr.Model("ill ~ age + dose", each).mle() for each in imputed(rows)]),
         "learned-sd": binary.map(pr.ScaledNormal(sd="learn")),
         "groups-mle": grouped.mle(),
         "groups-map-with-effects": grouped.map(),
@@ -72,7 +78,8 @@ def values(saved, name):
     numbers = {key: table[key] for key in ("estimate", "std_error", "lower", "upper")}
     options = {"groups": "average"} if name == "groups-mle" else {}
     numbers["p"] = saved.predict_proba(NEW_ROWS, **options).to_numpy().ravel()
-    numbers["loglik"] = [saved.loglik]
+    if name != "pooled":
+        numbers["loglik"] = [saved.loglik]
     if name.startswith("groups"):
         numbers["sds"] = saved.group_sds()[["sd", "lower", "upper"]].to_numpy().ravel()
     labels = {"classes": saved.classes, "terms": saved.terms}

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 from cases import simulated
 from pandas.testing import assert_frame_equal
-from saved.write import training_rows, values
+from saved.write import imputed, training_rows, values
 from scipy import sparse, special
 
 import probreg as pr
@@ -198,6 +198,7 @@ RELEASED = sorted(Path(__file__).parents[1].glob("saved/version-*/*.probreg"))
 @pytest.mark.parametrize("file", RELEASED, ids=lambda file: f"{file.parent.name} {file.stem}")
 def test_a_released_file_gives_its_values_and_knows_its_rows(file):
     loaded, rows = pr.load(file), training_rows()
+    rows = imputed(rows) if file.stem == "pooled" else rows
     expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
     found = values(loaded, file.stem)
     assert found.keys() == expected.keys()
@@ -211,8 +212,9 @@ def test_a_released_file_gives_its_values_and_knows_its_rows(file):
 
 def test_there_is_a_released_file_of_every_kind():
     kinds = {json.loads(members(file)["probreg.json"])["content"]["kind"] for file in RELEASED}
-    methods = {fit.method for fit in pr.Fit.__subclasses__() if hasattr(fit, "method")}
-    assert kinds == methods | {"one_vs_rest", "comparison"}
+    methods = {getattr(fit, "method", None) for fit in pr.Fit.__subclasses__()}
+    named = {method for method in methods if isinstance(method, str)}
+    assert kinds == named | {"one_vs_rest", "comparison", "pooled"}
 
 
 NEEDS_ROWS = [
