@@ -82,7 +82,8 @@ def _method(numbers: Numbers) -> Iterator[str]:
     elif numbers.counts is None:
         yield "The fits differ in their rows or values, so there are no counts by level."
     elif summaries[0].schema.sampling_weights:
-        yield "Counts are unweighted, and percentages weighted."
+        has_shares = not any(each.schema.ordinal for each in summaries)
+        yield f"Counts are unweighted{', and percentages weighted' * has_shares}."
 
 
 def _of_fit(numbers: Numbers, column: Column) -> Iterator[str]:
@@ -107,9 +108,10 @@ def _of_fit(numbers: Numbers, column: Column) -> Iterator[str]:
         yield f"The prior on the log-odds scale was {description.prior}"
     if test:
         scope = ", over all outcomes" * (schema.family == "categorical" or bool(schema.each_cut))
+        name, comma, df = test.partition(",")
         has_products = any(len(term.factors) > 1 for term in schema.encoder.terms)
         yield (
-            f"Each p-value tests a whole variable{scope} ({test} test)"
+            f"Each p-value tests a whole variable{scope} ({name} test{comma}{df})"
             f"{', in the model without the interactions that contain it' * has_products}."
         )
     yield from (note for note in description.notes if not note.startswith(_MARKED))
