@@ -67,7 +67,14 @@ def _open_pooled(saved: PooledRecord, data: Any, y: Any, options: Options) -> An
         names = "weights", "offset", "trials", "sets"
         arrays = {name: own(name, getattr(options, name), position) for name in names}
         beside = Options(**arrays, survey=options.survey)
-        return _open(fit, own("data", data, position), own("y", y, position), beside)
+        rows, outcome = own("data", data, position), own("y", y, position)
+        try:
+            return _open(fit, rows, outcome, beside)
+        except DataError as error:
+            raise DataError(
+                f"Data set {position + 1:,} of {len(saved.fits):,}, in the order in which they "
+                f"were pooled: {error}"
+            ) from error
 
     return pool([opened(*each) for each in enumerate(saved.fits)])
 

@@ -145,7 +145,9 @@ class PooledFit(Gaps, Fit):
     def diagnose(self) -> Diagnosis:
         """Each check is made within each data set, and has the worst verdict of any."""
         checks = list(pooled_notes.merged_checks(self.fits))
-        if (missing := self._usual.get("missing_information")) is not None:
+        if same := pooled_notes.same_data(self.fits):
+            checks.append(same)
+        elif (missing := self._usual.get("missing_information")) is not None:
             checks.append(pooled_notes.enough_imputations(len(self.fits), missing[~self._unlike]))
         return Diagnosis((*checks, *(Check("Pooling", "Warning", n) for n in self._own_notes())))
 

@@ -1,5 +1,6 @@
 """What a pooled fit says about itself, from what each data set's fit says."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,11 +37,13 @@ def describe(fits: Sequence[Any], missing_information: Array | None) -> Descript
         is_firth = fits[0].method == "firth"
         interval = "Wald" if is_firth else first.interval
         how = "Firth's bias-reduced estimates have Wald intervals." if is_firth else first.how
+        how = _before_pooling(how)
         how += (
             f" The fits to {count:,} imputed data sets were pooled by Rubin's rules, with Barnard "
             "and Rubin's degrees of freedom."
         )
-        facts |= {label: text for label, text in first.facts if label == "Standard errors"}
+        if errors := dict(first.facts).get("Standard errors"):
+            facts["Standard errors"] = _before_pooling(errors)
         if np.isfinite(missing_information).any():
             facts["Largest share of information missing"] = f"{np.nanmax(missing_information):.2f}"
     return replace(
@@ -52,6 +55,11 @@ def describe(fits: Sequence[Any], missing_information: Array | None) -> Descript
         notes=tuple(_by_data_set(notes)),
         is_pooled=True,
     )
+
+
+def _before_pooling(errors: str) -> str:
+    """The df of a design or of clusters are not those of the pooled intervals."""
+    return re.sub(r"\bt on (\S+) df\)", r"\1 df before pooling)", errors)
 
 
 def _other_notes(fit: Any) -> list[str]:
@@ -86,6 +94,18 @@ def merged_checks(fits: Sequence[Any]) -> Iterator[Check]:
     for check, by_verdict in found.items():
         verdict = min(by_verdict, key=("Warning", "Not checked", "Passed").index)
         yield Check(check, verdict, _placed(by_verdict[verdict], len(fits)))
+
+
+def same_data(fits: Sequence[Any]) -> Check | None:
+    """Copies of one data set seem to lack no information, so they would pass for enough."""
+    if len({fit._fingerprints()[1] for fit in fits}) > 1:
+        return None
+    return Check(
+        "Imputations",
+        "Warning",
+        "The model's variables are the same in every data set, so the intervals allow for no "
+        "imputation. If any was imputed, draw each data set's values with its own seed.",
+    )
 
 
 def enough_imputations(count: int, missing_information: Array) -> Check:

@@ -332,3 +332,38 @@ def test_no_imputed_value_reaches_a_file_or_a_report(tmp_path):
     assert b"Rubin" in report
     assert b"4.732" not in saved + report
     assert np.float64(secret).tobytes() not in saved
+
+
+def test_the_df_of_a_design_or_of_clusters_are_not_claimed_for_pooled_intervals():
+    frames = [frame.assign(w=1 + frame["site"] % 3) for frame in FRAMES]
+    surveyed = pooled("y ~ x", frames=frames, survey=pr.Survey("w", psu="site"))
+    for fit in surveyed, pooled("y ~ x", lambda model: model.mle(cluster="site")):
+        assert (fit.coefficients()["df"] < 19).all()
+        for shown in fit, fit.paper_table():
+            words = " ".join(str(shown).split())
+            assert "19 df before pooling" in words
+            assert "t on 19" not in words
+
+
+def test_copies_of_one_data_set_do_not_pass_for_enough_imputations():
+    def verdict(fit):
+        return next(check for check in fit.diagnose().checks if check.check == "Imputations")
+
+    same = verdict(pooled("y ~ x", frames=[FRAMES[0]] * 3))
+    assert same.verdict == "Warning"
+    assert "own seed" in same.finding
+    assert "own seed" not in verdict(pooled("y ~ x")).finding
+
+
+def test_a_level_or_a_domain_that_differs_between_data_sets_has_a_way_out():
+    with pytest.raises(pr.DataError, match=r"levels of g.*merge it"):
+        pooled("y ~ g", frames=[FRAMES[0], FRAMES[1].replace({"g": {"c": "b"}})])
+    frames = [frame.assign(w=1.0, high=frame["x"] > 0) for frame in FRAMES]
+    with pytest.raises(pr.DataError, match="domain must not depend on an imputed value"):
+        pooled("y ~ z", frames=frames, survey=pr.Survey("w", psu="site", domain="high"))
+
+
+def test_loading_names_the_data_set_that_is_out_of_order(tmp_path):
+    pooled("y ~ x").save(tmp_path / "fit")
+    with pytest.raises(pr.DataError, match="Data set 3 of 4, in the order"):
+        pr.load(tmp_path / "fit", [FRAMES[i] for i in (0, 1, 3, 2)])

@@ -24,8 +24,16 @@ def check_one_model(records: Sequence[FitRecord]) -> None:
                 raise DataError(
                     f"Fits 1 and {number} differ in {trait}: {first[trait]!r:.200} and "
                     f"{value!r:.200}. pool() takes one model, fitted in the same way to each "
-                    "completed copy of the same rows."
+                    f"completed copy of the same rows.{_way_out(trait, record.schema)}"
                 )
+
+
+def _way_out(trait: str, schema: Schema) -> str:
+    if trait.startswith("the levels of") or trait == "the outcome's levels":
+        return " If a rare level is absent from some data sets, merge it with another in all."
+    if trait == "their number of rows" and schema.survey and schema.survey.domain:
+        return " The domain must not depend on an imputed value."
+    return ""
 
 
 def _traits(record: FitRecord) -> dict[str, Any]:
