@@ -66,8 +66,9 @@ class Bernoulli(Family):
 
     @classmethod
     def probability_derivative(cls, logits: Array, change: Array) -> Array:
-        p = cls.probabilities(logits)
-        return p[..., :1, :] * p[..., 1:, :] * change * _SIGNS
+        """p (1 - p), which is the same for either class's odds. The smaller cannot overflow."""
+        odds = np.exp(-np.abs(logits))
+        return odds / np.square(1 + odds) * (change * _SIGNS)
 
     @staticmethod
     def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:

@@ -23,7 +23,10 @@ _STRAY_QUOTE = "has a stray quotation mark, or a cell that runs over other rows.
 
 def read_text(path: Path, encoding: str | None) -> pd.DataFrame:
     data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    text = unicodedata.normalize("NFC", _decoded(data, encoding))
+    # Most files are plain, and loading the decoder takes longer than reading one.
+    is_plain = encoding is None and data.isascii() and b"\0" not in data
+    text = data.decode() if is_plain else unicodedata.normalize("NFC", _decoded(data, encoding))
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "NA" in text and ('"NA"' in text or _QUOTED_HEADER.match(text)):
         # R quotes a label, and writes a missing value as a bare NA.
         text = _BARE_NA.sub(lambda found: found[1] or "NaN", text)
@@ -53,7 +56,7 @@ def _decoded(data: bytes, encoding: str | None) -> str:
     is_known = (found.original_encoding or "utf").startswith(("utf", "cp1252"))
     if "\0" in text or found.contains_replacement_characters or not is_known:
         raise DataError(f"It is not {encoding or 'UTF-8, UTF-16 or Windows-1252'} text. {way_out}")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def _commonest_width(text: str, delimiter: str) -> tuple[int, int]:

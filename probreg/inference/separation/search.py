@@ -126,9 +126,9 @@ def _products_of_narrow_margins(block: Block, theta: Array) -> Array:
     values = np.zeros((len(j) + 1, block.size))
     for first, second in zip(*np.broadcast_arrays(*_margins(block)[:2]), strict=True):
         narrow = (first != second) & (logits[first, rows] - logits[second, rows] < _WIDE_MARGIN)
-        values[position[first, first], rows] += narrow
-        values[position[second, second], rows] += narrow
-        values[position[first, second], rows] -= narrow
+        for a, b, sign in ((first, first, 1.0), (second, second, 1.0), (first, second, -1.0)):
+            places = position.take(a * np.intp(len(logits)) + b) * block.size + rows
+            np.add.at(values.reshape(-1), places, sign * narrow)
     return block.predictor.information(block.z, Curvature(j, k, values[:-1]))
 
 

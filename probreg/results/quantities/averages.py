@@ -3,7 +3,7 @@
 In a set, a scenario changes one row at a time and holds the others.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -60,9 +60,8 @@ class AverageRisks:
                 # A change to a finite term leaves a set's limit as it is.
                 block = estimates.at_limit(block).row_by_row(theta)
                 known = replace(estimates, separation=None)
-            return np.stack(
-                [_sum_and_jacobian(known, block, changes.of(s), theta) for s in scenarios]
-            )
+            moved = map(changes.of, scenarios)
+            return np.stack([*_sums_and_jacobians(known, block, moved, theta)])
 
         numbers = len(schema.classes) ** 2 + bool(schema.sets) * schema.size // 10
         both = self._means(sums, max(32, 200_000 // numbers))
@@ -142,28 +141,30 @@ def _sums_for_each_draw(
     return sums
 
 
-def _sum_and_jacobian(
-    estimates: Estimates, block: Block, change: Change | None, theta: Array
-) -> Array:
-    """(K, 1 + parameters). Derivatives by the logits are (K, L, rows) on the way."""
-    is_slope = change is not None and change.is_slope
-    block = estimates.at_limit(block if change is None or is_slope else change.applied_to(block))
+def _sums_and_jacobians(
+    estimates: Estimates, given: Block, changes: Iterable[Change | None], theta: Array
+) -> Iterator[Array]:
+    """(K, 1 + parameters) for each. Derivatives by the logits are (K, L, rows) on the way."""
+    block, basis = estimates.at_limit(given), estimates.parameters.basis
     family, logits = block.family, block.logits(theta)
-    units = unit_changes(logits)
+    observed, units = family.probabilities(logits), unit_changes(logits)
 
     def by_logit(at: Array) -> Array:
         return family.probability_derivative(at[..., None, :, :], units).swapaxes(-3, -2)
 
-    if change is None or not is_slope:
-        value, jacobian = family.probabilities(logits), block.gradient(by_logit(logits))
-    else:
-        # A slope depends on theta through the logits, and through their rates of change.
-        rates = change.logits(theta)
-        step = _SMALL_STEP / np.maximum(np.abs(rates).max(axis=0), 1)
-        above, below = by_logit(logits + _BOTH_WAYS * (step * rates))
-        value = family.probabilities(logits) * family.log_probability_derivative(logits, rates)
-        if (basis := estimates.parameters.basis).null is not None:
-            value[:, basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
-        jacobian = block.gradient((above - below) / (2 * step))
-        jacobian += block._replace(z=change).gradient((above + below) / 2)  # type: ignore[arg-type]
-    return np.concatenate([block.total(value)[:, None], jacobian], axis=1)
+    for change in changes:
+        if change is None or not change.is_slope:
+            moved = block if change is None else estimates.at_limit(change.applied_to(given))
+            at = moved.logits(theta)
+            value, jacobian = family.probabilities(at), moved.gradient(by_logit(at))
+        else:
+            # A slope depends on theta through the logits, and through their rates of change.
+            rates = change.logits(theta)
+            step = _SMALL_STEP / np.maximum(np.abs(rates).max(axis=0), 1)
+            above, below = by_logit(logits + _BOTH_WAYS * (step * rates))
+            value = observed * family.log_probability_derivative(logits, rates)
+            if basis.null is not None:
+                value[:, basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
+            jacobian = block.gradient((above - below) / (2 * step))
+            jacobian += block._replace(z=change).gradient((above + below) / 2)  # type: ignore[arg-type]
+        yield np.concatenate([block.total(value)[:, None], jacobian], axis=1)

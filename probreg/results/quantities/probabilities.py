@@ -40,20 +40,28 @@ class Probabilities(NamedTuple):
         logits = block.logits(theta)
         log_p = block.family.log_probabilities(logits)
         jacobian = block.family.log_probability_derivative(logits, unit_changes(logits))
-        # Only the likeliest class can be so near 1 that 1 - p must be summed from the others.
-        is_likeliest = np.arange(len(log_p))[:, None] == log_p.argmax(axis=0)
-        others = np.where(is_likeliest, -np.inf, log_p)
-        largest = others.max(axis=0)
-        shares = np.exp(others - largest)
-        total, rest = shares.sum(axis=0), 1 - np.exp(others)
-        log_odds = log_p - np.where(is_likeliest, largest + np.log(total), np.log(rest))
-        of_others = np.einsum("jkn,kn->jn", jacobian, shares / total)[:, None]
-        jacobian = jacobian / rest - is_likeliest * of_others
+        if len(log_p) == 2:
+            log_odds, jacobian = log_p - log_p[::-1], jacobian - jacobian[:, ::-1]
+        else:
+            log_odds, jacobian = _against_the_rest(log_p, jacobian)
 
         def along(directions: Array) -> Array:
             return np.einsum("djn,jkn->dkn", block.predictor.logits(block.z, directions), jacobian)
 
         return Linearised(log_odds, along, LOGIT)
+
+
+def _against_the_rest(log_p: Array, jacobian: Array) -> tuple[Array, Array]:
+    """Each class's log-odds and their Jacobian, from those of the log-probabilities."""
+    # Only the likeliest class can be so near 1 that 1 - p must be summed from the others.
+    is_likeliest = np.arange(len(log_p))[:, None] == log_p.argmax(axis=0)
+    others = np.where(is_likeliest, -np.inf, log_p)
+    largest = others.max(axis=0)
+    shares = np.exp(others - largest)
+    total, rest = shares.sum(axis=0), 1 - np.exp(others)
+    log_odds = log_p - np.where(is_likeliest, largest + np.log(total), np.log(rest))
+    of_others = np.einsum("jkn,kn->jn", jacobian, shares / total)[:, None]
+    return log_odds, jacobian / rest - is_likeliest * of_others
 
 
 def mean_probabilities(estimates: Estimates, block: Block, dtype: Any, temperature: float) -> Array:
