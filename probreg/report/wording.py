@@ -87,7 +87,10 @@ def intervals(summary: FitSummary) -> str:
 
 
 def facts(summary: FitSummary) -> str:
-    return "; ".join(f"{label}: {value}" for label, value in summary.description.facts)
+    """Those that the sentence on the method does not state."""
+    found, how = summary.description.facts, summary.description.how
+    stated = [("Standard errors", value) for _, value in found if value in how]
+    return "; ".join(f"{label}: {value}" for label, value in found if (label, value) not in stated)
 
 
 def methods_paragraph(summaries: Sequence[FitSummary]) -> str:

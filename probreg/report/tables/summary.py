@@ -35,8 +35,8 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
     if description.prior:
         about["Prior"] = description.prior
     about["Method"] = description.how
-    if description.facts:
-        about["Fit"] = wording.facts(summary)
+    if facts := wording.facts(summary):
+        about["Fit"] = facts
 
     terms = shown_terms([summary])
     table, ratios = summary.coefficients, ratio_lookup(summary, terms)
