@@ -3,6 +3,7 @@
 import numpy as np
 import statsmodels.api as sm
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 import probreg as pr
 from analyses.bench import workloads
@@ -11,6 +12,8 @@ from analyses.bench.timing import against
 SAMPLES, SEED = 200, 1
 
 
+# At this size, BLAS threads slow statsmodels down several times.
+@threadpool_limits.wrap(1)
 def loop(frame):
     """The corrected AUC and calibration slope, on plain arrays, from probreg's own samples."""
     x, y = sm.add_constant(frame.drop(columns="y").to_numpy(float)), frame.y.to_numpy(float)

@@ -24,15 +24,16 @@ def with_sandwich(
     plain: Estimates, training: Training, mle: MaximumLikelihood, cluster: Any
 ) -> tuple[Estimates, Sandwich]:
     design, parameters = training.design(), plain.parameters
+    of_rows = sandwich.RowScores.of(design, training.likelihood(), mle)
     point: DeltaMethod
     if design.schema.survey:
-        point, size, scores = design_based(design, parameters, mle)
+        point, size, scores = design_based(design, of_rows)
         kind = Sandwich("survey", survey=size)
     elif cluster is None:
         kind, scores = Sandwich("robust"), None
-        point = DeltaMethod(mle.theta, sandwich.robust_covariance(design, parameters, mle))
+        point = DeltaMethod(mle.theta, sandwich.robust_covariance(design, of_rows))
     else:
-        scores = sandwich.cluster_scores(design, parameters, mle, cluster)
+        scores = sandwich.cluster_scores(design, of_rows, cluster)
         kind = Sandwich("clustered", cluster if isinstance(cluster, str) else None, len(scores))
         point = DeltaMethod(mle.theta, sandwich.clustered_covariance(scores, mle), len(scores) - 1)
     estimates = replace(plain, uncertainty=point)
@@ -55,6 +56,7 @@ def with_whole_separation(saved: FitRecord, training: Training) -> Estimates:
     estimates, mle = saved.estimates, maximum_likelihood(training.likelihood())
     signs: Any = estimates.separation
     point: Any = DeltaMethod(mle.theta, mle.covariance)
+    of_rows = sandwich.RowScores(estimates.parameters, mle)
     assert mle.separation is not None
     if saved.sandwich and saved.sandwich.kind == "clustered":
         if len(mle.separation.directions) < len(signs.directions):
@@ -64,8 +66,8 @@ def with_whole_separation(saved: FitRecord, training: Training) -> Estimates:
         clustered: Any = estimates.uncertainty
         point = replace(clustered, theta=mle.theta)
     elif saved.schema.survey:
-        point = design_based(training.design(), estimates.parameters, mle).uncertainty
+        point = design_based(training.design(), of_rows).uncertainty
     elif saved.sandwich:
-        covariance = sandwich.robust_covariance(training.design(), estimates.parameters, mle)
+        covariance = sandwich.robust_covariance(training.design(), of_rows)
         point = DeltaMethod(mle.theta, covariance)
     return replace(estimates, uncertainty=point, separation=mle.separation)

@@ -9,11 +9,9 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
-from probreg.inference.mle import MaximumLikelihood
 from probreg.inference.variance.replicates import refit_replicates
 from probreg.inference.variance.sandwich import RowScores
 from probreg.inference.variance.strata import Strata
-from probreg.predictors.parameters import Parameters
 from probreg.results.record import SurveySize
 from probreg.results.uncertainty import DeltaMethod
 
@@ -46,16 +44,16 @@ class DesignBased(NamedTuple):
     psu_scores: Array | None = None
 
 
-def design_based(design: Design, parameters: Parameters, mle: MaximumLikelihood) -> DesignBased:
-    plan = design.schema.survey
+def design_based(design: Design, scores: RowScores) -> DesignBased:
+    plan, parameters, mle = design.schema.survey, scores.parameters, scores.mle
     assert plan is not None
     n_rows = sum(design.inputs.collect(len))
     if plan.scale:
-        refits, rank = refit_replicates(design, parameters, mle)
+        refits, rank = refit_replicates(design, scores)
         covariance, df = replicate_spread(refits - mle.theta, plan.scale), _df(plan.df, rank - 1)
         replicates = Replicates(mle.theta, covariance, df, refits=refits)
         return DesignBased(replicates, SurveySize(n_rows, df))
-    strata, scores, by_psu = Strata.of(design), RowScores(parameters, mle), None
+    strata, by_psu = Strata.of(design), None
     df = _df(plan.df, strata.df)
     if strata.psus is None:
         spread = strata.covariance(design, scores.sums, parameters.size)
@@ -64,7 +62,8 @@ def design_based(design: Design, parameters: Parameters, mle: MaximumLikelihood)
         spread, by_psu = strata.spread(by_psu), by_psu[by_psu.any(axis=1)]
     covariance = mle.covariance @ spread @ mle.covariance
     size = SurveySize(n_rows, df, len(strata.sizes), int(strata.sizes.sum()), strata.n_single)
-    point = Linearisation(mle.theta, covariance, df, strata=strata, scores=scores)
+    kept = RowScores(parameters, mle)
+    point = Linearisation(mle.theta, covariance, df, strata=strata, scores=kept)
     return DesignBased(point, size, by_psu)
 
 

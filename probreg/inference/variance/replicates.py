@@ -38,17 +38,15 @@ def replicate_weights(rows: InputRows) -> Array:
     return weights if counts is None else weights * counts
 
 
-def refit_replicates(
-    design: Design, parameters: Parameters, mle: MaximumLikelihood
-) -> tuple[Array, int]:
+def refit_replicates(design: Design, scores: RowScores) -> tuple[Array, int]:
     """theta for each replicate, and the rank of their weights."""
-    plan = design.schema.survey
+    plan, parameters, mle = design.schema.survey, scores.parameters, scores.mle
     assert plan is not None
     count = len(plan.scale)
     what, way_out = f"The fits of {count:,} replicates", "Use fewer terms, or strata and PSUs."
     check_memory(4 * count * parameters.size**2, what, way_out)
     names = [repr(name) for name in plan.replicates] or [f"number {r + 1}" for r in range(count)]
-    parts = design.fitted.map(partial(_Part.of, RowScores(parameters, mle), names))
+    parts = design.fitted.map(partial(_Part.of, scores, names))
     totals, gram, from_weights, from_constant = add_up(parts.collect(lambda part: part.sums))
     if from_weights > 2 * from_constant + 0.01 * design.schema.nobs:
         raise DataError(

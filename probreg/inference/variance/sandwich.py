@@ -1,5 +1,6 @@
 """Sandwich covariances: the inverse information on each side of the scores' own spread."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from probreg.errors import DataError
 from probreg.families.family import Curvature
 from probreg.inference.mle import MaximumLikelihood
 from probreg.likelihood.block import Block, make_blocks
+from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import check_memory
 from probreg.predictors.parameters import Parameters
 from probreg.threads import spans, thread_map
@@ -29,13 +31,28 @@ _NUMBERS_AT_A_TIME = 1_000_000
 
 @dataclass(frozen=True)
 class RowScores:
-    """Scores of the rows as they were given: the likelihood's own rows may be merged."""
+    """Scores of the rows as they were given.
+
+    `encoded` has the fitted rows and the likelihood's blocks, if those hold them one for one.
+    """
 
     parameters: Parameters
     mle: MaximumLikelihood
+    encoded: tuple[InputRows, Sequence[Block]] | None = None
 
-    def blocks(self, rows: InputRows) -> list[Block]:
-        blocks = make_blocks(self.parameters, self.parameters.schema.observations(rows))
+    @classmethod
+    def of(cls, design: Design, likelihood: Likelihood, mle: MaximumLikelihood) -> "RowScores":
+        rows, encoded = likelihood.rows, None
+        if isinstance(rows, MemoryRows):
+            (fitted,) = design.fitted.collect(lambda part: part)
+            encoded = (fitted, rows.blocks) if likelihood.n_rows == len(fitted) else None
+        return cls(likelihood.parameters, mle, encoded)
+
+    def blocks(self, rows: InputRows) -> Sequence[Block]:
+        if self.encoded is not None and rows is self.encoded[0]:
+            blocks = self.encoded[1]
+        else:
+            blocks = make_blocks(self.parameters, self.parameters.schema.observations(rows))
         separation = self.mle.separation
         return blocks if separation is None else thread_map(separation.at_limit, blocks)
 
@@ -93,19 +110,17 @@ class RowScores:
         return self.parameters.predictor.gradient(sums)
 
 
-def robust_covariance(design: Design, parameters: Parameters, mle: MaximumLikelihood) -> Array:
+def robust_covariance(design: Design, scores: RowScores) -> Array:
     """HC0 (White 1980), with no small-sample factor."""
-    products = add_up(design.fitted.collect(RowScores(parameters, mle).products))
-    return mle.covariance @ products @ mle.covariance
+    products = add_up(design.fitted.collect(scores.products))
+    return scores.mle.covariance @ products @ scores.mle.covariance
 
 
-def cluster_scores(
-    design: Design, parameters: Parameters, mle: MaximumLikelihood, cluster: Any
-) -> Array:
+def cluster_scores(design: Design, scores: RowScores, cluster: Any) -> Array:
     """The sum of the scores in each cluster, (clusters, coefficients)."""
     if not isinstance(cluster, str):
         cluster = _array_of_clusters(cluster, design)
-    parts = design.fitted.collect(partial(RowScores(parameters, mle).by_cluster, cluster))
+    parts = design.fitted.collect(partial(scores.by_cluster, cluster))
     # A predictor's labels have passed the formula's own rules.
     if not isinstance(cluster, str) or cluster not in design.schema.encoder.variables:
         check_groups(Tally.merge([clusters for clusters, _ in parts]))

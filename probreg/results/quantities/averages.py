@@ -79,7 +79,7 @@ class AverageRisks:
         def sums(block: Block, changes: Changes) -> Array:
             return np.stack([share(block, changes.of(each)) for each in self.scenarios])
 
-        return self._means(sums, 4_000)
+        return self._means(sums, 100_000 // len(self.estimates.schema.classes))
 
     def _means(self, sums: Callable[[Block, Changes], Array], block_length: int) -> Array:
         parameters, by, groups = self.estimates.parameters, self.by, self.groups

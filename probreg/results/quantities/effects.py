@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from probreg.results.quantities.averages import AverageRisks, of_the_others
 from probreg.results.quantities.coefficients import separating_variables, variables_of
 from probreg.results.quantities.predictions import warn_undetermined
 from probreg.results.quantities.sampled import average_risks
-from probreg.results.quantities.scenarios import Contrast, contrasts_of, survey
+from probreg.results.quantities.scenarios import Contrast, Scenario, contrasts_of, survey
 from probreg.results.tables import checked_steps, label_index
 from probreg.results.uncertainty import LOG, Linearised, Scale, tails
 
@@ -185,13 +186,13 @@ def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:
         )
 
 
-def _between_finite_levels(risks: AverageRisks, contrast: Contrast) -> bool:
-    """Whether two levels are compared at which separation takes no row's risk to a limit."""
-    if contrast.changed.kind not in ("set", "band") or risks.estimates.schema.sets:
-        return False
-    assert contrast.baseline is not None
-    both = replace(risks, scenarios=(contrast.changed, contrast.baseline))
-    return not both.shares_at_a_limit(risks.estimates.uncertainty.theta).any()
+def _finite_levels(risks: AverageRisks, variables: set[str]) -> set[Scenario]:
+    """These variables' levels at which separation takes no row's risk to a limit."""
+    levels = [s for s in risks.scenarios if s.variable in variables and s.kind in ("set", "band")]
+    if not levels or risks.estimates.schema.sets:
+        return set()
+    shares = replace(risks, scenarios=levels).shares_at_a_limit(risks.estimates.uncertainty.theta)
+    return set(compress(levels, ~shares.any(axis=(0, 2))))
 
 
 def _mark_unknowns(
@@ -206,8 +207,9 @@ def _mark_unknowns(
     values[:, [contrast.variable in single_cluster_terms for contrast in contrasts], 1:] = np.nan
     if estimates.separation is not None:
         moving = separating_variables(estimates)
+        finite = _finite_levels(risks, moving)
         for i, contrast in enumerate(contrasts):
-            if contrast.variable in moving and not _between_finite_levels(risks, contrast):
+            if contrast.variable in moving and not {contrast.changed, contrast.baseline} <= finite:
                 has_limit = contrast.baseline is not None and not estimates.schema.sets
                 values[:, i, int(has_limit) :] = np.nan
                 open_ended.append(contrast.variable)

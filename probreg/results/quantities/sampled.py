@@ -18,6 +18,7 @@ from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
 from probreg.inference.mle import maximum_likelihood
 from probreg.inference.variance.replicates import replicate_weights
+from probreg.inference.variance.sandwich import RowScores
 from probreg.inference.variance.strata import sums_by
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Likelihood
@@ -65,7 +66,7 @@ def average_risks(
     if not isinstance(point, Linearisation | Replicates):
         # The fit is from a file.
         mle = maximum_likelihood(Likelihood.of(design, parameters.basis))
-        point = design_based(design, parameters, mle).uncertainty
+        point = design_based(design, RowScores(parameters, mle)).uncertainty
     risks, jacobian = plain.with_jacobian(point.theta)
     if isinstance(point, Replicates):
         steps = point.refits - point.theta
