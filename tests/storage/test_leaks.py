@@ -79,7 +79,17 @@ ON_A_LEVEL = {
 OTHERS = {
     "mle": lambda: model("grade ~ age + salary", weights="count").mle(),
     "clustered": lambda: model().mle(cluster=DATA.clinic),
-    "survey": lambda: model(sampling_weights="count").mle(),
+    "sampling weights": lambda: model(sampling_weights="count").mle(),
+    "survey": lambda: model(survey=pr.Survey("unused", strata="region", psu="clinic")).mle(),
+    "trials": lambda: model("ill ~ age + salary", trials="count").mle(),
+    "ordinal": lambda: model("grade ~ age + each_cut(salary)", ordinal=True).map(),
+    "ordinal and separated": lambda: model("band ~ age + salary", ordinal=True).mle(),
+    "sets": lambda: model(sets="clinic").mle(),
+    "sets and separated": lambda: model("old ~ age", sets="clinic").mle(),
+    "learned sd": lambda: model().map(pr.ScaledNormal(sd="learn")),
+    "pooled": lambda: pr.pool(
+        [pr.Model("ill ~ age + salary", DATA.fillna(fill)).mle() for fill in DATA.salary[:3]]
+    ),
     "firth": lambda: model("rich ~ age + salary").firth(),
     "map": lambda: model().map(),
     "posterior": doubtful_posterior,
@@ -138,8 +148,11 @@ def test_no_label_or_value_is_in_a_saved_file_or_an_export(name, tmp_path):
     if name in (*OTHERS, "two variables", "a level"):
         fit.report(tmp_path / "report.html")
         assert_clean((tmp_path / "report.html").read_text("utf-8"), "the report")
+        paper = fit.paper_table()
+        assert_clean(paper.to_html() + paper.frame.to_csv(), "the paper's table")
     if isinstance(fit, pr.Fit):
-        assert_clean(fit.effects().to_csv() + str(fit.evaluate()), "effects and scores")
+        assert_clean(fit.effects().to_csv() + str(fit.diagnose()), "effects and checks")
+        assert_clean(str(getattr(fit, "fits", [fit])[0].evaluate()), "scores")
 
 
 def test_groups_that_were_used_or_loaded_stay_out_of_the_next_file(tmp_path):
