@@ -1,6 +1,7 @@
 """Any small frame ends in a result that the optimality conditions confirm, or a ProbregError."""
 
 import os
+import re
 import warnings
 
 import brute_force
@@ -9,7 +10,7 @@ import pandas as pd
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import linalg, special
 
 import probreg as pr
 
@@ -74,6 +75,14 @@ def with_warnings(call, *arguments):
         return call(*arguments), {each.category for each in caught}
 
 
+def arbitrary_columns(x, names, kept):
+    """Those that an empty cell ties to others, once wholly redundant terms are left out."""
+    terms = np.array([re.sub(r"\[.*?\]", "", name) for name in names])
+    stays, arbitrary = np.isin(terms, terms[kept]), np.zeros(len(terms), dtype=bool)
+    arbitrary[stays] = (np.abs(linalg.null_space(x[:, stays], 1e-9)) > 1e-7).any(axis=1)
+    return arbitrary
+
+
 def check_mle(model, x, y, counts, frame, fitted, complete):
     classes, kept = len(model.classes), independent_columns(x)
     fit, warned = with_warnings(model.mle)
@@ -83,6 +92,8 @@ def check_mle(model, x, y, counts, frame, fitted, complete):
     signs = np.zeros(free.sum())
     if separated:
         signs = np.array([brute_force.sign_on_cone(constraints, e) for e in np.eye(free.sum())])
+    arbitrary = np.tile(arbitrary_columns(x, model.terms, kept)[kept], classes - 1)
+    signs = np.where(arbitrary, np.nan, signs)
     assert (pr.SeparationWarning in warned) == separated
     assert (pr.CollinearityWarning in warned) == (not kept.all())
     assert table.estimate[~free].isna().all()
@@ -109,7 +120,10 @@ def check_mle(model, x, y, counts, frame, fitted, complete):
 def check_firth(model, x, y, counts):
     classes, kept = len(model.classes), independent_columns(x)
     table = with_warnings(model.firth)[0].coefficients()
-    assert_array_equal(np.isfinite(table.std_error), np.tile(kept, classes - 1))
+    arbitrary = arbitrary_columns(x, model.terms, kept)
+    assert_array_equal(np.isfinite(table.std_error), np.tile(kept & ~arbitrary, classes - 1))
+    if arbitrary.any():
+        return
     # Orthonormal columns keep the differences accurate, and move the penalty by a constant.
     q, r = np.linalg.qr(x[:, kept])
     beta = (table.estimate.dropna().to_numpy().reshape(classes - 1, -1) @ r.T).ravel()

@@ -65,7 +65,7 @@ Peer = Callable[[PlainRows, bool], PeerFit]
 
 def peer_of(schema: Schema) -> tuple[str, Peer]:
     weighted = schema.weights or schema.sampling_weights
-    if schema.each_cut:
+    if schema.each_cut or (schema.ordinal and len(schema.terms) == 1):
         return "SciPy on a plain log-likelihood", _ordered
     if schema.ordinal:
         return "statsmodels OrderedModel", _ordered
@@ -157,7 +157,8 @@ def _ordered(rows: PlainRows, sampled: bool) -> PeerFit:
         cutpoints = -theta[n_shared:]
         return model.loglikeobs(np.r_[theta[:n_shared], cutpoints[0], np.log(np.diff(cutpoints))])
 
-    model = None if own.sum() > 1 else OrderedModel(labels, x[:, 1:], offset, "logit")
+    is_proportional = own.sum() == 1 and n_shared > 0
+    model = OrderedModel(labels, x[:, 1:], offset, "logit") if is_proportional else None
     above = 1 - np.bincount(labels, weights).cumsum()[:-1] / weights.sum()
     start = np.outer(special.logit(above), each[0]).ravel()
     start[:: len(own)] -= 0 if offset is None else offset.mean()
