@@ -2,16 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest lint docs analyses bench bench-dask bench-gpu
+.PHONY: demo test lint docs analyses bench bench-dask bench-gpu
 
 demo: $(VENV)/.has-core
 	@$(BIN)/probreg demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
-
-test-oldest:
-	UV_RESOLUTION=lowest-direct $(MAKE) test VENV=.venv-oldest
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

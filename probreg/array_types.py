@@ -1,15 +1,15 @@
 """The kinds of array that every layer shares."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 from scipy import sparse
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 # A NumPy array or a SciPy sparse array.
-Matrix: TypeAlias = Any
+type Matrix = Any
 # A NumPy array or a JAX array.
-Tensor: TypeAlias = Any
+type Tensor = Any
 
 
 def dense(matrix: Matrix) -> Array:

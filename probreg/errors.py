@@ -8,11 +8,9 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterable
 from numbers import Integral
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_Class = TypeVar("_Class", bound=type)
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ProbregError(Exception):
@@ -100,7 +98,7 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise DataError(f"{name} must be a whole number, {least} or more, not {value!r}.")
 
 
-def names_its_keywords(cls: _Class) -> _Class:
+def names_its_keywords[Class: type](cls: Class) -> Class:
     """Make a class's public methods answer a misspelt keyword with the valid ones."""
     for name, member in list(vars(cls).items()):
         if name.startswith("_") and name != "__init__":
@@ -112,7 +110,7 @@ def names_its_keywords(cls: _Class) -> _Class:
     return cls
 
 
-def checks_keywords(method: _Function) -> _Function:
+def checks_keywords[Function: Callable[..., Any]](method: Function) -> Function:
     """Make a function answer a misspelt keyword with the valid ones."""
     valid = [name for name in inspect.signature(method).parameters if name not in ("self", "cls")]
 
@@ -125,4 +123,4 @@ def checks_keywords(method: _Function) -> _Function:
                 raise KeywordError(unknown_name("keyword", keyword, valid))
         return method(*args, **keywords)
 
-    return cast(_Function, checked)
+    return cast(Function, checked)

@@ -10,13 +10,10 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 class _Shared:
@@ -76,7 +73,9 @@ def blas_for(coefficients: int) -> contextlib.AbstractContextManager[None]:
     return single_threaded_blas() if coefficients <= 1_500 else contextlib.nullcontext()
 
 
-def in_shares(work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item]) -> list[_Result]:
+def in_shares[Item, Result](
+    work: Callable[[Sequence[Item]], Result], items: Sequence[Item]
+) -> list[Result]:
     """`work` on one run of `items` for each thread. The results come back in order."""
     count = min(len(items), worker_count()) if len(items) > 1 else 1
     if count <= 1 or getattr(_shared.in_worker, "busy", False):
@@ -84,7 +83,7 @@ def in_shares(work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item]
     edges = [len(items) * share // count for share in range(count + 1)]
     error_state: Any = np.geterr()
 
-    def run(share: int) -> _Result:
+    def run(share: int) -> Result:
         _shared.in_worker.busy = True
         try:
             with np.errstate(**error_state):
@@ -97,7 +96,9 @@ def in_shares(work: Callable[[Sequence[_Item]], _Result], items: Sequence[_Item]
         return [run(0), *(future.result() for future in others)]
 
 
-def thread_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     shares = in_shares(lambda share: [function(item) for item in share], items)
     return [result for share in shares for result in share]
 

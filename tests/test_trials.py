@@ -112,7 +112,7 @@ def test_arrays_equal_repeated_rows(method, store):
 def test_other_back_ends_equal_repeated_rows(backend):
     frame = grouped()
     data = dd.from_pandas(frame, 3) if backend == "dask" else frame
-    device = jax.devices("cpu")[0] if backend == "jax" else "cpu"
+    device = jax.devices()[0] if backend == "jax" else "cpu"
     model = pr.Model(BY_PARTITION, data, trials="n", device=device, **OPTIONS[1])
     expected = pr.Model(BY_PARTITION, by_trial(frame), **OPTIONS[1])
     assert_same_fit(model.map(), expected.map())

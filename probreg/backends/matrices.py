@@ -6,7 +6,7 @@ that a sum over them adds whole contiguous rows.
 
 import functools
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -231,4 +231,4 @@ class Uncopied(NamedTuple):
         return np.concatenate([np.ones(int(self.intercept)), self.scale])
 
 
-Columns: TypeAlias = Dense | Sparse | Uncopied
+Columns = Dense | Sparse | Uncopied

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,8 +23,8 @@ from probreg.limits import check_memory
 from probreg.priors.scales import Group, Piece, column_contrasts, level_root, measure
 
 # A numeric column with all that is built from it alone, or else one factor of the formula.
-_Variable: TypeAlias = tuple[str, str]
-_Effect: TypeAlias = tuple[_Variable, ...]
+type _Variable = tuple[str, str]
+type _Effect = tuple[_Variable, ...]
 
 
 def has_implicit_intercept(encoder: Encoder) -> bool:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,9 @@ from probreg.data.input_rows import InputRows
 from probreg.data.outcomes import within_sets
 
 # Columns that come from one variable, as (factor's source, reduced) pairs to multiply.
-Piece: TypeAlias = tuple[tuple[str, bool], ...]
+type Piece = tuple[tuple[str, bool], ...]
 # The pieces that are whitened together, such as x and I(x**2).
-Group: TypeAlias = tuple[Piece, ...]
+type Group = tuple[Piece, ...]
 
 
 class Scale(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from probreg.errors import DataError, names_its_keywords
 from probreg.limits import MAX_MAGNITUDE
@@ -69,7 +69,7 @@ class ScaledNormal:
             raise DataError(f'A prior\'s sd must be one number or "learn", not {self.sd!r}.')
 
 
-Prior: TypeAlias = Normal | ScaledNormal | Mapping[Any, Normal | ScaledNormal] | None
+type Prior = Normal | ScaledNormal | Mapping[Any, Normal | ScaledNormal] | None
 
 
 def _number(name: str, value: Any) -> float:

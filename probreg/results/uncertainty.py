@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg, special
@@ -19,7 +19,7 @@ _MOST_LOGITS_IN_DOUBLE_PRECISION = 100_000_000
 
 # Arrays of the quantity's shape: estimate, lower and upper. With `details` there are also
 # std_error, and either p_value or median and prob_positive.
-Summary: TypeAlias = dict[str, Array]
+type Summary = dict[str, Array]
 
 
 class Scale(NamedTuple):
@@ -205,4 +205,4 @@ def _quantiles(draws: Array, probabilities: Array) -> Array:
     return np.moveaxis(quantiles, -1, 0)
 
 
-Uncertainty: TypeAlias = DeltaMethod | Draws
+type Uncertainty = DeltaMethod | Draws

@@ -39,7 +39,7 @@ def awkward_partitions(frame):
 
 def model_on(backend, frame, formula=FORMULA, **options):
     if backend == "jax":
-        return pr.Model(formula, frame, device=jax.devices("cpu")[0], **options)
+        return pr.Model(formula, frame, device=jax.devices()[0], **options)
     return pr.Model(formula, awkward_partitions(frame) if backend == "dask" else frame, **options)
 
 
@@ -175,7 +175,7 @@ def test_jax_settings_are_left_as_they_were_and_pymc_still_gets_float64():
     script = """
 import os, jax, probreg as pr
 data = {"y": [0, 1, 0, 1, 1] * 20, "x": [1, 2, 3, 4, 5] * 20}
-model = pr.Model("y ~ x", data, device=jax.devices("cpu")[0])
+model = pr.Model("y ~ x", data, device=jax.devices()[0])
 before = dict(jax.config.values)
 model.mle(), model.posterior(draws=50, sampler="nuts", seed=1)
 assert all(jax.config.values[name] == value for name, value in before.items())

@@ -46,7 +46,7 @@ def registered(monkeypatch):
 @pytest.fixture(params=["memory", "dask", "jax"])
 def model(request):
     data = dd.from_pandas(FRAME, npartitions=2) if request.param == "dask" else FRAME
-    device = jax.devices("cpu")[0] if request.param == "jax" else "cpu"
+    device = jax.devices()[0] if request.param == "jax" else "cpu"
     with dask.config.set(scheduler="synchronous"):
         yield pr.Model(FORMULA, data, device=device)
 

@@ -263,4 +263,4 @@ def test_refusals_name_their_cause():
         model.mle().plot_probabilities("a")
     jax = pytest.importorskip("jax")
     with pytest.raises(pr.DataError, match="sets= runs on the CPU"):
-        fitted(mixed(), device=jax.devices("cpu")[0])
+        fitted(mixed(), device=jax.devices()[0])

@@ -90,6 +90,6 @@ def _sensitivity(beta: Array, log_density: Array) -> Array:
     from arviz_stats.base import array_stats
 
     series = np.moveaxis(beta, 0, -1)[..., None, :]
-    weights = (np.exp(array_stats.power_scale_lw(log_density, power)) for power in _POWERS)
-    lower, upper = (np.broadcast_to(each, series.shape) for each in weights)
+    smoothed = (array_stats.power_scale_lw(log_density, power, prob=0.95) for power in _POWERS)
+    lower, upper = (np.broadcast_to(np.exp(weights), series.shape) for weights, _ in smoothed)
     return array_stats.power_scale_sense(series, lower, upper, *_POWERS)

@@ -8,7 +8,7 @@ data set keeps its own columns, knots and rows, and no question needs to know of
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from probreg.results.estimates import Estimates
 from probreg.results.pooling.rules import rubin
 from probreg.results.uncertainty import LINEAR, Draws, Linearised, Quantity, Scale, Summary
 
-Answer = TypeVar("Answer")
 _LIMITS = ("estimate", "lower", "upper")
 DIFFERENT_ROWS = (
     "The data sets answer this question with different rows, so there is nothing to pool. A "
@@ -72,7 +71,9 @@ class Imputations:
     def are_draws(self) -> bool:
         return isinstance(self.each[0].uncertainty, Draws)
 
-    def ask(self, question: Callable[[Estimates, int], Answer]) -> tuple[Answer, list[Answer]]:
+    def ask[Answer](
+        self, question: Callable[[Estimates, int], Answer]
+    ) -> tuple[Answer, list[Answer]]:
         """The pooled answer to `question(estimates, data set)`, and each data set's own."""
         noted: list[list[Any]] = []
 

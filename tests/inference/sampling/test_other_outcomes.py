@@ -99,7 +99,7 @@ def test_draws_agree_with_quadrature(case, sampler):
 
 @pytest.mark.parametrize("sampler", ["auto", "nuts"])
 def test_a_rare_grade_on_a_device(sampler):
-    model, prior, quantiles = rare_grade(device=jax.devices("cpu")[0])
+    model, prior, quantiles = rare_grade(device=jax.devices()[0])
     assert_right(model.posterior(prior, sampler=sampler, seed=1), quantiles)
 
 
