@@ -1,5 +1,6 @@
-"""The long tables of coefficients and odds ratios."""
+"""How results become frames, and the long tables of coefficients and odds ratios."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 
 from probreg.array_types import Array
 from probreg.data.frames.levels import class_position
@@ -21,18 +23,48 @@ def label_index(labels: Sequence[Any]) -> pd.Index:
     return pd.Index(list(labels), tupleize_cols=False)
 
 
+@functools.lru_cache(maxsize=32, typed=True)
+def _names(*names: Any) -> pd.Index:
+    return label_index(names)
+
+
+def name_index(names: Sequence[Any]) -> pd.Index:
+    """Of headings, classes or terms. These recur, and pandas is slow to infer their type."""
+    return _names(*names).view()
+
+
+def label_column(labels: pd.Index, positions: Array | None = None) -> Any:
+    """The labels, or those at some positions, as a new array for `frame`."""
+    values = labels.to_numpy() if isinstance(labels.dtype, np.dtype) else labels.array
+    return values.copy() if positions is None else values.take(positions)
+
+
+def name_column(names: Sequence[Any], positions: Array | None = None) -> Any:
+    return label_column(_names(*names), positions)
+
+
+def frame(columns: Mapping[str, Any]) -> pd.DataFrame:
+    """From arrays of one length, which it keeps. pd.DataFrame() would examine each again."""
+    blocks = [
+        (values[None] if isinstance(values, np.ndarray) else values, np.array([position]))
+        for position, values in enumerate(columns.values())
+    ]
+    rows = pd.RangeIndex.from_range(range(blocks[0][0].shape[-1]))
+    return create_dataframe_from_blocks(blocks, rows, name_index(list(columns)))
+
+
 def long_table(
     parameters: Parameters, columns: Mapping[str, Array], outcomes: Sequence[Any] | None = None
 ) -> pd.DataFrame:
     """From a value for each parameter, less any cutpoints. `outcomes` replace the model's own."""
     terms = parameters.schema.terms
     labels = parameters.outcomes if outcomes is None else [o for o in outcomes for _ in terms]
-    shown = np.flatnonzero(~parameters.is_cutpoint)
+    shown = ~parameters.is_cutpoint
     keys = {
-        "outcome": label_index(labels).take(shown),
-        "term": [terms[c] for c in parameters.columns[shown].tolist()],
+        "outcome": name_column(list(itertools.compress(labels, shown.tolist()))),
+        "term": name_column([terms[c] for c in parameters.columns[shown].tolist()]),
     }
-    return pd.DataFrame(keys | {name: each[shown] for name, each in columns.items()}, copy=False)
+    return frame(keys | {name: each[shown] for name, each in columns.items()})
 
 
 def cutpoint_table(parameters: Parameters, columns: Mapping[str, Array]) -> pd.DataFrame:

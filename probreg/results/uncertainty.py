@@ -143,8 +143,10 @@ class DeltaMethod:
         assert self.covariance is not None
         sd = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
         sd[sd == 0] = 1
-        root, order, rank, _ = linalg.lapack.dpstrf(self.covariance / np.outer(sd, sd), 1e-16)
-        return np.triu(root[:rank])[:, order.argsort()] * sd
+        root, order, rank, _ = linalg.lapack.dpstrf(self.covariance / (sd[:, None] * sd), 1e-16)
+        # The factor is upper triangular, with its columns in the order of the pivots.
+        columns = order.argsort()
+        return root[:rank].take(columns, axis=1) * (columns >= np.arange(rank)[:, None]) * sd
 
 
 @dataclass(frozen=True, eq=False)
