@@ -21,7 +21,7 @@ class _Shared:
         self.lock = threading.Lock()
         self.holders = 0
         self.allowed = 1  # BLAS's threads before the holders took them away.
-        self.limiter: Any = None
+        self.limited: list[tuple[Any, int]] = []
         self.in_worker = threading.local()
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="probreg")
 
@@ -36,19 +36,19 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _blas_threads() -> int:
-    counts = [library.num_threads for library in _blas().lib_controllers]
-    return max(counts) if counts else os.cpu_count() or 1
+def _blas_threads() -> list[int]:
+    """Of each library. With none to ask, the number of cores."""
+    return [library.get_num_threads() for library in _blas()] or [os.cpu_count() or 1]
 
 
 def worker_count() -> int:
     """As many threads as BLAS is allowed, so that OMP_NUM_THREADS and threadpoolctl are obeyed."""
     with _shared.lock:
-        return _shared.allowed if _shared.holders else _blas_threads()
+        return _shared.allowed if _shared.holders else max(_blas_threads())
 
 
 @contextlib.contextmanager
@@ -56,8 +56,10 @@ def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread. Nested and concurrent uses restore it once, at the end."""
     with _shared.lock:
         if _shared.holders == 0:
-            _shared.allowed = _blas_threads()
-            _shared.limiter = _blas().limit(limits=1)
+            counts = _blas_threads()
+            _shared.allowed, _shared.limited = max(counts), list(zip(_blas(), counts, strict=False))
+            for library, _ in _shared.limited:
+                library.set_num_threads(1)
         _shared.holders += 1
     try:
         yield
@@ -65,7 +67,8 @@ def single_threaded_blas() -> Iterator[None]:
         with _shared.lock:
             _shared.holders -= 1
             if _shared.holders == 0:
-                _shared.limiter.restore_original_limits()
+                for library, count in _shared.limited:
+                    library.set_num_threads(count)
 
 
 def blas_for(coefficients: int) -> contextlib.AbstractContextManager[None]:
@@ -99,6 +102,8 @@ def in_shares[Item, Result](
 def thread_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> list[Result]:
+    if len(items) == 1:
+        return [function(items[0])]
     shares = in_shares(lambda share: [function(item) for item in share], items)
     return [result for share in shares for result in share]
 

@@ -15,7 +15,7 @@ from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
 from probreg.data.formula.factor import evaluate
 from probreg.data.frames.column import Column, check_finite, require_numbers, row_label
-from probreg.data.frames.frame import Frame, as_series
+from probreg.data.frames.frame import Frame, by_row
 from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.frames.pairing import check_same_order
 from probreg.data.groups import label_key
@@ -154,16 +154,17 @@ class InputRows:
         names = encoder.variables[:8]
         return ", ".join(f"{name}={one.column(name, encoder).label_at(0)!r}" for name in names)
 
-    def series(self, given: Any, role: str) -> pd.Series:
+    def series(self, given: Any, role: str) -> pd.Series | Array:
         """A column name or an array, as one value for each input row."""
         if not isinstance(given, str):
-            series = as_series(given, role, self.index, self._has_index)
+            series = by_row(given, role, self.index, self._has_index)
             if self.first_series and isinstance(given, pd.Series | pd.DataFrame):
                 check_same_order(given.index, role, self.first_series[1], self.first_series[0])
             return series
         if self.table is None:
             raise DataError(f"{role}={given!r} names a column, but X has none. Pass an array.")
-        return self.table.series(given).copy()
+        series = self.table.series(given)
+        return series.copy() if self.table.borrowed else series
 
     @property
     def _has_index(self) -> bool:
@@ -178,7 +179,8 @@ class InputRows:
         """Add the outcome: an expression over the frame, or labels."""
         if not isinstance(given, Expression):
             series = self.series(given, "y")
-            name = "y" if series.name in (None, "") else str(series.name)
+            label = getattr(series, "name", None)
+            name = "y" if label in (None, "") else str(label)
             return self._noting(given, "y")._with_labels(Column.read(name, series))
         columns = {v: Column.read(v, self.series(v, "outcome")) for v in given.variables}
         evaluated = evaluate(given, columns)

@@ -29,7 +29,7 @@ def _grouping(
     for term, effects in formula.groups:
         if term.variables == variables:
             first = sum(map(encoder.width, products))
-            products += full_rank_products(encoder, effects)
+            products += full_rank_products(encoder.factors, effects)
             own = range(first, sum(map(encoder.width, products)))
             blocks += [tuple(own)] if term.correlated else [(position,) for position in own]
     names = tuple(itertools.chain.from_iterable(_names(encoder, each) for each in products))

@@ -64,7 +64,7 @@ class Options:
 
     @property
     def lists_an_order(self) -> bool:
-        return pd.api.types.is_list_like(self.ordinal)
+        return not isinstance(self.ordinal, bool) and pd.api.types.is_list_like(self.ordinal)
 
     @property
     def is_ordinal(self) -> bool:

@@ -151,7 +151,7 @@ class FormulaEncoder:
                 for f, r in product.factors
             )
             if not product.factors:
-                return np.ones((len(index[rows]), 1))
+                return np.ones((len(range(len(index))[rows]), 1))
             result = functools.reduce(_row_products, parts)
             return result if product.scale == 1 else result * product.scale
 

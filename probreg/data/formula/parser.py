@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -58,11 +58,13 @@ class ParsedFormula:
             reserved = [*reserved, *labels]
             groups = tuple((term, _parse(f"_ ~ {term.effects}", (), ())[1]) for term in group_terms)
             free = tuple(c for c in columns if c not in reserved) if "." in text else ()
-            plain, marked = (_without_each_cut(fixed, mark) for mark in ("", f":{_MARK}"))
+            plain, marked = _without_each_cut(fixed, ""), _without_each_cut(fixed, f":{_MARK}")
             outcome, terms = _parse(plain, free, tuple(reserved))
             if re.search(r"-|\b0\b", text):
                 refuse_idle_minus(plain, columns)
-            each_cut = _marked_terms(terms, _parse(marked, free, tuple(reserved))[1])
+            each_cut: tuple[str, ...] = ()
+            if marked != plain:
+                each_cut = _marked_terms(terms, _parse(marked, free, tuple(reserved))[1])
             every = [*terms, *(term for _, effects in groups for term in effects)]
             factors = [outcome, *(f for term in every for f in term.factors)]
             expressions = {
@@ -225,17 +227,16 @@ def learn_encoder(
         source: _learn_factor(expression, [part[source] for part in parts])
         for source, expression in formula.expressions.items()
     }
-    margins = (ParsedTerm(f for f in term.factors if f.expr in absorbed) for term in formula.terms)
-    implied = [
-        term for term in dict.fromkeys(margins) if term.factors and term not in formula.terms
-    ]
+    margins = ([f for f in term.factors if f.expr in absorbed] for term in formula.terms)
+    distinct = dict.fromkeys(ParsedTerm(margin) for margin in margins if margin)
+    implied = [term for term in distinct if term not in formula.terms]
     terms = (
         sorted([*formula.terms, *implied], key=lambda term: term.degree)
         if implied
         else formula.terms
     )
     unstated = {":".join(factor.expr for factor in term.factors) for term in implied}
-    products = [each for each in _FullRank(factors, terms).products if each.term not in unstated]
+    products = [each for each in full_rank_products(factors, terms) if each.term not in unstated]
     encoder = FormulaEncoder(
         intercept=any(not product.factors for product in products),
         factors=factors,
@@ -251,9 +252,14 @@ def learn_encoder(
     return encoder
 
 
-def full_rank_products(encoder: FormulaEncoder, terms: Sequence[ParsedTerm]) -> list[Product]:
-    """Of other terms in the same factors. The intercept's product has no factors."""
-    return _FullRank(encoder.factors, terms).products
+def full_rank_products(
+    factors: Mapping[str, Factor], terms: Sequence[ParsedTerm]
+) -> tuple[Product, ...]:
+    """The intercept's product has no factors."""
+    # formulaic takes a:b for equal to b:a, so its terms cannot be the cache's key.
+    spelt = tuple(tuple((f.expr, f.eval_method is _LITERAL) for f in t.factors) for t in terms)
+    spanning = frozenset(source for source, factor in factors.items() if factor.spans_intercept)
+    return _full_rank(spelt, spanning).products
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -277,7 +283,7 @@ def _learn_factor(expression: Expression, findings: Sequence[Finding]) -> Factor
         factor = Factor.categorical(expression, Tally.merge(tallies), first.declared)
     else:
         factor = Factor.numeric(expression, first.names, first.spans_intercept)
-    return replace(factor, text_variables=first.text_variables)
+    return replace(factor, text_variables=text) if (text := first.text_variables) else factor
 
 
 class _FullRank(PandasMaterializer):
@@ -286,16 +292,22 @@ class _FullRank(PandasMaterializer):
     REGISTER_NAME = None
     _NO_ROWS = pd.DataFrame()
 
-    def __init__(self, factors: Mapping[str, Factor], terms: Sequence[ParsedTerm]) -> None:
+    def __init__(self, spelt: Sequence[Sequence[tuple[str, bool]]], spanning: Set[str]) -> None:
+        """Each term is `spelt` as its factors' sources, and whether each is a literal number."""
         super().__init__(self._NO_ROWS)
+        methods = {True: _LITERAL, False: _LOOKUP}
+        terms = [
+            ParsedTerm(ParsedFactor(source, eval_method=methods[kind]) for source, kind in term)
+            for term in spelt
+        ]
         for parsed in (factor for term in terms for factor in term.factors):
             if parsed.eval_method is _LITERAL:
                 values = FactorValues(float(parsed.expr), kind="constant")
             else:
-                spans = factors[parsed.expr].spans_intercept
+                spans = parsed.expr in spanning
                 values = FactorValues(0.0, kind="numerical", spans_intercept=spans)
             self.factor_cache[parsed.expr] = EvaluatedFactor(parsed, values)
-        self.products = [
+        self.products = tuple(
             Product(
                 ":".join(factor.expr for factor in term.factors),
                 tuple((each.factor.expr, each.reduced) for each in scoped.factors),
@@ -303,4 +315,7 @@ class _FullRank(PandasMaterializer):
             )
             for term, scoped_terms in self._get_scoped_terms(terms)
             for scoped in scoped_terms
-        ]
+        )
+
+
+_full_rank = functools.lru_cache(maxsize=256)(_FullRank)

@@ -45,14 +45,14 @@ class Column:
     is_ordered: bool = False
 
     @classmethod
-    def read(cls, name: str, series: pd.Series) -> "Column":
+    def read(cls, name: str, series: Any) -> "Column":
+        """From a Series, or from an array of numbers."""
         if isinstance(series.dtype, pd.ArrowDtype):
             series = _without_dictionary(series)
         dtype = series.dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            codes = np.array(series.array.codes, dtype=np.intp)
-            column = cls._coded(name, "declared", codes, dtype.categories)
-            return replace(column, is_ordered=bool(dtype.ordered))
+            coded = _without_blank_labels(series.array.codes.astype(np.intp), dtype.categories)
+            return cls(name, "declared", *coded, is_ordered=bool(dtype.ordered))
         if dtype.kind == "c":
             raise DataError(f"Column {name!r} holds complex numbers. Pass real ones.")
         kind = _KIND_OF_DTYPE.get(dtype.kind) or _KIND_OF_CONTENT.get(infer_dtype(series), "text")
@@ -60,18 +60,19 @@ class Column:
             return cls._read_labels(name, kind, series)
         float32 = dtype.kind == "f" and np.dtype(_number_type(dtype)) == np.float32
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
-            return cls(name, kind, series.to_numpy().astype(float, copy=False), (), float32)
+            numbers = series if isinstance(series, np.ndarray) else series.values
+            return cls(name, kind, np.asarray(numbers, dtype=float), (), float32)
         return cls(name, kind, series.to_numpy(dtype=float, na_value=np.nan), (), float32)
 
     @classmethod
     def _read_labels(cls, name: str, kind: Kind, series: pd.Series) -> "Column":
         try:
-            codes, uniques = pd.factorize(series)
+            codes, uniques = series.array.factorize()
         except (TypeError, NotImplementedError) as error:
             raise DataError(
                 f"Column {name!r} holds lists or other containers. Give each cell one value."
             ) from error
-        column = cls._coded(name, kind, codes, uniques)
+        column = cls(name, kind, *_without_blank_labels(codes, uniques))
         return column._without_blanks() if series.dtype == object else column
 
     def _without_blanks(self) -> "Column":
@@ -84,14 +85,6 @@ class Column:
         values = [np.nan if _is_blank(label) else label for label in self.labels]
         kind = _KIND_OF_CONTENT.get(infer_dtype(numbers), "real")
         return Column(self.name, kind, np.array([*values, np.nan], dtype=float)[self.values])
-
-    @classmethod
-    def _coded(cls, name: str, kind: Kind, codes: Array, uniques: pd.Index) -> "Column":
-        labels = tuple(plain(label) for label in uniques.tolist())
-        blank = [i for i, label in enumerate(labels) if _is_blank(label)]
-        if blank:
-            codes = np.where(np.isin(codes, blank), -1, codes)
-        return cls(name, kind, codes, labels)
 
     @property
     def is_numeric(self) -> bool:
@@ -123,7 +116,7 @@ class Column:
         if not self.is_numeric:
             return self.values, self.labels
         codes, uniques = self._factorised()
-        if self.kind == "integer" and (np.abs(uniques) >= 2**53).any():
+        if self.kind == "integer" and max(map(abs, uniques), default=0) >= 2**53:
             raise DataError(
                 f"Column {self.name!r} holds codes too long to tell apart as numbers. "
                 "Make them text, with .astype(str)."
@@ -131,17 +124,19 @@ class Column:
         as_label = {"real": float, "integer": int, "boolean": bool}[self.kind]
         return codes, tuple(map(_as_typed if self.float32 else as_label, uniques))
 
-    def _factorised(self) -> tuple[Array, Array]:
+    def _factorised(self) -> tuple[Array, Sequence[float]]:
         """Small whole numbers serve as their own codes, which is quicker than hashing them."""
         values = self.values
-        if self.kind != "real" and len(values) > 256 and 0 <= values.min() <= values.max() < 256:
-            return values.astype(np.intp), np.arange(values.max() + 1)
-        return pd.factorize(values, size_hint=64)
+        are_counts = self.kind != "real" and len(values) and values.min() >= 0
+        if are_counts and (highest := int(values.max())) < min(256, len(values)):
+            return values.astype(np.intp), range(highest + 1)
+        codes, uniques = pd.factorize(values, size_hint=64)
+        return codes, uniques.tolist()
 
     def counts(self, weights: Array | None) -> dict[Any, float]:
         """The weight of each label that has rows. No value may be missing."""
         codes, labels = self.labelled()
-        totals = np.bincount(codes, weights, minlength=len(labels))
+        totals = np.bincount(codes, weights, minlength=len(labels)).tolist()
         return {label: float(total) for label, total in zip(labels, totals, strict=True) if total}
 
     def positions_in(self, levels: Sequence[Any]) -> Array:
@@ -164,6 +159,14 @@ class Column:
             return pd.Series(self.values, copy=False)
         values = pd.Series(pd.Categorical.from_codes(self.values, pd.Index(list(self.labels))))
         return values if self.kind == "declared" else pd.Series(values.to_numpy())
+
+
+def _without_blank_labels(codes: Array, uniques: Any) -> tuple[Array, tuple[Any, ...]]:
+    """The codes, with -1 for a blank label, and the labels as Python's own values."""
+    labels = tuple(map(plain, uniques.tolist()))
+    if blank := [i for i, label in enumerate(labels) if _is_blank(label)]:
+        codes = np.where(np.isin(codes, blank), -1, codes)
+    return codes, labels
 
 
 def _without_dictionary(series: pd.Series) -> pd.Series:

@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probreg.array_types import Matrix
+from probreg.array_types import Array, Matrix
 from probreg.data.frames.column import Column
 from probreg.data.frames.pairing import check_columns, paired
 from probreg.errors import DataError, unknown_name
 
-_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 # Larger data are used where they lie, and guarded by a fingerprint.
 MOST_NUMBERS_COPIED = 1_000_000
 
 
 def is_dask_frame(data: Any) -> bool:
-    return hasattr(data, "to_delayed") and hasattr(data, "columns")
+    return hasattr(type(data), "to_delayed") and hasattr(data, "columns")
 
 
 def is_frame(data: Any) -> bool:
@@ -47,10 +46,10 @@ class Frame:
             data = pd.DataFrame(list(data))
         self.has_index = isinstance(data, pd.DataFrame)
         if self.has_index:
-            self.borrowed = _COPIES_ON_WRITE and data.size > MOST_NUMBERS_COPIED
+            labels = data.columns.tolist()
+            self.borrowed = len(data.index) * len(labels) > MOST_NUMBERS_COPIED
             self._frame = data.copy(deep=not self.borrowed)
             self.index = self._frame.index
-            labels = data.columns.tolist()
         else:
             frame = _as_narwhals(data)
             self._frame = frame.to_native()
@@ -103,15 +102,15 @@ class Frame:
         return all(isinstance(t, np.dtype) and t.kind in "fiub" for t in set(self._frame.dtypes))
 
 
-def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series:
-    """One value for each row. A pandas series is paired by index if the rows have one."""
+def by_row(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series | Array:
+    """A copy, with one value for each row. A series is paired by index if the rows have one."""
     if hasattr(values, "to_delayed"):
         values = values.compute()
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if isinstance(values, pd.Series):
         values = paired(values, name, index) if by_index else values
-    elif nw.dependencies.is_into_series(values):
+    elif not isinstance(values, np.ndarray) and nw.dependencies.is_into_series(values):
         values = _to_pandas(nw.from_native(values, series_only=True))
     else:
         if not isinstance(values, list | tuple | pd.api.extensions.ExtensionArray):
@@ -126,7 +125,8 @@ def as_series(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Ser
             values = [row[0] for row in values] if listed else np.ravel(values)
         elif len(shape) != 1:
             raise DataError(f"{name} must hold one value for each row, but has shape {shape}.")
-        values = pd.Series(values, copy=False)
+        if type(values) is not np.ndarray or values.dtype.kind not in "fiub":
+            values = pd.Series(values, copy=False)
     if len(values) != len(index):
         raise DataError(f"{name} has {len(values):,} values, but there are {len(index):,} rows.")
     return values.copy()
