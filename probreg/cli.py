@@ -93,7 +93,8 @@ def _parser() -> argparse.ArgumentParser:
         flag, count = f"--{name.replace('_', '-')}", "+" if many else None
         design.add_argument(flag, metavar=metavar, help=meaning, type=kind, nargs=count)
     add("--seed", metavar="N", type=int, help="makes the posterior repeatable")
-    add("--prior-sd", metavar="SD", type=float, help="the prior's sd on contrasts (default: 2.5)")
+    sd = "the prior's sd on contrasts, or learn (default: 2.5)"
+    add("--prior-sd", metavar="SD", type=_prior_sd, help=sd)
     formats = ("table", "csv", "markdown", "latex")
     add("--format", choices=formats, default="table", help="of the output (default: table)")
     add("--report", metavar="HTML", type=Path, help="also write a report, with its plots")
@@ -107,6 +108,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
     compare.set_defaults(run=_compare)
     return parser
+
+
+def _prior_sd(text: str) -> float | str:
+    try:
+        return text if text == "learn" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number or learn, not {text!r}") from None
 
 
 def _demo(arguments: argparse.Namespace) -> None:

@@ -45,6 +45,18 @@ def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
 
+def test_the_prior_sd_can_be_learned(run):
+    assert run("--prior-sd", "learn", "--save", "fit")[0] == 0
+    expected = pr.Model(FORMULA, DATA).map(pr.ScaledNormal("learn"))
+    np.testing.assert_allclose(pr.load("fit")["map"].slope_sd(), expected.slope_sd(), rtol=1e-6)
+
+
+def test_a_prior_sd_that_is_neither_a_number_nor_learn_is_refused(run, capsys):
+    with pytest.raises(SystemExit):
+        run("--prior-sd", "wide")
+    assert "give a number or learn, not 'wide'" in capsys.readouterr().err
+
+
 def test_every_option_reaches_the_model_and_the_files(run):
     options = "--reference 2 --weights count --prior-sd 0.7 --save fit --report out.html"
     status, out, err = run(*options.split())

@@ -157,6 +157,7 @@ class InputRows:
     def series(self, given: Any, role: str) -> pd.Series | Array:
         """A column name or an array, as one value for each input row."""
         if not isinstance(given, str):
+            self._refuse_column_names(given, role)
             series = by_row(given, role, self.index, self._has_index)
             if self.first_series and isinstance(given, pd.Series | pd.DataFrame):
                 check_same_order(given.index, role, self.first_series[1], self.first_series[0])
@@ -165,6 +166,16 @@ class InputRows:
             raise DataError(f"{role}={given!r} names a column, but X has none. Pass an array.")
         series = self.table.series(given)
         return series.copy() if self.table.borrowed else series
+
+    def _refuse_column_names(self, given: Any, role: str) -> None:
+        is_short = isinstance(given, list | tuple) and 1 < len(given) < len(self.index)
+        if self.table is None or not is_short or role not in ("sets", "cluster", "strata", "psu"):
+            return
+        if all(isinstance(name, str) and name in self.table.names for name in given):
+            raise DataError(
+                f"{role}= takes the name of one column. To combine several, add a column that "
+                f"numbers their combinations. In pandas: data.groupby({list(given)!r}).ngroup()."
+            )
 
     @property
     def _has_index(self) -> bool:

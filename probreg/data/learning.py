@@ -39,7 +39,7 @@ class _Part(NamedTuple):
     """What one pass learns of one part of the data. It has no `outcome` if no row is usable.
 
     `events` counts the rows of each outcome, if all could be counts of events out of the weights.
-    `sets` counts those used and those dropped.
+    `sets` counts those used, those dropped, and the usable rows of those dropped.
     """
 
     dropped: int
@@ -52,7 +52,7 @@ class _Part(NamedTuple):
     findings: Mapping[str, Finding] = {}
     checksum: int | None = None
     events: Tally | None = None
-    sets: tuple[int, int] = (0, 0)
+    sets: tuple[int, int, int] = (0, 0, 0)
     absorbed: frozenset[str] = frozenset()
     groups: Sequence[Tally] = ()
 
@@ -182,13 +182,13 @@ def with_levels(schema: Schema, fitted: Source) -> Schema:
     return replace(schema, groups=tuple(replace(g, levels=learn_levels(t)) for g, t in pairs))
 
 
-def _count_sets(rows: InputRows, fitted: InputRows) -> tuple[int, int]:
+def _count_sets(rows: InputRows, fitted: InputRows) -> tuple[int, int, int]:
     if rows.sets is None or fitted.sets is None:
-        return 0, 0
+        return 0, 0, 0
     used, given = (
         int(set_numbers(each.take(~each.missing())).max()) + 1 for each in (fitted.sets, rows.sets)
     )
-    return used, given - used
+    return used, given - used, int(rows.usable.sum()) - len(fitted)
 
 
 def _absorbed(plan: Plan, fitted: InputRows) -> frozenset[str]:
@@ -266,6 +266,7 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
         n_dropped=sum(part.dropped for part in parts),
         n_sets=parts[0].sets[0],
         n_sets_dropped=parts[0].sets[1],
+        n_set_rows_dropped=parts[0].sets[2],
         ordinal=options.is_ordinal,
         survey=options.survey.plan if options.survey else None,
         is_ordered=tally.is_ordered,

@@ -84,7 +84,7 @@ class Schema:
     An `ordinal` outcome's classes run from lowest to highest, without the `empty_classes`, and
     `each_cut` names the terms whose slopes differ by cut. `is_ordered` says that the outcome's
     column declares an order. `n_sets` counts the sets used, and `n_sets_dropped` those with only
-    one outcome.
+    one outcome. `n_set_rows_dropped` counts their rows, apart from those in `n_dropped`.
     """
 
     formula: str | None
@@ -104,6 +104,7 @@ class Schema:
     sets: Argument | None = None
     n_sets: int = 0
     n_sets_dropped: int = 0
+    n_set_rows_dropped: int = 0
     ordinal: bool = False
     is_ordered: bool = False
     empty_classes: tuple[Any, ...] = ()

@@ -7,6 +7,7 @@ import pandas as pd
 
 from probreg.data.schema import Schema
 from probreg.errors import names_its_keywords
+from probreg.report.models import class_names
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
@@ -52,7 +53,9 @@ class PredictiveCheck:
 
     def _shown(self) -> pd.DataFrame:
         """With two classes, the reference's rows only mirror the event's."""
-        return self.table.iloc[1::2] if len(self._schema.classes) == 2 else self.table
+        table = self.table.iloc[1::2] if len(self._schema.classes) == 2 else self.table
+        names = class_names(self._schema)
+        return table.assign(outcome=table["outcome"].map(names)) if names else table
 
     def _document(self) -> Document:
         left_out = self._schema.nobs - self.table["nobs"].sum() // len(self._schema.classes)

@@ -17,6 +17,7 @@ from probreg.data.schema import Schema
 from probreg.data.units import unit_edges
 from probreg.errors import DataError, check_count, names_its_keywords
 from probreg.fits.data_access import HasData, refuse_without_data
+from probreg.report.models import event_name
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
@@ -120,8 +121,8 @@ class Scores(Metrics):
         """`decision_curve()`. A model helps at the thresholds where its line is the highest."""
         from probreg.report.plots import checks as check_plots
 
-        curve = self.decision_curve(thresholds)
-        return check_plots.plot_decision_curve(curve, self.confusion.index[1], ax)
+        event = event_name(self._schema, self.confusion.index[1])
+        return check_plots.plot_decision_curve(self.decision_curve(thresholds), event, ax)
 
     def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
         """Observed shares against predicted probabilities, in `bins` groups of about equal size.
@@ -139,20 +140,21 @@ class Scores(Metrics):
         )
         is_smooth = len(rankings) == 1 and len(rankings[0].p) > 20
         smooth = self.calibration_curve() if is_smooth else None
-        return check_plots.plot_calibration(curves, smooth, self.weighted, ax)
+        return check_plots.plot_calibration(self._named(curves), smooth, self.weighted, ax)
 
     def plot_roc(self, *, ax: "Axes | None" = None) -> "Figure":
         """The ROC curve of the event, or of each class against the rest."""
         from probreg.report.plots import checks as check_plots
 
         curves = self._by_class(evaluation.roc_curve, self._curves.for_roc())
-        return check_plots.plot_roc(curves, ax)
+        return check_plots.plot_roc(self._named(curves), ax)
 
     def plot_confusion(self, *, ax: "Axes | None" = None) -> "Figure":
         """The confusion matrix, shaded by each cell's share of its observed class."""
         from probreg.report.plots import checks as check_plots
 
-        return check_plots.plot_confusion(self.confusion, self.weighted, ax)
+        confusion = checks.named_confusion(self, self._schema)
+        return check_plots.plot_confusion(confusion, self.weighted, ax)
 
     def __repr__(self) -> str:
         return as_text(self._document())
@@ -204,6 +206,9 @@ class Scores(Metrics):
     def _by_class(self, curve: Callable[[Ranking], Any], rankings: list[Ranking]) -> dict[Any, Any]:
         classes = self.confusion.index[evaluation.scored_classes(len(self.confusion))]
         return dict(zip(classes, map(curve, rankings), strict=True))
+
+    def _named(self, curves: dict[Any, Any]) -> dict[Any, Any]:
+        return {event_name(self._schema, label): curve for label, curve in curves.items()}
 
 
 def check_threshold(threshold: Any, schema: Schema) -> None:

@@ -34,9 +34,7 @@ class ModelWords(NamedTuple):
 
 
 def model_words(schema: Schema) -> ModelWords:
-    # One-vs-rest renames the classes, which are then no longer events and non-events.
-    has_trials = schema.trials and {*schema.classes} == {0, 1}
-    words = _trials(schema) if has_trials else _BY_FAMILY[schema.family](schema)
+    words = _trials(schema) if _has_trials(schema) else _BY_FAMILY[schema.family](schema)
     return _multilevel(schema, words) if schema.groups else words
 
 
@@ -46,9 +44,26 @@ def plot_title(schema: Schema, heading: str) -> str:
 
 def outcome_words(schema: Schema, label: Any) -> str:
     """What a probability is of. With trials, "deaths = 1" would read as a count of one."""
-    if schema.trials and {*schema.classes} == {0, 1}:
+    if _has_trials(schema):
         return f"{'an' if label == 1 else 'no'} event in a trial ({schema.outcome_name})"
     return f"{schema.outcome_name} = {label}"
+
+
+def class_names(schema: Schema) -> dict[Any, str]:
+    """For print, where a label is not the user's own."""
+    return {0: "no event", 1: "event"} if _has_trials(schema) else {}
+
+
+def event_name(schema: Schema, label: Any) -> Any:
+    """What follows the word "event"."""
+    if _has_trials(schema):
+        return f"a trial {'' if label == 1 else 'not '}counted in {schema.outcome_name}"
+    return label
+
+
+def _has_trials(schema: Schema) -> bool:
+    """One-vs-rest renames the classes, which are then no longer events and non-events."""
+    return bool(schema.trials) and {*schema.classes} == {0, 1}
 
 
 def _logistic(schema: Schema) -> ModelWords:

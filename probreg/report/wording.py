@@ -47,6 +47,8 @@ def _rows(schema: Schema) -> str:
     dropped = "none with a missing value" if schema.n_sets_dropped else "none dropped"
     if schema.n_dropped:
         dropped = f"{schema.n_dropped:,} dropped {_why_dropped(schema)}"
+    if schema.n_set_rows_dropped:
+        dropped = f"{schema.n_set_rows_dropped:,} in the dropped sets, {dropped}"
     return f"{schema.n_rows:,} used{counted}, {dropped}"
 
 

@@ -63,7 +63,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
 @codecs.reporting_damage()
 def schema_from_json(stored: dict[str, Any]) -> Schema:
     """Raises DataError if it is damaged, or has code outside the allowed list and limits."""
-    schema = _SCHEMA.read(stored, codecs.Store())
+    schema = _SCHEMA.read({"n_set_rows_dropped": 0, **stored}, codecs.Store())
     require(len(schema.classes) == len(schema.class_weights) > 1, "the classes are incomplete")
     require(len(schema.classes) <= MAX_CLASSES, "it has too many classes")
     require(all(0 < each < math.inf for each in schema.class_weights), "a class has no weight")
@@ -252,6 +252,7 @@ _SCHEMA = record(
     groups=codecs.tuple_of(_GROUPING),
     n_sets=COUNT,
     n_sets_dropped=COUNT,
+    n_set_rows_dropped=COUNT,
     ordinal=FLAG,
     is_ordered=FLAG,
     class_weights=codecs.tuple_of(NUMBER),

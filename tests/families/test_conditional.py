@@ -192,6 +192,26 @@ def test_sets_with_one_outcome_are_dropped_and_counted():
     fit = fitted(pd.concat([idle, frame]))
     assert_allclose(numbers(fit), numbers(fitted(frame)), rtol=1e-6)
     assert (fit._schema.n_sets, fit._schema.n_sets_dropped) == (24, 3)
+    assert f"{len(frame)} used, {len(idle)} in the dropped sets, none with a missing" in str(fit)
+
+
+def test_rows_used_missing_and_in_dropped_sets_add_up_and_are_saved(tmp_path):
+    frame = mixed()
+    idle = matched([3, 4], [0, 4]).assign(set=lambda frame: frame.set + 99)
+    idle.loc[idle.index[0], "y"] = np.nan
+    fitted(pd.concat([idle, frame], ignore_index=True)).save(tmp_path / "fit")
+    rows = f"{len(frame)} used, 6 in the dropped sets, 1 dropped for a missing"
+    assert rows in str(pr.load(tmp_path / "fit"))
+
+
+def test_two_columns_for_the_sets_are_refused_with_a_way_to_combine_them():
+    data = mixed().assign(c=lambda frame: frame.set // 5, d=lambda frame: frame.set % 5)
+    with pytest.raises(pr.DataError, match="sets= takes the name of one column") as refusal:
+        pr.Model("y ~ a", data, sets=["c", "d"])
+    combined = eval(str(refusal.value).split("In pandas: ")[1].rstrip("."))
+    assert pr.Model("y ~ a", data, sets=combined).mle().loglik == pytest.approx(
+        pr.Model("y ~ a", data, sets="set").mle().loglik
+    )
 
 
 def test_a_predictor_that_is_constant_within_sets_is_named_and_the_rest_fitted():

@@ -149,7 +149,7 @@ def document(source="center(age)"):
         "n_rows": 20,
         "n_dropped": 1,
         **{key: [] for key in ("rest", "empty_classes", "each_cut", "groups")},
-        **{"trials": None, "sets": None, "n_sets": 0, "n_sets_dropped": 0},
+        **{"trials": None, "sets": None, "n_sets": 0, "n_sets_dropped": 0, "n_set_rows_dropped": 0},
         **{"ordinal": False, "is_ordered": False},
         "dropped_by": [{"column": "age", "rows": 1}],
         "weights": {"column": "n"},

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 
 from probreg.data.schema import Schema
@@ -25,6 +26,11 @@ _MARKS = {
 _POOLED_MARKS = {"¶": "Not estimable, or not poolable over the imputed data sets."}
 # A fit's own notes that the marks replace.
 _MARKED = ("Separation:", "The data cannot tell", "Where an estimate", "coefficients(")
+# A note gives a finding, and then what the analyst can do, which is no use to a journal's reader.
+_ADVICE = re.compile(
+    r"(: (use|see|leave)|\. (Use|Look for|Take|Make|Merge|Change|Pool|Ask|Run|Pass|In a survey,"
+    r"|Effects, risks,|\w+\(\w*\))) .*"
+)
 
 
 def marks(entry: Entry) -> str:
@@ -64,13 +70,7 @@ def _method(numbers: Numbers) -> Iterator[str]:
         + "; CrI, credible interval" * (False in intervals)
         + "."
     )
-    # What is true of every fit is said once.
-    said = [list(_of_fit(numbers, column)) for column in numbers.fits]
-    shared = [sentence for sentence in said[0] if all(sentence in own for own in said)]
-    yield from shared
-    for column, summary, sentences in zip(numbers.fits, summaries, said, strict=True):
-        if own := [sentence for sentence in sentences if sentence not in shared]:
-            yield f"{column_title(column.name, summary.method)}: {' '.join(own)}"
+    yield from _of_fits(numbers)
     if numbers.crude:
         yield from _of_crude(numbers, numbers.crude)
     if any(len(summary.schema.encoder.terms) > 1 for summary in summaries):
@@ -84,6 +84,21 @@ def _method(numbers: Numbers) -> Iterator[str]:
     elif summaries[0].schema.sampling_weights:
         has_shares = not any(each.schema.ordinal for each in summaries)
         yield f"Counts are unweighted{', and percentages weighted' * has_shares}."
+
+
+def _of_fits(numbers: Numbers) -> Iterator[str]:
+    """Each sentence once, after the names of the fits that it is true of, unless that is all."""
+    true_of: dict[str, list[str]] = {}
+    for column, summary in zip(numbers.fits, numbers.summaries, strict=True):
+        for sentence in dict.fromkeys(_of_fit(numbers, column)):
+            true_of.setdefault(sentence, []).append(column_title(column.name, summary.method))
+    by_fits: dict[tuple[str, ...], list[str]] = {(): []}
+    for sentence, names in true_of.items():
+        key = tuple(names) if len(names) < len(numbers.fits) else ()
+        by_fits.setdefault(key, []).append(sentence)
+    yield from by_fits.pop(())
+    for key, sentences in by_fits.items():
+        yield f"{' and '.join(key)}: {' '.join(sentences)}"
 
 
 def _of_fit(numbers: Numbers, column: Column) -> Iterator[str]:
@@ -114,7 +129,11 @@ def _of_fit(numbers: Numbers, column: Column) -> Iterator[str]:
             f"Each p-value tests a whole variable{scope} ({name} test{comma}{df})"
             f"{', in the model without the interactions that contain it' * has_products}."
         )
-    yield from (note for note in description.notes if not note.startswith(_MARKED))
+    yield from (_finding(note) for note in description.notes if not note.startswith(_MARKED))
+
+
+def _finding(note: str) -> str:
+    return _ADVICE.sub(".", note)
 
 
 def _sample(schema: Schema) -> str:
@@ -138,7 +157,7 @@ def _of_crude(numbers: Numbers, crude: Column) -> Iterator[str]:
                 # Most crude models are, since they omit real effects. One note names them all.
                 overdispersed[name] = None
             elif note not in known and not note.startswith(_MARKED):
-                yield f"In the crude model of {name}: {note}"
+                yield f"In the crude model of {name}: {_finding(note)}"
     if overdispersed:
         yield (
             f"The crude intervals of {'; '.join(overdispersed)} are too narrow, since the counts "

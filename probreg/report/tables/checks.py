@@ -8,6 +8,7 @@ import pandas as pd
 from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.report import text
+from probreg.report.models import class_names, event_name
 from probreg.report.tables.document import Document, Table
 from probreg.results.checks.evaluation import OVERALL, Metrics
 
@@ -40,6 +41,11 @@ def count_or_share(confusion: pd.DataFrame, weighted: bool) -> Callable[[float],
     return (lambda weight: f"{weight / total:.1%}") if weighted else _count
 
 
+def named_confusion(scores: Metrics, schema: Schema) -> pd.DataFrame:
+    names = class_names(schema)
+    return scores.confusion.rename(index=names, columns=names) if names else scores.confusion
+
+
 def scores_document(
     scores: Metrics,
     kind: str,
@@ -56,13 +62,14 @@ def scores_document(
         Table(list(overall), [[text.number(value) for value in overall.values()]], left=0),
         *details,
     ]
-    if len(scores.confusion) <= _MOST_CLASSES_IN_A_MATRIX:
-        parts.append(_confusion(scores.confusion, weighted))
-    if len(scores.confusion) > 2:
+    confusion = named_confusion(scores, schema)
+    if len(confusion) <= _MOST_CLASSES_IN_A_MATRIX:
+        parts.append(_confusion(confusion, weighted))
+    if len(confusion) > 2:
         parts.append(_per_class(scores, weighted))
     if schema.sets:
         parts.append(_SCORES_OF_SETS)
-    return Document([*parts, *_score_notes(scores, kind == "training")])
+    return Document([*parts, *_score_notes(scores, confusion, kind == "training")])
 
 
 def optimism_document(table: pd.DataFrame, about: str, notes: Sequence[str]) -> Document:
@@ -89,7 +96,7 @@ def _rows_scored(
     cause = "a missing value or prediction" + ", or in a set with one outcome" * bool(schema.sets)
     left_out = f"{dropped:,} dropped for {cause}" if dropped else "0 dropped"
     meaning = (
-        f"are for the event {classes[1]!r}"
+        f"are for the event {event_name(schema, classes[1])!r}"
         if len(classes) == 2
         else "are averages over the classes, each against the rest"
     )
@@ -117,8 +124,7 @@ def _per_class(scores: Metrics, weighted: bool) -> Table:
     return Table(["Class", "Precision", "Recall", "F1", "AUC", observed], rows)
 
 
-def _score_notes(scores: Metrics, is_training: bool) -> list[str]:
-    confusion = scores.confusion
+def _score_notes(scores: Metrics, confusion: pd.DataFrame, is_training: bool) -> list[str]:
     is_seen, is_chosen = confusion.sum(axis=1) > 0, confusion.sum(axis=0) > 0
     notes = []
     if len(passed_over := confusion.index[is_seen & ~is_chosen]):

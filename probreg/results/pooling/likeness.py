@@ -14,6 +14,7 @@ from probreg.results.record import FitRecord
 # These may differ between imputed data sets, or are compared in another form.
 _FREE = {"formula", "outcome", "encoder", "class_weights", "n_dropped", "dropped_by", "groups"}
 _FREE |= {"n_sets", "n_sets_dropped", "is_ordered", "n_rows", "outcome_name", "classes"}
+_FREE |= {"n_set_rows_dropped"}
 
 
 def check_one_model(records: Sequence[FitRecord]) -> None:
