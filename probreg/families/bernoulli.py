@@ -5,27 +5,29 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array, Tensor
-from probreg.families.family import Curvature, Family
+from probreg.families.family import Canonical, Curvature, Family
 
 _SIGNS = np.array([[-1], [1]], dtype=np.float32)
 _BOTH_OUTCOMES = np.array([[[0]], [[1]]], dtype=np.float32)
 
 
-class Bernoulli(Family):
+class Bernoulli(Canonical):
     """y is 1 for an event and 0 otherwise."""
 
     largest_curvature = 1 / 4
 
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
-        # Up to here exp() is finite, and beyond it 1 + odds equals the odds.
-        self._odds = xp.exp(logits.clip(-np.inf, 80 if logits.dtype == np.float32 else 700))
+        if not self._is_moderate:
+            # Up to here exp() is finite, and beyond it 1 + odds equals the odds.
+            logits = logits.clip(-np.inf, 80 if logits.dtype == np.float32 else 700)
+        self._odds = xp.exp(logits)
         self._total = 1 + self._odds
 
     def log_prob(self) -> Tensor:
         """y logit - log(1 + odds)."""
-        log_p = self.y * self.logits
-        log_p -= self.xp.maximum(self.xp.log(self._total), self.logits)
+        log_p, log_total = self.y * self.logits, self.xp.log(self._total)
+        log_p -= log_total if self._is_moderate else self.xp.maximum(log_total, self.logits)
         return log_p[..., 0, :]
 
     def score(self) -> Tensor:
@@ -78,6 +80,8 @@ class Bernoulli(Family):
 
 
 class _PreciseBernoulli(Bernoulli):
+    _moderate_logit = -np.inf
+
     def log_prob(self) -> Tensor:
         """y log p + (1 - y) log(1 - p)."""
         log_p, log_q = (-self.xp.logaddexp(0, sign * self.logits) for sign in (-1, 1))

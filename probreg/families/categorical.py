@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from probreg.array_types import Array, Tensor
-from probreg.families.family import INFINITE_LOGIT, Curvature, Family, Pairs, with_zero
+from probreg.families.family import INFINITE_LOGIT, Canonical, Curvature, Family, Pairs, with_zero
 
 
-class Categorical(Family):
+class Categorical(Canonical):
     """y is an indicator of each class but the reference, and p has the same classes."""
 
     # Böhning (1992).
@@ -17,10 +17,19 @@ class Categorical(Family):
 
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
-        # Measured from the largest logit, no exponential overflows.
-        self._largest = logits.max(axis=-2, keepdims=True, initial=0)
-        self._exponentials = xp.exp(logits - self._largest)
-        self._total = self._exponentials.sum(axis=-2, keepdims=True) + xp.exp(-self._largest)
+        self._shift: Tensor = 0
+        self._of_reference: Tensor = 1
+        if not self._is_moderate:
+            # Measured from the largest logit, no exponential overflows.
+            self._shift = logits.max(axis=-2, keepdims=True, initial=0)
+            logits, self._of_reference = logits - self._shift, xp.exp(-self._shift)
+        self._exponentials = xp.exp(logits)
+        self._total = self._exponentials.sum(axis=-2, keepdims=True) + self._of_reference
+
+    @property
+    def _observed(self) -> Tensor:
+        """The logit of y, less the shift."""
+        return self.xp.einsum("...jn,jn->...n", self.logits, self.y)[..., None, :] - self._shift
 
     @classmethod
     def precise(cls) -> type[Family]:
@@ -32,11 +41,12 @@ class Categorical(Family):
 
     def log_prob(self) -> Tensor:
         """The logit of y - log(sum of exp(logits))."""
-        observed = self.xp.einsum("...jn,jn->...n", self.logits, self.y)
-        return observed - self._largest[..., 0, :] - self.xp.log(self._total[..., 0, :])
+        return (self._observed - self.xp.log(self._total))[..., 0, :]
 
     def score(self) -> Tensor:
-        return self.y - self._p
+        score = self._exponentials * (-1 / self._total)
+        score += self.y
+        return score
 
     def curvature(self) -> Curvature:
         """diag(p) - p p': p[j] (1 - p[j]) on the diagonal, and -p[j] p[k] off it."""
@@ -100,15 +110,16 @@ class Categorical(Family):
 class _PreciseCategorical(Categorical):
     """Finds 1 - p for the likeliest class as the sum of the other probabilities."""
 
+    _moderate_logit = -np.inf
+
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
-        every = xp.concatenate([xp.exp(-self._largest), self._exponentials], axis=-2)
+        every = xp.concatenate([self._of_reference, self._exponentials], axis=-2)
         ties = (every == 1).sum(axis=-2, keepdims=True, dtype=every.dtype) - 1
         self._others = (every * (every < 1)).sum(axis=-2, keepdims=True) + ties
 
     def log_prob(self) -> Tensor:
-        observed = self.xp.einsum("...jn,jn->...n", self.logits, self.y)
-        return observed - self._largest[..., 0, :] - self.xp.log1p(self._others[..., 0, :])
+        return (self._observed - self.xp.log1p(self._others))[..., 0, :]
 
     def score(self) -> Tensor:
         complement = (1 - self._exponentials + self._others) / self._total

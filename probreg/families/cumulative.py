@@ -31,10 +31,20 @@ class Cumulative(Family):
         super().__init__(logits, y, xp)
         # -a and b: the log-odds of a class below the row's own, and of one above it.
         self._ends = xp.einsum("...jn,ejn->...en", logits, y[:, :-1]) + y[:, -1]
-        largest = 80 if logits.dtype == np.float32 else 700
+        # Beyond this 1 + odds equals the odds, and up to it `log_prob` cannot overflow.
+        self._largest = largest = 35 if logits.dtype == np.float32 else 330
         self._odds = xp.exp(self._ends.clip(-largest, largest))
+        self._totals = 1 + self._odds
         self._minus_gap = self._ends[..., 0, :] + self._ends[..., 1, :]
-        self._gap_factor = -xp.expm1(self._minus_gap.clip(-largest, -_SMALLEST_GAP))
+        smallest = max(_SMALLEST_GAP, 2 * float(np.finfo(logits.dtype).eps))
+        self._gap_factor = self._one_less_exp(self._minus_gap.clip(-largest, -smallest))
+
+    def _one_less_exp(self, values: Tensor) -> Tensor:
+        return 1 - self.xp.exp(values)
+
+    @classmethod
+    def precise(cls) -> type[Family]:
+        return _PreciseCumulative
 
     @staticmethod
     def encode(labels: Array, classes: int) -> Array:
@@ -47,13 +57,13 @@ class Cumulative(Family):
         return y
 
     def log_prob(self) -> Tensor:
-        xp = self.xp
-        log_totals = xp.maximum(xp.log1p(self._odds), self._ends)
-        log_p = xp.log(self._gap_factor) - log_totals[..., 0, :] - log_totals[..., 1, :]
+        xp, totals = self.xp, self._totals
+        log_p = xp.log(self._gap_factor / (totals[..., 0, :] * totals[..., 1, :]))
+        log_p -= (self._ends.max(axis=-2) - self._largest).clip(0, np.inf)
         return xp.where(self._minus_gap >= 0, -np.inf, log_p)
 
     def score(self) -> Tensor:
-        return self._by_logit(-self._gap_score[..., None, :] - self._odds / (1 + self._odds))
+        return self._by_logit(-self._gap_score[..., None, :] - self._odds / self._totals)
 
     def curvature(self) -> Curvature:
         """Tridiagonal, since a and b are neighbours."""
@@ -67,7 +77,7 @@ class Cumulative(Family):
     def leverage_gradient(self, covariance: Tensor) -> Tensor:
         weights = self.y[:, :-1]
         (aa, ab), (_, bb) = self.xp.einsum("ejn,jkn,fkn->efn", weights, covariance, weights)
-        of_ends = self._end_curvature * (1 - self._odds) / (1 + self._odds)
+        of_ends = self._end_curvature * (1 - self._odds) / self._totals
         of_gap = self._gap_curvature * (1 + 2 * self._gap_score)
         return self._by_logit(of_ends * self.xp.stack([aa, bb]) + of_gap * (aa + bb + 2 * ab))
 
@@ -101,8 +111,7 @@ class Cumulative(Family):
 
     @property
     def _end_curvature(self) -> Tensor:
-        total = 1 + self._odds
-        return self._odds / total / total
+        return self._odds / self._totals / self._totals
 
     @property
     def _gap_score(self) -> Tensor:
@@ -131,7 +140,17 @@ class Cumulative(Family):
         return pm.Categorical(name, logit_p=log_p, **keywords)
 
 
-class InOrder(Cumulative):
+class _PreciseCumulative(Cumulative):
+    def _one_less_exp(self, values: Tensor) -> Tensor:
+        return -self.xp.expm1(values)
+
+    def log_prob(self) -> Tensor:
+        xp = self.xp
+        log_totals = xp.maximum(xp.log1p(self._odds), self._ends).sum(axis=-2)
+        return xp.where(self._minus_gap >= 0, -np.inf, xp.log(self._gap_factor) - log_totals)
+
+
+class InOrder(_PreciseCumulative):
     """A row is impossible if any of its logits are out of order, and not only its own two."""
 
     def log_prob(self) -> Tensor:

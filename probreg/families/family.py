@@ -14,6 +14,7 @@ from probreg.families.sets import Sets
 
 # The probability beyond a logit of this size is exactly 0 in float64.
 INFINITE_LOGIT = 750.0
+_ROWS_IN_A_PRODUCT, _FEWEST_FOR_PRODUCTS = 16, 2_000
 _FIRST = np.zeros(1, dtype=int)
 
 
@@ -95,6 +96,10 @@ class Family:
         """Minus the second derivative of `log_prob`, for one logit or for logits with no batch."""
         raise NotImplementedError
 
+    def log_likelihood(self, weights: Tensor | None) -> Tensor:
+        """The weighted sum of `log_prob` over the rows."""
+        return self.log_prob().sum(axis=-1) if weights is None else self.log_prob() @ weights
+
     # Predictions.
 
     @classmethod
@@ -171,3 +176,30 @@ class Family:
     def require(cls, part: str, what: str) -> None:
         if getattr(cls, part) is getattr(Family, part):
             raise DataError(f"{what} is not available for the {cls.__name__} family.")
+
+
+class Canonical(Family):
+    """log P(y) = y · logits - log(total), where total = 1 + the sum of exp(logits).
+
+    Logits that are known to be moderate need no guard against overflow. Compiled code cannot know.
+    """
+
+    _total: Tensor
+    # Below this nothing overflows: in float64, not even the product of several rows' totals.
+    _moderate_logit: ClassVar[float] = 30
+
+    def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
+        super().__init__(logits, y, xp)
+        self._is_moderate = xp is np and logits.max(initial=0) < self._moderate_logit
+
+    def log_likelihood(self, weights: Tensor | None) -> Tensor:
+        """Logarithms are slow, so one is taken of the product of several rows' totals."""
+        total = self._total[..., 0, :]
+        batch, rows = total.shape[:-1], total.shape[-1]
+        is_worthwhile = total.dtype == float and total.size >= _FEWEST_FOR_PRODUCTS
+        if not (is_worthwhile and self._is_moderate and weights is None):
+            return super().log_likelihood(weights)
+        even = rows - rows % _ROWS_IN_A_PRODUCT
+        products = total[..., :even].reshape(*batch, _ROWS_IN_A_PRODUCT, -1).prod(axis=-2)
+        logs = np.log(np.concatenate([products, total[..., even:]], axis=-1))
+        return np.dot(self.logits.reshape(*batch, -1), self.y.ravel()) - logs.sum(axis=-1)

@@ -10,7 +10,7 @@ from probreg.likelihood.block import Block
 
 
 def log_likelihood(block: Block, theta: Tensor) -> Tensor:
-    return block.total(block.distribution(theta).log_prob())
+    return block.distribution(theta).log_likelihood(block.weights)
 
 
 def score(block: Block, theta: Tensor) -> Tensor:
@@ -20,12 +20,12 @@ def score(block: Block, theta: Tensor) -> Tensor:
 def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
     block = block.in_float64()
     rows = block.distribution(theta)
-    return block.total(rows.log_prob()), block.gradient(rows.score())
+    return rows.log_likelihood(block.weights), block.gradient(rows.score())
 
 
 def with_information(block: Block, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     rows = block.distribution(theta)
-    return block.total(rows.log_prob()), block.gradient(rows.score()), block.information(rows)
+    return rows.log_likelihood(block.weights), block.gradient(rows.score()), block.information(rows)
 
 
 def largest_logit_change(block: Block, theta: Array, step: Array) -> Tensor:
