@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 from probreg.data.design import Design, Options
 from probreg.data.schema import Schema
 from probreg.data.survey import Survey
-from probreg.errors import names_its_keywords
+from probreg.errors import DataError, check_count, names_its_keywords
 from probreg.fits.data_access import HasData
-from probreg.fits.map import MAPFit, fit_map
 from probreg.fits.training import Training
 from probreg.priors.spec import Prior
 from probreg.threads import blas_for
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from probreg.fits.comparison import Comparison
     from probreg.fits.descent import DescentFit
     from probreg.fits.firth import FirthFit
+    from probreg.fits.map import MAPFit
     from probreg.fits.mle import MLEFit
     from probreg.fits.one_vs_rest import OneVsRest
     from probreg.fits.posterior import PosteriorFit
@@ -118,25 +118,28 @@ class Model(HasData):
         Group-level effects are integrated out exactly where that is feasible, and otherwise by
         Laplace's approximation. `nodes` sets the quadrature's nodes, and 1 is Laplace's.
         """
-        from probreg.fits.grouped import fit_grouped_mle, refuse_nodes
         from probreg.fits.mle import fit_mle
 
         with blas_for(self._schema.size):
             if robust is not False or cluster is not None:
                 self._training.without_groups("A sandwich error, from robust= or cluster=,")
             if self._schema.groups:
+                from probreg.fits.grouped import fit_grouped_mle
+
                 return fit_grouped_mle(self._training, nodes)
-            refuse_nodes(nodes)
+            _refuse_nodes(nodes)
             return fit_mle(self._training, robust, cluster)
 
-    def map(self, prior: Prior = None, *, nodes: int | None = None) -> MAPFit:
+    def map(self, prior: Prior = None, *, nodes: int | None = None) -> "MAPFit":
         """The posterior's mode, with Laplace intervals. `nodes` is as in `mle()`."""
-        from probreg.fits.grouped import fit_grouped_map, refuse_nodes
+        from probreg.fits.map import fit_map
 
         with blas_for(self._schema.size):
             if self._schema.groups:
+                from probreg.fits.grouped import fit_grouped_map
+
                 return fit_grouped_map(self._training, prior, nodes)
-            refuse_nodes(nodes)
+            _refuse_nodes(nodes)
             return fit_map(self._training, prior)
 
     def posterior(
@@ -237,3 +240,9 @@ class Model(HasData):
         target = self._training.log_posterior(prior)
         build = learned.to_pymc if target.stated.learned else to_pymc
         return build(target, self._training.design(), observed)
+
+
+def _refuse_nodes(nodes: Any) -> None:
+    if nodes is not None:
+        check_count("nodes", nodes)
+        raise DataError("nodes= is for a formula with groups, such as (1 | g). Leave it out.")

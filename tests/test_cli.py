@@ -251,6 +251,18 @@ def test_the_demo_gets_its_plot_and_a_bad_path_is_found_first(monkeypatch):
     assert (statuses, plots) == ([0, 0, 1], [None, Path("a.png")])
 
 
+def test_a_run_loads_only_what_it_uses():
+    done = python(
+        "import atexit, runpy, sys; atexit.register(lambda: print(*sys.modules));"
+        f"sys.argv[1:] = ['compare', 'data.csv', {FORMULA!r}];"
+        "runpy.run_module('probreg', run_name='__main__')"
+    )
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert done.returncode == 0 and "pymc" in loaded
+    assert not loaded & {"arviz", "bs4", "matplotlib", "numba", "scipy.stats", "statsmodels"}
+    assert not loaded & {"probreg.fits.grouped", "probreg.fits.paper", "probreg.storage.archive"}
+
+
 def test_help_loads_no_numerical_library():
     done = python(
         "import atexit, runpy, sys; sys.argv[1:] = ['compare', '--help'];"

@@ -1,8 +1,13 @@
 """The other features, against a peer where there is one, or else against the passes they need."""
 
+import compileall
 import functools
+import io
+import os
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -18,8 +23,10 @@ from sklearn.linear_model import LogisticRegression
 
 import probreg as pr
 from analyses.bench import mle, workloads
-from analyses.bench.timing import against, duration, figure, timed
+from analyses.bench.timing import against, duration, figure, row, timed
 from probreg.sklearn import ProbregClassifier
+
+RELEASE_0_1 = "05e65fd"
 
 
 def in_mles(work, call, model):
@@ -118,11 +125,10 @@ def after_sampling():
     yield against(f"LOO, {size}", fit.loo, {"ArviZ": lambda: arviz_stats.loo(data)}, budget=0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        frame.to_csv(folder / "rows.csv", index=False)
-        command = [sys.executable, "-m", "probreg", "compare", folder / "rows.csv", formula]
+        whole = timed(lambda: str(pr.Model(formula, frame).compare(seed=1)))
+        yield f"compare(), {size}", duration(whole.seconds), "none", "", ""
+        yield command_line(f"The same from the command line, {size}", frame, formula, folder)
         jobs = {
-            "compare()": lambda: str(pr.Model(formula, frame).compare(seed=1)),
-            "The same from the command line": lambda: subprocess.check_output(command),
             "Posterior probabilities": fit.predict_proba,
             "Their intervals": fit.predict_interval,
             "Posterior effects": fit.effects,
@@ -131,6 +137,37 @@ def after_sampling():
         }
         for work, call in jobs.items():
             yield f"{work}, {size}", duration(timed(call).seconds), "none", "", ""
+
+
+def command_line(work, frame, formula, folder):
+    """Beside release 0.1, which only a clone has. Both are compiled first, as pip would do."""
+    frame.to_csv(folder / "rows.csv", index=False)
+    shutil.copytree(Path(pr.__file__).parent, folder / "new" / "probreg")
+    copies = [folder / "new"]
+    if archive := released_source():
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder / "old", filter="data")
+        copies.append(folder / "old")
+    compileall.compile_dir(folder, quiet=1, force=True)
+    command = [sys.executable, "-m", "probreg", "compare", folder / "rows.csv", formula]
+
+    def seconds(copy):
+        environment = os.environ | {"PYTHONPATH": str(copy)}
+        run = functools.partial(subprocess.check_output, command, cwd=copy, env=environment)
+        return timed(run, most=1).seconds
+
+    new, *old = np.min([[seconds(copy) for copy in copies] for _ in range(5)], axis=0)
+    return row(work, new, "probreg 0.1", *old) if old else (work, duration(new), "none", "", "")
+
+
+def released_source():
+    command = ["git", "archive", RELEASE_0_1, "probreg"]
+    try:
+        return subprocess.check_output(
+            command, cwd=Path(__file__).parents[2], stderr=subprocess.DEVNULL
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
 
 
 def separated_summaries():

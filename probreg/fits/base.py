@@ -26,8 +26,6 @@ from probreg.results.description import FitSummary
 from probreg.results.quantities import predictions
 from probreg.results.quantities.curves import probability_curves
 from probreg.results.quantities.effects import effects
-from probreg.storage import archive
-from probreg.storage.schema_json import schema_to_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -194,6 +192,8 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         Groups are often people, so their labels and effects are left out, and the file predicts
         only with `groups="average"`. `group_effects=True` saves them too.
         """
+        from probreg.storage import archive
+
         archive.write(self._record_to_save(group_effects), path)
 
     def __repr__(self) -> str:
@@ -234,6 +234,8 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         return hasattr(self, "test_terms") and bool(self._training or self._record.sandwich)
 
     def _record_to_save(self, group_effects: bool = False) -> Any:
+        from probreg.storage.schema_json import schema_to_json
+
         # A formula that cannot be saved is refused before any pass over the rows.
         schema_to_json(self._schema.without_group_labels())
         estimates = self._shared(group_effects)

@@ -17,7 +17,6 @@ from probreg.report.tables.document import Document
 from probreg.report.tables.summary import column_title, comparison_document
 from probreg.results.description import FitSummary
 from probreg.results.terms import baselines
-from probreg.storage import archive
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -123,6 +122,8 @@ class Comparison(Printable):
 
         Groups' labels and effects are left out, unless `group_effects=True`.
         """
+        from probreg.storage import archive
+
         records = {name: fit._record_to_save(group_effects) for name, fit in self._fits.items()}
         # Ranking the fits may add their LOO to the records.
         self.summary()

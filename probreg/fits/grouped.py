@@ -11,7 +11,7 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.errors import ConvergenceError, DataError, check_count, warn
+from probreg.errors import ConvergenceError, DataError, warn
 from probreg.fits.base import Fit
 from probreg.fits.map import MAPFit
 from probreg.fits.mle import MLEFit, warn_of_notes
@@ -212,12 +212,6 @@ def fit_grouped_map(training: Training, prior: Prior, nodes: int | None) -> Grou
 def _curves_cross(training: Training, found: MarginalFit) -> bool:
     """A group's effect moves all of a row's logits alike, so the fixed part decides."""
     return curves_cross(training.likelihood(), found.theta, found.separation)
-
-
-def refuse_nodes(nodes: Any) -> None:
-    if nodes is not None:
-        check_count("nodes", nodes)
-        raise DataError("nodes= is for a formula with groups, such as (1 | g). Leave it out.")
 
 
 def _limits_key(level: float) -> str:

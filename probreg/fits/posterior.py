@@ -244,7 +244,6 @@ class PosteriorFit(Fit):
 
 
 def fit_posterior(training: Training, prior: Prior, **settings: Any) -> PosteriorFit:
-    from probreg.inference.sampling.learned.run import sample_learned
     from probreg.inference.sampling.run import sample_posterior
 
     check_dense(training.schema.size, "a posterior")
@@ -254,6 +253,8 @@ def fit_posterior(training: Training, prior: Prior, **settings: Any) -> Posterio
     target = training.log_posterior(prior)
     resolved, findings = target.stated, {}
     if resolved.learned:
+        from probreg.inference.sampling.learned.run import sample_learned
+
         run, resolved, findings["mixing"] = sample_learned(target, training.design(), **settings)
     else:
         run = sample_posterior(target, training.design(), **settings)

@@ -1,18 +1,20 @@
 """The training rows that a model and its fits share."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from probreg.backends.device import Device
 from probreg.data.design import Design
 from probreg.errors import DataError
-from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.mode import LogPosterior
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.basis import Basis
 from probreg.priors.groups import ScalesPrior, split_prior
 from probreg.priors.resolve import resolve_prior
 from probreg.priors.spec import Prior
+
+if TYPE_CHECKING:
+    from probreg.inference.marginal.likelihood import MarginalLikelihood
 
 
 class Training:
@@ -43,8 +45,10 @@ class Training:
             self._basis = self._likelihood.parameters.basis
         return self._likelihood
 
-    def marginal(self) -> MarginalLikelihood:
+    def marginal(self) -> "MarginalLikelihood":
         """With group-level effects, their integral. `likelihood()` is then of the fixed part."""
+        from probreg.inference.marginal.likelihood import MarginalLikelihood
+
         parameters = self.likelihood().parameters
         if self._marginal is None:
             self._marginal = MarginalLikelihood.of_source(parameters, self._design.observations)

@@ -1,7 +1,12 @@
 """A file's columns of text as numbers, booleans or labels, guessing nothing that is ambiguous."""
 
+import functools
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from numbers import Real
+from typing import Any
 
 import pandas as pd
 
@@ -14,6 +19,7 @@ _DOUBTFUL = ("NA", "null")
 _SPACES = " \u00a0\u202f'’"
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋（）％−", "0123456789.,-+()%-")
 _SIGN = "[ \u00a0\u202f]*([%‰€£¥₹₩₽₺₪₫฿¢]|[A-Z]{0,2}[$]|USD|EUR|GBP|CHF|kr[.]?|zł|Kč)[ \u00a0]*"
+_SIGN_AT_AN_END = re.compile(rf"^([-+(]?){_SIGN}|{_SIGN}(\)?)$")
 # Accounts write a negative number as (5) or 5-. So do lists and age bands, for labels.
 _ACCOUNTING = r"\(.*\)|.*-"
 _FAILED_FORMULA = r"#[A-Z¡¿][A-Z/0 ]+[!?]|#{4,}|Err:[0-9]{3}"
@@ -45,7 +51,7 @@ def _refused(text: pd.Series, cells: pd.Series, why: str) -> pd.Series:
 
 def typed_columns(cells: pd.DataFrame, delimiter: str | None, as_text: set[str]) -> pd.DataFrame:
     """A workbook has no `delimiter`. `as_text` has the cells that were quoted or stored as text."""
-    fits = {name: decimal_marks(cells[name]) for name in cells}
+    fits = {name: decimal_marks(cells[name].tolist()) for name in cells}
     shown = {marks[0] for marks in fits.values() if len(marks) == 1 and delimiter}
     used = [mark for mark in _DOUBTFUL if any(cells[n].eq(mark).any() for n in cells if fits[n])]
 
@@ -74,30 +80,35 @@ def typed_columns(cells: pd.DataFrame, delimiter: str | None, as_text: set[str])
     return pd.DataFrame({name: typed(cells[name], fits[name]) for name in cells})
 
 
-def decimal_marks(text: pd.Series) -> list[str]:
+def decimal_marks(cells: Sequence[Any]) -> list[str]:
     """The decimal marks under which every cell is a number. Whole numbers fit both."""
-    text, marks = text[text.notna() & ~text.isin(_MISSING + _DOUBTFUL)], [".", ","]
-    # The first rows rule out most columns cheaply.
-    for part in (text[:50], text):
-        cells = _without_signs(part)[0] if marks else part
-        marks = [mark for mark in marks if cells.str.fullmatch(_number_pattern(mark)).all()]
-    return marks
+    present = {cell for cell in cells if isinstance(cell, str)}.difference(_MISSING, _DOUBTFUL)
+
+    def fits(mark: str) -> bool:
+        is_number = _number_pattern(mark).fullmatch
+        return all(is_number(_bare(cell)) for cell in filterfalse(is_number, present))
+
+    return list(filter(fits, ".,"))
 
 
-def _number_pattern(decimal: str) -> str:
+@functools.cache
+def _number_pattern(decimal: str) -> re.Pattern[str]:
     thousands = ".,".replace(decimal, "") + _SPACES
-    whole = rf"([0-9]{{1,15}}|[1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}})+)"
-    digits = rf"({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)"
-    return rf"(?:[-+]?({digits}([eE][-+]?[0-9]+)?|[iI]nf)|\({digits}\)|{digits}-)"
+    whole = rf"(?:[0-9]{{1,15}}|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+    return re.compile(rf"[-+]?(?:{digits}(?:[eE][-+]?[0-9]+)?|[iI]nf)|\({digits}\)|{digits}-")
+
+
+def _bare(cell: str) -> str:
+    return _SIGN_AT_AN_END.sub(r"\1\4", cell.translate(_FULL_WIDTH))
 
 
 def _without_signs(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     """ASCII digits, and the percent or currency sign that stood before or after them."""
     if not text.str.contains("[^-+.,0-9eE]", na=False).any():
         return text, text[:0]
-    text = text.str.translate(_FULL_WIDTH)
-    bare = text.str.replace(rf"^([-+(]?){_SIGN}|{_SIGN}(\)?)$", r"\1\4", regex=True)
-    return bare, text.dropna().str.extract(_SIGN, expand=False).fillna("")
+    signs = text.dropna().str.translate(_FULL_WIDTH).str.extract(_SIGN, expand=False)
+    return text.map(_bare, na_action="ignore").astype(text.dtype), signs.fillna("")
 
 
 def _numbers(text: pd.Series, decimal: str, as_text: set[str]) -> pd.Series:

@@ -54,7 +54,7 @@ def _without_footnotes(body: pd.DataFrame) -> pd.DataFrame:
     while len(body) > 1:
         last = body.iloc[-1].dropna()
         cell = last.iloc[0]
-        if decimal_marks(last[:1]) or (body[last.index[0]] == cell).sum() > 1:
+        if decimal_marks([cell]) or (body[last.index[0]] == cell).sum() > 1:
             break
         if len(last) > 1 and _TOTAL.fullmatch(cell):
             raise DataError(f"Line {last.name} ({cell!r}) looks like a row of totals. Remove it.")
@@ -66,7 +66,7 @@ def _without_footnotes(body: pd.DataFrame) -> pd.DataFrame:
 
 def _check_header(names: pd.Series, body: pd.DataFrame) -> None:
     line = names.name
-    numbers = [name for i, name in enumerate(names) if decimal_marks(names.iloc[[i]])]
+    numbers = [name for name in names if decimal_marks([name])]
     repeated = sum((body[column] == name).any() for column, name in names.items())
     if len(numbers) == len(names) or (numbers and repeated):
         raise DataError(
@@ -79,8 +79,9 @@ def _check_header(names: pd.Series, body: pd.DataFrame) -> None:
             "Rename or remove one."
         )
     first, rest = body[:1], body[1:_SAMPLE_ROWS]
-    numeric = [c for c in first.dropna(axis=1) if rest[c].count() > 2 and decimal_marks(rest[c])]
-    if numeric and not any(decimal_marks(first[column]) for column in numeric):
+    below = {column: rest[column].dropna().tolist() for column in first.dropna(axis=1)}
+    numeric = [column for column, cells in below.items() if cells[2:] and decimal_marks(cells)]
+    if numeric and not any(decimal_marks(first[column].tolist()) for column in numeric):
         raise DataError(
             f"Line {first.index[0]} has text ({listing(first[numeric].iloc[0], 3)}) above columns "
             "of numbers. If it is a second header, or units, keep one row of names."

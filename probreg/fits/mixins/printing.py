@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from probreg.errors import DataError, check_flag, names_its_keywords
-from probreg.fits.paper import PaperTable, opening_table, paper_table
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.tables.latex import as_latex
@@ -17,6 +16,8 @@ from probreg.results.description import FitSummary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from probreg.fits.paper import PaperTable
 
 
 @names_its_keywords
@@ -56,13 +57,15 @@ class Printable:
         labels: Mapping[Any, str] | None = None,
         level: float = 0.95,
         interval: str | None = None,
-    ) -> PaperTable:
+    ) -> "PaperTable":
         """The table for a paper, with reference rows, counts and a p-value for each variable.
 
         `crude` adds each variable's odds ratio alone, on the same rows. `per={"age": 10}` gives a
         ratio for ten units. `labels` names variables, the outcome and levels, as in
         `{"smoke": "Smoking", ("smoke", 1): "Smoker"}`. `interval` is as in `odds_ratios()`.
         """
+        from probreg.fits.paper import paper_table
+
         fits, classes = self._named_fits(), self._shown_classes
         return paper_table(fits, classes, crude, per, labels, level, interval)
 
@@ -82,6 +85,7 @@ class Printable:
         It opens with `paper_table()`, whose keywords it takes.
         It names no group, unless `group_effects=True` adds the last grouped fit's `plot_groups()`.
         """
+        from probreg.fits.paper import opening_table
         from probreg.report.page import page
 
         path = Path(path).expanduser()
