@@ -211,12 +211,16 @@ class Uncopied(NamedTuple):
         return self.astype(float).grams(weights)
 
     def dense(self) -> Array:
-        by_row = self.x.strides[0] > self.x.strides[1]
-        centred = np.empty((self.width, len(self.x)), order="F" if by_row else "C")
-        centred[: self.intercept] = 1
-        np.subtract(self.x.T, self.centre[:, None], out=centred[self.intercept :])
-        centred /= self._scales()[:, None]
-        return centred
+        z = np.empty((self.width, len(self.x)))
+        z[: self.intercept] = 1
+        for span in spans(len(self.x), max(1_000, 4 * _NUMBERS_IN_THE_CACHE // self.width)):
+            slopes, x = z[self.intercept :, span], self.x[span].T
+            if x.strides[0] < x.strides[1]:
+                # A plain copy transposes more quickly than a subtraction does.
+                slopes[:], x = x, slopes
+            np.subtract(x, self.centre[:, None], out=slopes)
+            slopes *= 1 / self.scale[:, None]
+        return z
 
     def squared(self) -> Dense:
         return Dense(self.dense()).squared()

@@ -76,6 +76,10 @@ class Jeffreys:
         shift, *rest = self.likelihood.rows.reduce(kernel, theta, covariance)
         return Evaluation(loglik + np.log(root.diagonal()).sum(), score + shift, *rest)
 
+    def rough_gradient(self, theta: Array) -> Array:
+        value, gradient, _ = self.evaluate(theta, information=False)
+        return gradient if value > -np.inf else gradient * np.nan
+
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return self.likelihood.largest_logit_change(theta, step)
 

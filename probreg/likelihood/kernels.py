@@ -8,6 +8,9 @@ import numpy as np
 from probreg.array_types import Array, Tensor
 from probreg.likelihood.block import Block
 
+# A last step that moves no logit further than this leaves standard errors good to half of it.
+NEGLIGIBLE_LOGIT_CHANGE = 2e-6
+
 
 def log_likelihood(block: Block, theta: Tensor) -> Tensor:
     return block.distribution(theta).log_likelihood(block.weights)
@@ -15,6 +18,13 @@ def log_likelihood(block: Block, theta: Tensor) -> Tensor:
 
 def score(block: Block, theta: Tensor) -> Tensor:
     return block.gradient(block.distribution(theta).score())
+
+
+def rough_score(block: Block, theta: Tensor) -> Tensor:
+    """Exponentials are several times as quick in float32. The sums stay in float64."""
+    block = block.in_float64()
+    logits, y = (each.astype(np.float32, copy=False) for each in (block.logits(theta), block.y))
+    return block.gradient(block.family(logits, y, block.xp).score().astype(float))
 
 
 def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,6 +42,6 @@ def largest_logit_change(block: Block, theta: Array, step: Array) -> Tensor:
     """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
     block = block.in_float64()
     change = abs(block.predictor.logits(block.z, step))
-    if change.max() < 1e-7:
-        return change.max()
+    if (largest := change.max()) < NEGLIGIBLE_LOGIT_CHANGE:
+        return largest
     return (change / np.maximum(abs(block.predictor.logits(block.z, theta)) / 50, 1)).max()

@@ -101,6 +101,9 @@ class Likelihood:
     def gradient(self, theta: Array) -> Array:
         return self.rows.reduce(kernels.score, theta)
 
+    def rough_gradient(self, theta: Array) -> Array:
+        return self.rows.reduce(kernels.rough_score, theta)
+
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         kernel = kernels.with_information if information else kernels.with_score
         value, gradient, *rest = self.rows.reduce(kernel, theta)

@@ -32,13 +32,14 @@ class Moments:
 
     @classmethod
     def _of_dense(cls, x: Array, w: Array) -> "Moments":
-        total = w.sum()
-        # Measured from the first row, a constant column has a variance of exactly zero.
-        deviation = np.subtract(x, x[0], dtype=float)
-        shift = w @ deviation / total
-        deviation -= shift
-        variance = w @ np.square(deviation, out=deviation) / total
-        return cls(total, x[0] + shift, variance, x.min(0).astype(float), x.max(0).astype(float))
+        columns, total = np.array(x.T, dtype=float, order="C"), w.sum()
+        low, high = columns.min(axis=1), columns.max(axis=1)
+        # Measured from within its range, a constant column has a variance of exactly zero.
+        centre = np.clip(np.dot(columns, w) / total, low, high)
+        columns -= centre[:, None]
+        shift = np.dot(columns, w) / total
+        squares = np.dot(np.square(columns, out=columns), w) / total
+        return cls(total, centre + shift, np.maximum(squares - shift**2, 0), low, high)
 
     @classmethod
     def _of_sparse(cls, x: Matrix, w: Array) -> "Moments":

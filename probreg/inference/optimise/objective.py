@@ -22,6 +22,9 @@ class Objective(Protocol):
 
     def evaluate(self, theta: Array, information: bool) -> Evaluation: ...
 
+    def rough_gradient(self, theta: Array) -> Array:
+        """Good enough to place each logit to about 1e-7, and perhaps quicker than `evaluate`."""
+
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         """The largest change that a step makes to a logit."""
 
@@ -78,6 +81,9 @@ class Penalised:
             None if curvature is None else curvature + self.prior.precision,
         )
 
+    def rough_gradient(self, theta: Array) -> Array:
+        return self.inner.rough_gradient(theta) + self.prior.gradient(theta)
+
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return self.inner.largest_logit_change(theta, step)
 
@@ -106,6 +112,9 @@ class Restricted:
         if curvature is not None:
             curvature = self.directions.T @ curvature @ self.directions
         return Evaluation(value, self.directions.T @ gradient, curvature)
+
+    def rough_gradient(self, theta: Array) -> Array:
+        return self.directions.T @ self.inner.rough_gradient(self.expand(theta))
 
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return self.inner.largest_logit_change(self.expand(theta), self.directions @ step)

@@ -8,15 +8,13 @@ from scipy import linalg, optimize
 
 from probreg.array_types import Array
 from probreg.inference.optimise.objective import Objective, Penalised, WorkingPrior
-from probreg.likelihood.likelihood import Evaluation
+from probreg.inference.optimise.quasi_newton import quasi_newton
+from probreg.likelihood.kernels import NEGLIGIBLE_LOGIT_CHANGE
 
-# A last step that moves no logit further than this leaves standard errors good to half of it.
-_LAST_LOGIT_CHANGE = 2e-6
 # The squared distance to the optimum, in standard errors, at which a search hands over.
-_NEAR, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1.0
-_NEAR_ENOUGH_TO_JUDGE = 1e-3
+_NEAR, _NEAR_AFTER_AN_APPROACH, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1e-7, 100.0
+_NEAR_ENOUGH_TO_JUDGE, _AS_NEAR_AS_GRADIENTS_GET = 1e-3, 1e-12
 _MOST_NEWTON_STEPS = 200
-_MOST_GRADIENT_PASSES = 30
 _MOST_RESTARTS = 20
 
 
@@ -38,12 +36,12 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
 
     The objective may be -inf in places. A search that starts in one does not converge.
     """
-    starts = [start]
+    starts = [(start, _NEAR)]
     if len(start) and (pilot := objective.pilot()):
         # A subsample's fit can be impossible for a row outside it.
-        starts.insert(0, _approach(objective, pilot, start))
-    for theta in starts:
-        point = _trust_region(objective, theta, _NEAR, exists)
+        starts.insert(0, (_approach(objective, pilot, start), _NEAR_AFTER_AN_APPROACH))
+    for theta, near in starts:
+        point = _trust_region(objective, theta, near, exists)
         if point.value > -np.inf:
             return _finish(objective, point, exists)
     return Optimum(start, point.value, point.information, converged=False)
@@ -148,7 +146,7 @@ def _finish(objective: Objective, point: Point, exists: bool) -> Optimum:
         change = objective.largest_logit_change(point.theta, point.step)
         # Along a nearly flat direction, rounding keeps the steps from shrinking further.
         is_noise = exists and 4 * allowed <= change < 1e-2 and point.decrement < 1e-13
-        if point.is_regular and (change < _LAST_LOGIT_CHANGE or is_noise):
+        if point.is_regular and (change < NEGLIGIBLE_LOGIT_CHANGE or is_noise):
             value = point.value + point.decrement / 2
             return Optimum(point.theta + point.step, value, point.information, True)
         if not exists and not (point.is_regular and change < allowed):
@@ -170,45 +168,28 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
     origin = rough.theta + rough.step
     if objective.passes_are_costly:
         return origin
-    return _quasi_newton(objective, origin, rough.root, 10 * _NEAR)
+
+    def arrives(theta: Array, rest: Array, distance: float) -> bool:
+        if not _AS_NEAR_AS_GRADIENTS_GET < distance < _NEAR_AFTER_AN_APPROACH:
+            return distance < _NEAR_AFTER_AN_APPROACH
+        # The whole has more extreme rows than the subsample.
+        return pilot.largest_logit_change(theta, rest) < NEGLIGIBLE_LOGIT_CHANGE / 3
+
+    return quasi_newton(objective.rough_gradient, origin, rough.root, arrives)
 
 
 def approach_roughly_curved(objective: Objective, start: Array) -> Array:
     """Nearly the optimum, where the information is approximate and Newton steps would crawl."""
+
+    def arrives(theta: Array, rest: Array, distance: float) -> bool:
+        return distance < near
+
     for _ in range(_MOST_RESTARTS):
         point = Point(objective, start)
-        near = 1e-14 * (1 + abs(point.value))
-        if point.decrement < 100 * near:
+        near = 1e-16 * (1 + abs(point.value))
+        if point.decrement < 1e4 * near:
             break
-        start = _quasi_newton(objective, start, point.root, near)
+        start = quasi_newton(objective.rough_gradient, start, point.root, arrives)
         if np.array_equal(start, point.theta):
             break
     return start
-
-
-def _quasi_newton(objective: Objective, origin: Array, root: Array, near: float) -> Array:
-    """L-BFGS in the units that `root` whitens, until the squared gradient is below `near`."""
-    unwhiten = linalg.solve_triangular(root, np.eye(len(origin)))
-    first = objective.evaluate(origin, information=False)
-    if first.value == -np.inf:
-        return origin
-    # L-BFGS takes a first step of length 1. In these units that is the Newton step.
-    unit = max(float(np.linalg.norm(first.gradient @ unwhiten)), 1e-8)
-    best: tuple[float, Array] = (-np.inf, origin)
-
-    def loss(u: Array) -> tuple[float, Array]:
-        nonlocal best
-        theta = origin + unwhiten @ (unit * u)
-        here: Evaluation = objective.evaluate(theta, information=False) if u.any() else first
-        gradient = here.gradient @ unwhiten
-        arrived = gradient @ gradient < near and here.value > -np.inf
-        if arrived or here.value > best[0]:
-            best = (here.value, theta + arrived * unwhiten @ gradient)
-        if arrived:
-            raise Arrived
-        return min((first.value - here.value) / unit**2, 1e6), -gradient / unit
-
-    options = {"maxfun": _MOST_GRADIENT_PASSES, "maxcor": 30, "ftol": 0, "gtol": 0, "maxls": 8}
-    with contextlib.suppress(Arrived):
-        optimize.minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)
-    return best[1]

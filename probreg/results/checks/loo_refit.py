@@ -43,6 +43,9 @@ class _Without:
         value = whole.value - row.value if whole.value > -np.inf else -np.inf
         return Evaluation(value, whole.gradient - row.gradient, curvature)
 
+    def rough_gradient(self, theta: Array) -> Array:
+        return self.evaluate(theta, information=False).gradient
+
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return self.whole.largest_logit_change(theta, step)
 
