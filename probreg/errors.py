@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any, cast
 
@@ -82,7 +82,7 @@ def unknown_name(what: str, name: Any, valid: Iterable[Any]) -> str:
 
 def check_choice(what: str, value: Any, valid: Iterable[Any]) -> None:
     valid = list(valid)
-    if not isinstance(value, Hashable):
+    if type(value).__hash__ is None:
         raise DataError(f"The {what} must be a name, not a {type(value).__name__}.")
     if value not in valid:
         raise DataError(unknown_name(what, value, valid))

@@ -114,6 +114,8 @@ def spans(length: int, most: int, units: Any = None) -> list[slice]:
     `units` has a rising number for each row, such as its set's. Then no slice splits a unit, so
     one can be longer.
     """
+    if length <= most:
+        return [slice(0, length)]
     count = max(1, -(-length // max(1, most)))
     edges = [length * i // count for i in range(count)]
     if units is not None and length:

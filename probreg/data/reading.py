@@ -17,6 +17,8 @@ from probreg.errors import DataError
 from probreg.limits import MAX_MAGNITUDE
 from probreg.threads import spans, thread_map
 
+_NUMBERS_AT_ONCE = 500_000
+
 
 def read_columns(table: Frame, expressions: Sequence[Expression]) -> InputRows:
     """The columns that a formula's predictors use."""
@@ -55,16 +57,15 @@ def read_matrix(data: Any, encoder: ArrayEncoder) -> InputRows:
             f"X has {x.shape[1]:,} columns, but the model has {len(names):,}. "
             "Pass one row as X[[i]] or X.reshape(1, -1)."
         )
-    index = pd.RangeIndex(x.shape[0]) if table is None else table.index
+    index = pd.RangeIndex.from_range(range(x.shape[0])) if table is None else table.index
     return InputRows(x, index, _complete_rows(x, names, index), table=table, borrowed=borrowed)
 
 
 def as_matrix(data: Any) -> Array:
     """A two-dimensional numeric array. One dimension is taken as a single column."""
     try:
-        x = np.asarray(
-            np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else data
-        )
+        is_masked = isinstance(data, np.ma.MaskedArray)
+        x = np.asarray(np.ma.filled(data.astype(float), np.nan) if is_masked else data)
         if x.dtype.kind == "O":
             x = np.where(pd.isna(x), np.nan, x)
         if x.dtype.kind in "OUS":
@@ -82,14 +83,15 @@ def as_matrix(data: Any) -> Array:
 
 def _complete_rows(x: Matrix, names: Sequence[str], index: pd.Index) -> Array:
     """Finds NaN and infinity with one product: either makes its row's sum unusual."""
-    if x.dtype.kind != "f":
+    is_small = isinstance(x, np.ndarray) and x.size <= _NUMBERS_AT_ONCE
+    if x.dtype.kind != "f" or (is_small and _sum_of_squares(x) < MAX_MAGNITUDE):
         return np.ones(x.shape[0], dtype=bool)
     mix = 1 + np.arange(x.shape[1]) / max(1, x.shape[1])
     with np.errstate(invalid="ignore", over="ignore"):
         if sparse.issparse(x):
             sums = x @ mix
         else:
-            blocks = spans(len(x), 500_000 // max(1, x.shape[1]))
+            blocks = spans(len(x), _NUMBERS_AT_ONCE // max(1, x.shape[1]))
             sums = np.concatenate(thread_map(lambda rows: x[rows] @ mix, blocks))
     complete = np.abs(sums) < MAX_MAGNITUDE
     if not complete.all():
@@ -100,6 +102,11 @@ def _complete_rows(x: Matrix, names: Sequence[str], index: pd.Index) -> Array:
             check_finite(names[j], odd.data[here], index[rows[odd.row[here]]])
         complete[rows] = ~np.isnan(sums[rows])
     return complete
+
+
+def _sum_of_squares(x: Array) -> float:
+    values = x.ravel("K")
+    return float(np.vdot(values, values))
 
 
 def _row_or_column(series: pd.Series, variables: Sequence[str]) -> pd.DataFrame:

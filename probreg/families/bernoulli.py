@@ -1,5 +1,6 @@
 """Two classes: y ~ Bernoulli(p), with p = odds / (1 + odds) and odds = exp(logit)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,10 @@ class Bernoulli(Canonical):
 
     @classmethod
     def probabilities(cls, logits: Array) -> Array:
-        """1 / (1 + exp(logit)) and 1 / (1 + exp(-logit))."""
-        with np.errstate(over="ignore"):
-            odds_against = np.exp(np.concatenate([logits, -logits], axis=-2))
+        """1 / (1 + odds) and 1 / (1 + 1 / odds)."""
+        with np.errstate(over="ignore", divide="ignore"):
+            odds = np.exp(logits)
+            odds_against = np.concatenate([odds, 1 / odds], axis=-2)
         odds_against += 1
         return np.reciprocal(odds_against, out=odds_against)
 
@@ -71,6 +73,10 @@ class Bernoulli(Canonical):
         """p (1 - p), which is the same for either class's odds. The smaller cannot overflow."""
         odds = np.exp(-np.abs(logits))
         return odds / np.square(1 + odds) * (change * _SIGNS)
+
+    @classmethod
+    def log_odds(cls, logits: Array) -> tuple[Array, Callable[[Array], Array]]:
+        return logits, lambda change: change
 
     @staticmethod
     def pymc_outcome(name: str, logits: Any, **keywords: Any) -> Any:

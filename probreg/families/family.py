@@ -3,6 +3,7 @@
 Logits are (..., L, rows), with any batch in front. Results for each class are (..., K, rows).
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -125,6 +126,29 @@ class Family:
     def probability_derivative(cls, logits: Array, change: Array) -> Array:
         """The same for `probabilities`."""
         return cls.probabilities(logits) * cls.log_probability_derivative(logits, change)
+
+    @classmethod
+    def log_odds(cls, logits: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """Of each class against the rest, and their rates as a function of the logits' rates.
+
+        Two classes have the event's alone.
+        """
+        log_p = cls.log_probabilities(logits)
+        given = slice(int(len(log_p) == 2), None)
+        # Only the likeliest class can be so near 1 that 1 - p must be summed from the others.
+        is_likeliest = np.arange(len(log_p))[:, None] == log_p.argmax(axis=0)
+        others = np.where(is_likeliest, -np.inf, log_p)
+        largest = others.max(axis=0)
+        shares = np.exp(others - largest)
+        total, rest = shares.sum(axis=0), 1 - np.exp(others)
+
+        def derivative(change: Array) -> Array:
+            rates = cls.log_probability_derivative(logits, change)
+            of_others = np.einsum("...kn,kn->...n", rates, shares / total)[..., None, :]
+            return (rates / rest - is_likeliest * of_others)[..., given, :]
+
+        log_rest = np.where(is_likeliest, largest + np.log(total), np.log(rest))
+        return (log_p - log_rest)[given], derivative
 
     @classmethod
     def _for_each_class(cls, logits: Array) -> list["Family"]:

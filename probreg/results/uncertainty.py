@@ -62,7 +62,7 @@ class Quantity(Protocol):
 
 def tails(level: Any) -> tuple[float, float]:
     """The quantiles at the ends of an equal-tail interval."""
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
+    if not isinstance(level, (float, Real)) or not 0 < float(level) < 1:
         raise DataError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return (1 - float(level)) / 2, (1 + float(level)) / 2
 
@@ -102,16 +102,18 @@ class DeltaMethod:
         upper = tails(level)[1]
         critical = special.ndtri(upper) if self.df is None else special.stdtrit(self.df, upper)
         value, along, scale = quantity.linearised(self.theta)
-        error = np.full(value.shape, np.nan)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            if self.covariance is not None:
+            if self.covariance is None:
+                error = np.full(value.shape, np.nan)
+            else:
                 rates = along(self.deviations)
                 error = np.sqrt(np.einsum("d...,d...->...", rates, rates))
             summary = {"estimate": scale.inverse(value)}
             if details:
                 summary["std_error"] = error * scale.inverse_slope(value)
-            summary["lower"] = scale.inverse(value - critical * error)
-            summary["upper"] = scale.inverse(value + critical * error)
+            margin = critical * error
+            summary["lower"] = scale.inverse(value - margin)
+            summary["upper"] = scale.inverse(value + margin)
             if details:
                 summary["p_value"] = 2 * self._tail(-np.abs(value / error))
         return summary

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 
 from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
@@ -17,7 +18,7 @@ from probreg.limits import check_dense
 from probreg.results.estimates import Estimates
 from probreg.results.population import by_known_groups
 from probreg.results.quantities.probabilities import mean_probabilities, probability_intervals
-from probreg.results.tables import label_index
+from probreg.results.tables import frame, label_column, name_column, name_index
 from probreg.results.uncertainty import tails
 from probreg.threads import spans, thread_map
 
@@ -34,8 +35,8 @@ def probabilities(estimates: Estimates, rows: InputRows, temperature: float = 1.
 
 
 def probability_frame(estimates: Estimates, temperature: float, rows: InputRows) -> pd.DataFrame:
-    values = probabilities(estimates, rows, temperature).T
-    return pd.DataFrame(values, rows.index, label_index(estimates.schema.classes), copy=False)
+    p, classes = probabilities(estimates, rows, temperature), name_index(estimates.schema.classes)
+    return create_dataframe_from_blocks([(p, np.arange(len(p)))], rows.index.view(), classes)
 
 
 def label_series(estimates: Estimates, threshold: float | None, rows: InputRows) -> pd.Series:
@@ -61,7 +62,7 @@ def most_likely(schema: Schema, p: Array, threshold: float | None, index: pd.Ind
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
         raise DataError(f"threshold must be a probability, from 0 to 1, not {threshold!r}.")
     chosen = p.argmax(axis=0) if threshold is None else (p[1] >= threshold).astype(int)
-    labels = pd.Series(label_index(schema.classes).take(chosen), index, name=schema.outcome_name)
+    labels = pd.Series(name_index(schema.classes).take(chosen), index, name=schema.outcome_name)
     unknown = np.isnan(p[0])
     return labels.convert_dtypes().mask(unknown) if unknown.any() else labels
 
@@ -77,6 +78,8 @@ def intervals(estimates: Estimates, level: float, rows: InputRows) -> Array:
     classes = estimates.schema.classes
     length = max(16, estimates.uncertainty.values_at_once // len(classes))
     values = _by_block(probability_intervals, level, estimates, rows, (3, len(classes)), length)
+    if estimates.separation is None:
+        return values
     if (open_ended := (np.isnan(values[1]) != np.isnan(values[2])).any(axis=0)).any():
         warn(
             f"Under separation, {_which(estimates, rows, open_ended)} a probability of "
@@ -88,17 +91,22 @@ def intervals(estimates: Estimates, level: float, rows: InputRows) -> Array:
 
 
 def as_interval_frame(schema: Schema, index: pd.Index, values: Array) -> pd.DataFrame:
-    classes = schema.classes
+    row, outcome = np.empty((2, len(index), len(schema.classes)), dtype=np.intp)
+    columns = np.empty((3, *row.shape))
+    # NumPy transposes slowly where the last axis is short.
+    positions = np.arange(len(index))
+    for k in range(len(schema.classes)):
+        row[:, k], outcome[:, k], columns[..., k] = positions, k, values[:, k]
     keys = {
-        "row": index.to_flat_index().repeat(len(classes)),
-        "outcome": label_index(classes).take(np.tile(np.arange(len(classes)), len(index))),
+        "row": label_column(index.to_flat_index(), row.ravel()),
+        "outcome": name_column(schema.classes, outcome.ravel()),
     }
-    columns = zip(("probability", "lower", "upper"), values, strict=True)
-    return pd.DataFrame(keys | {name: column.T.ravel() for name, column in columns}, copy=False)
+    names = "probability", "lower", "upper"
+    return frame(keys | dict(zip(names, columns.reshape(3, -1), strict=True)))
 
 
 def check_temperature(temperature: Any) -> None:
-    if not isinstance(temperature, Real) or not 0 < float(temperature) < np.inf:
+    if not isinstance(temperature, (float, Real)) or not 0 < float(temperature) < np.inf:
         raise DataError(f"temperature must be a positive number, not {temperature!r}.")
 
 
@@ -110,8 +118,9 @@ def _by_block(
     shape: tuple[int, ...],
     length: int,
 ) -> Array:
-    result = np.full((*shape, len(inputs)), np.nan)
+    """(*shape, rows), from `compute` on blocks of this length. An incomplete row is NaN."""
     if estimates.groups is not None:
+        result = np.full((*shape, len(inputs)), np.nan)
         temperature = setting if compute is mean_probabilities else 1.0
         if estimates.groups.effects is not None:
             length = min(length, estimates.groups.effects.rows_at_once)
@@ -120,34 +129,40 @@ def _by_block(
                 compute, setting, own, inputs.where(chosen), shape, length
             )
         return result
-    positions, sets = predictable(inputs)
-    complete = inputs.where(inputs.complete) if sets is None else inputs.take(positions)
-    dtype = estimates.uncertainty.precision(len(inputs) * estimates.schema.shape[0])
+    complete, positions, sets = inputs, None, None
+    if inputs.sets is not None or np.count_nonzero(inputs.complete) < len(inputs):
+        positions, sets = predictable(inputs)
+        complete = inputs.take(positions)
+    count = len(complete)
+    result = np.empty((*shape, count))
+    dtype = estimates.uncertainty.precision(count * estimates.schema.shape[0])
+    # Pooling pairs the data sets' blocks in order, which threads would not keep.
+    most = count if estimates.pooling else length
     # A copy pays only if many vectors read it.
     copy = len(estimates.uncertainty.vectors) > 1
 
-    def fill(part: InputRows, where: Array) -> None:
+    def fill(part: InputRows, values: Array) -> None:
         encoded = estimates.schema.to_predict(part)
 
         def of_span(rows: slice) -> None:
-            own, block = estimates.for_rows(encoded.take(rows), copy)
+            own, block = estimates.for_rows(encoded.take(rows) if count > most else encoded, copy)
             block = block if dtype is np.float64 else block.astype(dtype)
-            result[..., where[rows]] = compute(own, block, dtype, setting)
+            values[..., rows] = compute(own, block, dtype, setting)
 
-        # Pooling pairs the data sets' blocks in order, which threads would not keep.
-        most = len(part) if estimates.pooling else length
-        thread_map(of_span, spans(len(part), most, encoded.sets))
+        thread_map(of_span, spans(values.shape[-1], most, encoded.sets))
 
-    for span in spans(len(complete), _ROWS_ENCODED_AT_ONCE, sets) if len(complete) else []:
-        where = positions[span]
-        fill(complete if len(where) == len(complete) else complete.take(span), where)
-    undetermined = np.zeros(len(inputs), dtype=bool)
-    undetermined[positions] = np.isnan(result[(0,) * len(shape)])[positions]
-    if undetermined.any():
-        warn_undetermined(
-            estimates, f"{_which(estimates, inputs, undetermined)} a prediction that is"
-        )
-    return result
+    parts = spans(count, _ROWS_ENCODED_AT_ONCE, sets) if count else []
+    for span in parts:
+        fill(complete if len(parts) == 1 else complete.take(span), result[..., span])
+    undetermined = np.isnan(result[(0,) * len(shape)])
+    if np.count_nonzero(undetermined):
+        subject = f"{_which(estimates, complete, undetermined)} a prediction that is"
+        warn_undetermined(estimates, subject)
+    if positions is None:
+        return result
+    with_gaps = np.full((*shape, len(inputs)), np.nan)
+    with_gaps[..., positions] = result
+    return with_gaps
 
 
 def predictable(rows: InputRows) -> tuple[Array, Array | None]:

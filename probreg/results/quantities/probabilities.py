@@ -5,9 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probreg.array_types import Array
+from probreg.families.bernoulli import Bernoulli
 from probreg.likelihood.block import Block
 from probreg.results.estimates import Estimates
 from probreg.results.uncertainty import LOGIT, Linearised, batches
+
+# A row's Jacobian has K × L entries, and spares work only while they are few.
+_MOST_LOGITS_IN_A_JACOBIAN = 8
+# From the event's log-odds. The other class falls as they rise, so its limits come out swapped.
+_BOTH_CLASSES = LOGIT._replace(inverse=Bernoulli.probabilities)
 
 
 def logit_batches(block: Block, theta: Array, dtype: Any = np.float64) -> Any:
@@ -38,30 +44,18 @@ class Probabilities(NamedTuple):
         """As the log-odds of each class against the rest, so that limits stay inside [0, 1]."""
         block = self.block.row_by_row(theta)
         logits = block.logits(theta)
-        log_p = block.family.log_probabilities(logits)
-        jacobian = block.family.log_probability_derivative(logits, unit_changes(logits))
-        if len(log_p) == 2:
-            log_odds, jacobian = log_p - log_p[::-1], jacobian - jacobian[:, ::-1]
-        else:
-            log_odds, jacobian = _against_the_rest(log_p, jacobian)
+        log_odds, derivative = block.family.log_odds(logits)
 
         def along(directions: Array) -> Array:
-            return np.einsum("djn,jkn->dkn", block.predictor.logits(block.z, directions), jacobian)
+            changes = block.predictor.logits(block.z, directions)
+            if len(logits) == 1:
+                # One change for each row, its logit's standard error, gives the same variance.
+                return derivative(np.sqrt(np.einsum("djn,djn->jn", changes, changes)))[None]
+            if len(logits) > _MOST_LOGITS_IN_A_JACOBIAN:
+                return derivative(changes)
+            return np.einsum("djn,jkn->dkn", changes, derivative(unit_changes(logits)))
 
-        return Linearised(log_odds, along, LOGIT)
-
-
-def _against_the_rest(log_p: Array, jacobian: Array) -> tuple[Array, Array]:
-    """Each class's log-odds and their Jacobian, from those of the log-probabilities."""
-    # Only the likeliest class can be so near 1 that 1 - p must be summed from the others.
-    is_likeliest = np.arange(len(log_p))[:, None] == log_p.argmax(axis=0)
-    others = np.where(is_likeliest, -np.inf, log_p)
-    largest = others.max(axis=0)
-    shares = np.exp(others - largest)
-    total, rest = shares.sum(axis=0), 1 - np.exp(others)
-    log_odds = log_p - np.where(is_likeliest, largest + np.log(total), np.log(rest))
-    of_others = np.einsum("jkn,kn->jn", jacobian, shares / total)[:, None]
-    return log_odds, jacobian / rest - is_likeliest * of_others
+        return Linearised(log_odds, along, _BOTH_CLASSES if self.classes == 2 else LOGIT)
 
 
 def mean_probabilities(estimates: Estimates, block: Block, dtype: Any, temperature: float) -> Array:
@@ -70,6 +64,8 @@ def mean_probabilities(estimates: Estimates, block: Block, dtype: Any, temperatu
     if temperature != 1:
         offset = None if block.offset is None else block.offset / temperature
         block, theta = block._replace(offset=offset), theta / temperature
+    if len(theta) == 1:
+        return block.family.probabilities(block.logits(theta[0]))
     total = np.zeros((len(estimates.schema.classes), block.size))
     for _, logits in logit_batches(block, theta, dtype):
         total += block.family.probabilities(logits).sum(axis=0)
@@ -80,11 +76,13 @@ def probability_intervals(estimates: Estimates, block: Block, dtype: Any, level:
     """(3, K, rows): the probability and its lower and upper limits."""
     quantity = Probabilities(block, len(estimates.schema.classes), dtype)
     summary = estimates.summarise(quantity, level, details=False)
-    p, lower, upper = result = np.stack(list(summary.values()))
+    p, *ends = summary.values()
+    result = np.array([p, np.minimum(*ends), np.maximum(*ends)])
     if estimates.single_cluster_terms:
         result[1:] = np.nan
     if block.limit is not None:
         # A probability that is 0 or 1 only as a limit has no Wald limit on its other side.
+        p, lower, upper = result
         moves, sets = block.limit.any(axis=0), block.family.sets
         vanished = (p == 0) & (moves if sets is None else sets.across(np.maximum, moves))
         certain = ~vanished & (vanished.sum(axis=0) == len(p) - 1)
