@@ -50,21 +50,11 @@ def _of_groups(draws: Estimates) -> dict[str, Array]:
 
 
 def make_idata(draws: Estimates, chains: int, stats: Mapping[str, Array]) -> Any:
-    """An InferenceData under ArviZ 0.x, and a DataTree under 1.x. It holds no training rows.
-
-    Each of `stats` is (chains, draws).
-    """
-    import arviz
+    """A DataTree, which holds no training rows. Each of `stats` is (chains, draws)."""
     import xarray
 
     posterior = as_dataset(draws, chains)
     runs = {name: posterior[name] for name in ("chain", "draw")}
-    groups = {
-        "posterior": posterior,
-        "sample_stats": xarray.Dataset(
-            {name: (list(runs), values.copy()) for name, values in stats.items()}, runs
-        ),
-    }
-    if arviz.__version__.startswith("0."):
-        return arviz.InferenceData(**groups)
+    by_draw = {name: (list(runs), values.copy()) for name, values in stats.items()}
+    groups = {"posterior": posterior, "sample_stats": xarray.Dataset(by_draw, runs)}
     return xarray.DataTree.from_dict(groups)

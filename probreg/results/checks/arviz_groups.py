@@ -76,10 +76,7 @@ def add_groups(
         from_prior = prior_draws(prior, on_scales, draws, rng)
         groups["prior"] = as_dataset(from_prior, len(beta))
         groups["prior_predictive"] = by_draw(simulate_outcomes(from_prior, units, rng))
-    if isinstance(idata, xarray.DataTree):
-        idata.update({name: xarray.DataTree(group) for name, group in groups.items()})
-    else:
-        idata.add_groups(groups)
+    idata.update({name: xarray.DataTree(group) for name, group in groups.items()})
 
 
 def _each_copy(schema: Schema, inputs: InputRows) -> tuple[Units, dict[str, Any], dict[str, Any]]:

@@ -109,7 +109,7 @@ class LeaveOneOut:
     def to_arviz(self) -> Any:
         """ArviZ's ELPDData. Its pointwise values, one for each observation, serve `compare`."""
         import xarray
-        from arviz_stats import utils
+        from arviz_stats.utils import ELPDDataLOO
 
         arrays = {}
         if self.pointwise and self.nobs <= max(_MOST_POINTWISE_VALUES, len(self.pointwise.rows)):
@@ -125,9 +125,7 @@ class LeaveOneOut:
                 "elpd_i": xarray.DataArray(values.without_row[each], coords, "observation"),
                 "pareto_k": xarray.DataArray(values.pareto_k[each], coords | marks, "observation"),
             }
-        # Later releases of ArviZ have a class for each kind of result.
-        result = getattr(utils, "ELPDDataLOO", functools.partial(utils.ELPDData, kind="loo"))
-        return result(
+        return ELPDDataLOO(
             elpd=self.elpd,
             se=self.se,
             p=self.p,
