@@ -20,7 +20,7 @@ from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.tables.latex import as_latex
 from probreg.report.tables.markdown import as_markdown
-from probreg.report.tables.plain import as_text
+from probreg.report.tables.printed import Printed
 from probreg.results import tables
 from probreg.results.counts import Counts
 from probreg.results.description import FitSummary
@@ -33,11 +33,11 @@ _MOST_COEFFICIENTS_UNASKED, _MOST_WORK_UNASKED = 200, 2e9
 
 
 @names_its_keywords
-class PaperTable:
+class PaperTable(Printed):
     """Odds ratios as a journal prints them. Every form has the same rows and footnotes."""
 
     def __init__(self, numbers: Numbers) -> None:
-        self._numbers, self._document = numbers, paper_document(numbers)
+        self._numbers, self._laid_out = numbers, paper_document(numbers)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -58,15 +58,15 @@ class PaperTable:
 
     def to_markdown(self) -> str:
         """A pipe table, with its footnotes."""
-        return as_markdown(self._document)
+        return as_markdown(self._laid_out)
 
     def to_latex(self) -> str:
         """A booktabs table, with its caption and footnotes."""
-        return as_latex(self._document)
+        return as_latex(self._laid_out)
 
     def to_html(self) -> str:
         """A fragment of HTML."""
-        return as_html(self._document)
+        return as_html(self._laid_out)
 
     def to_docx(self, path: str | os.PathLike[str]) -> None:
         """Write a Word file with an editable table. It needs the `word` extra."""
@@ -75,13 +75,10 @@ class PaperTable:
         path = Path(path).expanduser()
         if path.suffix.lower() != ".docx":
             raise DataError(f"Word would not open {path.name!r}. Name it {path.stem + '.docx'!r}.")
-        write_docx(self._document, path)
+        write_docx(self._laid_out, path)
 
-    def __repr__(self) -> str:
-        return as_text(self._document)
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
+    def _document(self) -> Document:
+        return self._laid_out
 
 
 def paper_table(
@@ -148,11 +145,11 @@ def opening_table(
     work = sum(len(each.encoder.terms) * each.n_rows * each.size**2 for each in schemas)
     table = partial(paper_table, fits, classes, crude, per, labels, level, interval)
     if is_asked:
-        return table()._document
+        return table()._document()
     try:
-        return table(tests=work <= _MOST_WORK_UNASKED)._document
+        return table(tests=work <= _MOST_WORK_UNASKED)._document()
     except ConvergenceError:
-        return table(tests=False)._document
+        return table(tests=False)._document()
 
 
 def _summary(fit: Any, level: float, interval: str | None, classes: Sequence[Any]) -> FitSummary:

@@ -10,8 +10,7 @@ from probreg.errors import names_its_keywords
 from probreg.report.models import class_names
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
-from probreg.report.tables.html import as_html
-from probreg.report.tables.plain import as_text
+from probreg.report.tables.printed import Printed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +23,7 @@ _SETS = (
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class PredictiveCheck:
+class PredictiveCheck(Printed):
     """`table` has the columns group (with `by`), outcome, nobs, observed, replicated, lower,
     upper and p_value.
 
@@ -44,12 +43,6 @@ class PredictiveCheck:
         from probreg.report.plots import checks as check_plots
 
         return check_plots.plot_predictive(self._shown(), self.kind, self.by, self.level, ax)
-
-    def __repr__(self) -> str:
-        return as_text(self._document())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._document())
 
     def _shown(self) -> pd.DataFrame:
         """With two classes, the reference's rows only mirror the event's."""

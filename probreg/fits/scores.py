@@ -20,8 +20,7 @@ from probreg.fits.data_access import HasData, refuse_without_data
 from probreg.report.models import event_name
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
-from probreg.report.tables.html import as_html
-from probreg.report.tables.plain import as_text
+from probreg.report.tables.printed import Printed
 from probreg.results.checks import evaluation, risk_scores
 from probreg.results.checks.evaluation import Metrics, Predicted, Ranking, Totals
 from probreg.results.checks.set_scores import score_sets
@@ -42,7 +41,7 @@ class Origin(NamedTuple):
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores(Metrics):
+class Scores(Printed, Metrics):
     """Precision, recall, F1 and AUC are the event's for two classes, and macro averages for more.
 
     `confusion` has the observed classes as rows and the most probable ones as columns.
@@ -155,12 +154,6 @@ class Scores(Metrics):
 
         confusion = checks.named_confusion(self, self._schema)
         return check_plots.plot_confusion(confusion, self.weighted, ax)
-
-    def __repr__(self) -> str:
-        return as_text(self._document())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._document())
 
     @property
     def _curves(self) -> Totals:

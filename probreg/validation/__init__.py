@@ -19,8 +19,7 @@ from probreg.fits.mle import fit_mle
 from probreg.fits.training import Training
 from probreg.report.mle_notes import separation_note
 from probreg.report.tables.document import Document, Table
-from probreg.report.tables.html import as_html
-from probreg.report.tables.plain import as_text
+from probreg.report.tables.printed import Printed
 from probreg.results.quantities.coefficients import Coefficients
 from probreg.results.quantities.predictions import probabilities
 from probreg.validation import integration
@@ -50,7 +49,7 @@ _COLUMNS = ["against", "quantity", "gap", "tolerance", "passed"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation:
+class Validation(Printed):
     """`table` has the columns against, quantity, gap, tolerance and passed.
 
     `passed` is True if another program took part and every gap is within its tolerance. `reason`
@@ -63,12 +62,6 @@ class Validation:
 
     def __bool__(self) -> bool:
         return self.passed
-
-    def __repr__(self) -> str:
-        return as_text(self._document())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._document())
 
     def _document(self) -> Document:
         verdict = f"Validation {'passed' if self.passed else 'did not pass'}. {self.reason}"
