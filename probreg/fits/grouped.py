@@ -102,8 +102,7 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
         return marginal_mle(likelihood, self._nodes)
 
     def _restored(self) -> Estimates:
-        parameters = self._record.estimates.parameters
-        return _estimates(parameters, self._marginal)
+        return _estimates(self._parameters, self._marginal)
 
     def _work_out_findings(self) -> None:
         with contextlib.suppress(ConvergenceError):
@@ -122,8 +121,7 @@ class GroupedMLEFit(_AtAPoint, MLEFit):
 
     @property
     def _scales_at_the_peak(self) -> Array:
-        scales = self._groups.scales
-        return scales.reported(self._groups.uncertainty.theta[-scales.size :])[0]
+        return self._groups.scales.reported(self._groups.entries[0])[0]
 
     def _printed_scales(self, level: float, interval: str | None) -> tuple[Array, str | None]:
         is_quick = self._training and self._groups.scales.size * self._work <= _MOST_WORK_TO_PRINT

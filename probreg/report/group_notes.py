@@ -49,7 +49,7 @@ def group_notes(fit: FitRecord) -> Iterator[str]:
         )
     if not integration.is_identified:
         yield "Other group sds and correlations fit equally well. Use fewer group terms, or map()."
-    entries = groups.uncertainty.theta[-groups.scales.size :]
+    entries = groups.entries[0]
     values, names = groups.scales.reported(entries)[0], groups.scales.names
     edges = [
         f"{'an sd of 0' if values[term] == 0 else 'perfectly correlated effects'} for "

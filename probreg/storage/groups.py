@@ -17,10 +17,6 @@ from probreg.storage.codecs import ARRAY, COUNT, FLAG, NUMBER, optional, record,
 from probreg.storage.shapes import check_shape
 
 
-def _entries(groups: GroupEstimates) -> Any:
-    return groups.uncertainty.vectors[:, -groups.scales.size :]
-
-
 def _covariance(groups: GroupEstimates) -> Any:
     joint: Any = groups.uncertainty
     return None if isinstance(joint, Draws) else joint.covariance[-groups.scales.size :]
@@ -38,7 +34,7 @@ _MODES = record(
 GROUPS = record(
     dict,
     scales=record(dict, centre=ARRAY, contrast=ARRAY, transform=ARRAY, typical=ARRAY),
-    entries=(_entries, ARRAY),
+    entries=ARRAY,
     covariance=(_covariance, optional(ARRAY)),
     effects=optional(
         codecs.one_of(
@@ -94,7 +90,7 @@ def _modes(
     check_shape("jacobian", jacobian, len(groups.uncertainty.theta), size)
     matrix = sparse.csr_array(tuple(explained.values()), shape=(size, size))
     matrix.check_format(full_check=True)
-    root = scales.root(_entries(groups)[0])
+    root = scales.root(groups.entries[0])
     return Modes(GroupEffects(scales, to_logits, root, modes, jacobian, matrix))
 
 

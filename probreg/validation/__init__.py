@@ -1,13 +1,10 @@
 """Checks the maximum-likelihood fit against other ways to compute it, on the same rows."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.data.frames.source import in_memory
@@ -23,7 +20,7 @@ from probreg.report.tables.printed import Printed
 from probreg.results.quantities.coefficients import Coefficients
 from probreg.results.quantities.predictions import probabilities
 from probreg.validation import integration
-from probreg.validation.peers import Answer, NoAnswer, Peer, PlainRows, peer_of
+from probreg.validation.peers import Answer, NoAnswer, Peer, PlainRows, axes_of, peer_of, root_of
 from probreg.validation.plain_rows import plain_rows, rows_to_compare
 
 TOLERANCES = {
@@ -81,8 +78,14 @@ def validate(training: Training) -> Validation:
         )
     way_out = "Validate a model of frame.compute(), or of frame.sample(frac=0.01).compute()."
     in_memory(training.design().fitted, "validate()", way_out)
+    # The verdict says what the fits' warnings would.
+    with warnings.catch_warnings(action="ignore", category=ProbregWarning):
+        return _against_the_others(training)
+
+
+def _against_the_others(training: Training) -> Validation:
     try:
-        fit = _quietly(_grouped_mle if training.schema.groups else fit_mle, training)
+        fit = fit_grouped_mle(training, None) if training.schema.groups else fit_mle(training)
     except ConvergenceError as error:
         return _verdict({}, [f"probreg's own fit failed. {error}"])
     if note := separation_note(fit._estimates):
@@ -102,17 +105,13 @@ def validate(training: Training) -> Validation:
         notes.append(f"{peer_of(training.schema)[0].split()[0]} {error}.")
     if fit._parameters.family.largest_curvature is None:
         return _verdict(gaps, notes)
-    descent = _quietly(fit_descent, training)
+    descent = fit_descent(training)
     if descent.converged:
         gaps[_DESCENT] = _gaps(ours, _answer(descent, training, kept))
     else:
         count = len(descent.losses)
         notes.append(f"Gradient descent did not converge in {count:,} epochs, so it is left out.")
     return _verdict(gaps, notes)
-
-
-def _grouped_mle(training: Training) -> Fit:
-    return fit_grouped_mle(training, None)
 
 
 def _against_integration(
@@ -157,12 +156,6 @@ def _verdict(
     return Validation(table, is_checked and not differing, " ".join([verdict, *notes]))
 
 
-def _quietly(fit: Callable[[Training], Any], training: Training) -> Any:
-    """The verdict says what the fit's warnings would."""
-    with warnings.catch_warnings(action="ignore", category=ProbregWarning):
-        return fit(training)
-
-
 def _answer(fit: Fit, training: Training, kept: Array) -> Answer:
     # Every program leaves out the same columns, so even arbitrary coefficients can be compared.
     estimates = fit._estimates
@@ -171,13 +164,10 @@ def _answer(fit: Fit, training: Training, kept: Array) -> Answer:
         estimates.parameters.predictor.matrix(table[name])[:, kept]
         for name in ("estimate", "std_error")
     )
-    with warnings.catch_warnings(action="ignore", category=ProbregWarning):
-        rows = training.schema.with_groups(rows_to_compare(training.design()), "average")
-        p = probabilities(estimates, rows)
-    root = None
+    rows = training.schema.with_groups(rows_to_compare(training.design()), "average")
+    p, root = probabilities(estimates, rows), None
     if groups := estimates.groups:
-        scales = groups.scales
-        root = scales.transform @ scales.root(groups.uncertainty.theta[-scales.size :])
+        root = groups.scales.transform @ groups.scales.root(groups.entries[0])
     return Answer(beta, None if np.isnan(errors).all() else errors, fit.loglik, p, root)
 
 
@@ -212,10 +202,10 @@ def _ask_statsmodels(
         trouble = "gave another answer"
     except NoAnswer as error:
         trouble = str(error)
-    root = np.linalg.qr(rows.x, mode="r") / np.sqrt(len(rows.x))
+    root = root_of(rows.x)
     if is_final or not root.diagonal().all():
         raise NoAnswer(trouble)
-    answer = _answer_of(peer, rows, sampled, linalg.solve_triangular(root, np.eye(len(root))), ours)
+    answer = _answer_of(peer, rows, sampled, axes_of(root), ours)
     note = f"On the columns as they are, statsmodels {trouble}, so it was given orthogonal ones."
     return name, answer, [note] if _agrees(_gaps(ours, answer)) else []
 

@@ -106,12 +106,9 @@ class _Likelihood:
         """Each row's probabilities in the population of groups."""
         logits, slopes = self._logits(beta, root)
         nodes = Grid((), self.dimensions, 2 * _POINTS[self.dimensions]).z
-        p = sum(
-            weight * np.exp(self._log_probabilities(logits + np.tensordot(node, slopes, 1)))
-            for node, weight in zip(
-                nodes, special.softmax((nodes**2).sum(axis=1) / -2), strict=True
-            )
-        )
+        weights = special.softmax((nodes**2).sum(axis=1) / -2)
+        at_nodes = (self._log_probabilities(logits + np.tensordot(u, slopes, 1)) for u in nodes)
+        p = sum(weight * np.exp(log_p) for weight, log_p in zip(weights, at_nodes, strict=True))
         return np.where(np.isnan(p).any(axis=0), np.nan, p)
 
     def _logits(self, beta: Array, root: Array) -> tuple[Array, Array]:

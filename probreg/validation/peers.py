@@ -188,10 +188,8 @@ def _conditional(rows: PlainRows, sampled: bool) -> PeerFit:
     def by_set(theta: Array) -> Array:
         return np.array([model.loglike_grp(each, theta) for each in range(len(weights))])
 
-    start = np.zeros(rows.x.shape[1])
-    theta, covariance, converged = maximise(
-        by_set, weights, sampled, start, axes_of(root_of(rows.x))
-    )
+    start, axes = np.zeros(rows.x.shape[1]), axes_of(root_of(rows.x))
+    theta, covariance, converged = maximise(by_set, weights, sampled, start, axes)
     odds = pd.Series(np.exp(rows.x @ theta + offset))
     p = (odds / odds.groupby(rows.sets).transform("sum")).to_numpy()
     return PeerFit(

@@ -143,10 +143,8 @@ def _from_formula(
         {name: _plain(_series(rows, name), name, encoder, rows) for name in encoder.variables},
         index=range(len(rows)),
     )
-    every_column = [
-        str(int(encoder.intercept or bool(schema.sets))),
-        *(f"`{name}`" for name in frame),
-    ]
+    intercept = str(int(encoder.intercept or bool(schema.sets)))
+    every_column = [intercept, *(f"`{name}`" for name in frame)]
     text, aliases = _with_plain_names(formula or "~" + " + ".join(every_column), frame)
     text = re.sub(r"\beach_cut\(", "(", text) if schema.each_cut else text
     text = _ADDED_TEST.sub(r"(1 * \g<0>)", text)
@@ -197,9 +195,8 @@ def _plain(series: pd.Series, name: str, encoder: FormulaEncoder, rows: InputRow
     uses = [each for each in encoder.factors.values() if name in each.expression.variables]
     kind = rows.predictors[name].kind
     if rows.predictors[name].is_numeric:
-        if series.dtype == np.float32 and any(
-            _COMPARISON.search(f.expression.source) for f in uses
-        ):
+        is_compared = any(_COMPARISON.search(each.expression.source) for each in uses)
+        if series.dtype == np.float32 and is_compared:
             return series
         numbers = pd.to_numeric(series, errors="coerce").astype(float)
         is_code = any(each.levels or _LOGIC.search(each.expression.source) for each in uses)
