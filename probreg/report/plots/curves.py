@@ -14,7 +14,7 @@ from probreg.report import text
 from probreg.report.models import outcome_words
 from probreg.report.plots import style
 from probreg.results.checks.binned import Bins
-from probreg.results.quantities.curves import Curves
+from probreg.results.quantities.curves import Curves, RatioCurves
 
 
 class Shape(NamedTuple):
@@ -55,56 +55,68 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
     """
     schema, values = curves.schema, curves.probabilities
     classes = range(int(len(schema.classes) == 2), len(schema.classes))
-    names = [outcome_words(schema, label) for label in schema.classes]
-    groups = [value_text(group) for group in curves.groups]
-    # Each line is a group and a class.
-    panels: dict[str, dict[str, tuple[int, int]]]
-    if curves.by is None and (len(classes) <= 3 or isinstance(ax, Axes)):
-        panels = {"": {str(schema.classes[k]): (0, k) for k in classes}}
-        legend_title = schema.outcome_name
-    elif len(classes) > 1 and isinstance(ax, Axes):
-        pairs = [(k, g) for k in classes for g in range(len(groups))]
-        panels = {"": {f"{schema.classes[k]}, {groups[g]}": (g, k) for k, g in pairs}}
-        legend_title = f"{schema.outcome_name}, {curves.by}"
-    else:
-        panels = {
-            str(schema.classes[k]): {group: (g, k) for g, group in enumerate(groups)}
-            for k in classes
-        }
-        legend_title = curves.by or ""
-
-    columns = style.panel_columns(len(panels))
-    size = (
-        (6.6, 4.4) if columns == 1 else (2.4 * columns + 1.2, 2.4 * -(-len(panels) // columns) + 1)
-    )
-    figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
+    together = isinstance(ax, Axes) or (curves.by is None and len(classes) <= 3)
+    panels = Panels.of(curves, {k: schema.classes[k] for k in classes}, together)
+    event = f" of {outcome_words(schema, schema.classes[1])}" * (len(classes) == 1)
+    figure, axes = panels.draw(values, f"Probability{event}", 2.4, ax)
     shares = [bins.observed / bins.weight for bins in observed]
     drawn = [np.nan_to_num(values[..., classes]), *(each[classes] for each in shares)]
     top = min(1.0, 1.05 * max(each.max(initial=0) for each in drawn)) or 1.0
-    for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
-        draw = draw_lines if curves.is_continuous else draw_points
-        handles = draw(each, curves.values, [values[:, g, :, k] for g, k in series.values()])
+    for each, series in zip(axes, panels.series.values(), strict=True):
         for line, (g, k) in enumerate(series.values() if observed else []):
             x, look = observed[g].key / observed[g].weight, style.point_style(line)
             x = x if curves.is_continuous else x + _dodge(line, len(series))
             hollow = {"c": "none", "edgecolors": look["color"], "marker": look["marker"]}
             each.scatter(x, shares[g][k], s=30, clip_on=False, **hollow)
         each.set_ylim(-0.01 * top, 1.01 * top)
-        each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
-        if len(panels) > 1:
-            each.set_title(style.plain_label(title, 26, 3), fontsize=10)
-        if ax is not None or position % columns == 0:
-            label = f"Probability of {names[1]}" if len(classes) == 1 else "Probability"
-            each.set_ylabel(style.plain_label(label, 44))
-    if len(series) > 1:
-        labels = [style.plain_label(label, 20, 3) for label in series]
-        where = "outside right upper" if ax is None else None
-        style.legend(axes[0], handles, labels, where, title=style.plain_label(legend_title, 20))
     style.footnote(axes[0], _conditions(curves, bool(observed)), across_figure=ax is None)
     return figure
 
 
-def draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[Any]:
+class Panels(NamedTuple):
+    """`series` has the positions of each line's group and outcome, by panel title and label."""
+
+    curves: Curves | RatioCurves
+    series: dict[str, dict[str, tuple[int, int]]]
+    legend_title: str
+
+    @classmethod
+    def of(cls, curves: Curves | RatioCurves, outcomes: dict[int, Any], together: bool) -> "Panels":
+        """Groups are lines. Outcomes are panels, or if they go `together`, lines too."""
+        groups, by = list(map(value_text, curves.groups)), curves.by
+        apart = {
+            str(outcome): {group: (g, k) for g, group in enumerate(groups)}
+            for k, outcome in outcomes.items()
+        }
+        if not together or len(outcomes) == 1:
+            return cls(curves, apart, by or "")
+        lines = {f"{k}, {g}" if by else k: at for k in apart for g, at in apart[k].items()}
+        return cls(curves, {"": lines}, curves.schema.outcome_name + f", {by}" * bool(by))
+
+    def draw(self, values: Array, label: str, inches: float, ax: Any) -> tuple[Figure, list[Axes]]:
+        """`label` is that of the values. Where there are several panels, each is `inches` wide."""
+        curves, count = self.curves, len(self.series)
+        columns = style.panel_columns(count)
+        rows = math.ceil(count / columns)
+        size = (6.6, 4.4) if columns == 1 else (inches * columns + 1.2, inches * rows + 1)
+        figure, axes = style.figure_and_axes(ax, size, count, columns)
+        draw = _draw_lines if curves.is_continuous else _draw_points
+        for position, (title, series) in enumerate(self.series.items()):
+            each = axes[position]
+            handles = draw(each, curves.values, [values[:, g, :, k] for g, k in series.values()])
+            each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
+            if count > 1:
+                each.set_title(style.plain_label(title, 26, 3), fontsize=10)
+            if ax is not None or position % columns == 0:
+                each.set_ylabel(style.plain_label(label, 44))
+        if len(series) > 1:
+            labels = [style.plain_label(name, 20, 3) for name in series]
+            where, title = "outside right upper" if ax is None else None, self.legend_title
+            style.legend(axes[0], handles, labels, where, title=style.plain_label(title, 20))
+        return figure, axes
+
+
+def _draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[Any]:
     lines = []
     for position, (estimate, lower, upper) in enumerate(series):
         look = style.line_style(position)
@@ -114,7 +126,7 @@ def draw_lines(ax: Axes, x: Sequence[float], series: Sequence[Array]) -> list[An
     return lines
 
 
-def draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> list[Any]:
+def _draw_points(ax: Axes, levels: Sequence[Any], series: Sequence[Array]) -> list[Any]:
     points = []
     for position, (estimate, lower, upper) in enumerate(series):
         x = np.arange(len(levels)) + _dodge(position, len(series))

@@ -108,13 +108,10 @@ def axis_span(intervals: Sequence[Interval]) -> tuple[float, float]:
     with np.errstate(divide="ignore"):
         logs = np.log10(intervals)
     # Where the estimate is infinite, its finite limit stands in for it.
-    anchored = [(row[np.isfinite(row)][0], row) for row in logs if np.isfinite(row).any()]
-    bound = _OUTLIER + np.median([abs(anchor) for anchor, _ in anchored] or [0])
-    anchors = [0, *(anchor for anchor, _ in anchored if abs(anchor) <= bound)]
-    ends = [
-        0,
-        *(v for anchor, row in anchored if abs(anchor) <= bound for v in row[np.isfinite(row)]),
-    ]
+    finite = [row[np.isfinite(row)] for row in logs if np.isfinite(row).any()]
+    bound = _OUTLIER + np.median([abs(row[0]) for row in finite] or [0])
+    near = [row for row in finite if abs(row[0]) <= bound]
+    anchors, ends = [0, *(row[0] for row in near)], np.hstack([0, *near])
     low = max(min(ends), min(anchors) - _REACH, -_FARTHEST)
     high = min(max(ends), max(anchors) + _REACH, _FARTHEST)
     width = (high - low) or 1.0

@@ -11,7 +11,7 @@ from probreg.errors import listing
 from probreg.report import text
 from probreg.report.models import outcome_words
 from probreg.report.plots import style
-from probreg.report.plots.curves import draw_lines, draw_points, value_text
+from probreg.report.plots.curves import Panels, value_text
 from probreg.results.quantities.curves import RatioCurves
 
 # A band may run off the plot this far beyond the estimates, so that it does not flatten them.
@@ -21,35 +21,11 @@ _WIDEST_MARGIN = 20
 def odds_ratio_plot(curves: RatioCurves, ax: Any = None) -> Figure:
     """Groups are lines, and outcomes are panels, unless the caller gives one Axes for all."""
     ratios = np.where((curves.ratios > 0) & (curves.ratios < np.inf), curves.ratios, np.nan)
-    outcomes, groups = [str(each) for each in curves.outcomes], list(map(value_text, curves.groups))
-    panels = {
-        outcome: {group: ratios[:, g, :, k] for g, group in enumerate(groups)}
-        for k, outcome in enumerate(outcomes)
-    }
-    legend_title = curves.by or ""
-    if len(outcomes) > 1 and isinstance(ax, Axes):
-        pairs = [(k, g, values) for k, series in panels.items() for g, values in series.items()]
-        panels = {"": {f"{k}, {g}" if curves.by else k: values for k, g, values in pairs}}
-        legend_title = ", ".join(filter(None, [curves.schema.outcome_name, curves.by]))
-
-    columns = style.panel_columns(len(panels))
-    rows = -(-len(panels) // columns)
-    size = (6.6, 4.4) if columns == 1 else (2.6 * columns + 1.2, 2.6 * rows + 1)
-    figure, axes = style.figure_and_axes(ax, size, len(panels), columns)
     reference = f"{curves.variable} = {value_text(curves.against[curves.variable])}"
-    draw = draw_lines if curves.is_continuous else draw_points
-    for position, (each, (title, series)) in enumerate(zip(axes, panels.items(), strict=True)):
+    panels = Panels.of(curves, dict(enumerate(curves.outcomes)), together=isinstance(ax, Axes))
+    figure, axes = panels.draw(ratios, f"Odds ratio against {reference}", 2.6, ax)
+    for each in axes:
         _log_y_axis(each, ratios)
-        handles = draw(each, curves.values, list(series.values()))
-        each.set_xlabel(style.plain_label(curves.variable, 60 // columns + 10))
-        if len(panels) > 1:
-            each.set_title(style.plain_label(title, 26, 3), fontsize=10)
-        if ax is not None or position % columns == 0:
-            each.set_ylabel(style.plain_label(f"Odds ratio against {reference}", 44))
-    if len(series) > 1:
-        labels = [style.plain_label(label, 20, 3) for label in series]
-        where = "outside right upper" if ax is None else None
-        style.legend(axes[0], handles, labels, where, title=style.plain_label(legend_title, 20))
     style.footnote(axes[0], _conditions(curves), across_figure=ax is None)
     return figure
 
