@@ -18,7 +18,7 @@ from probreg.inference.variance.proportional_odds import plain_refit, tests_and_
 from probreg.predictors.parameters import HIGHER
 from probreg.report.group_notes import group_notes
 from probreg.report.mle_notes import aliasing_note, separation_note
-from probreg.report.models import model_words
+from probreg.report.models import count, model_words
 from probreg.report.tables.document import Document
 from probreg.report.tables.html import as_html
 from probreg.report.text import paragraph
@@ -31,6 +31,7 @@ _MOST_LOGITS = 200_000_000
 _MOST_COEFFICIENTS_FOR_SENSITIVITY = 500
 _MOST_OPERATIONS = 2e10
 _NO_ROWS = "a saved fit has no training rows. Open it with probreg.load(path, data=...)"
+_UNDER_A_PRIOR = "the prior keeps every estimate finite. mle() checks it"
 # Five events a slope is from Vittinghoff and McCulloch (2007, Am. J. Epidemiology 165:710).
 _FEWEST_EVENTS_A_SLOPE, _LARGEST_VIF, _LARGEST_P_VALUE = 5, 10, 0.005
 
@@ -117,7 +118,7 @@ def _descent(fit: Any) -> Iterator[Check]:
 
 def _map(fit: Any) -> Iterator[Check]:
     yield _verdict("Convergence", None, "The fit reached the posterior's mode.")
-    yield _under_a_prior()
+    yield _skipped("Separation", _UNDER_A_PRIOR)
     bell_shaped = "The posterior is close enough to bell-shaped for these intervals."
     if fit._schema.groups:
         yield _skipped("Laplace approximation", "with groups, compare it with posterior()")
@@ -133,9 +134,9 @@ def _posterior(fit: Any) -> Iterator[Check]:
         f"sample size is {fewest:,.0f}."
     )
     yield _verdict("Convergence (R-hat and ESS)", " ".join(run.problems), healthy)
-    yield _under_a_prior()
-    yield _pareto_k(fit)
-    yield _prior_sensitivity(fit)
+    yield _skipped("Separation", _UNDER_A_PRIOR)
+    yield _attempt("LOO's Pareto k", _pareto_k, fit)
+    yield _attempt("Prior sensitivity", _prior_sensitivity, fit)
 
 
 def _collinearity(fit: Any) -> Finding:
@@ -174,7 +175,7 @@ def _few_events(fit: FitCore) -> Finding:
                 events, which, slopes = rarest, "beyond the outermost cut", own
     else:
         events, which, slopes = counts.min(), "in the rarest class", slopes // schema.shape[0]
-    figures = f"The observations {which} number {events:,.0f}, for {_counted(slopes, 'slope')}"
+    figures = f"The observations {which} number {events:,.0f}, for {count(slopes, 'slope')}"
     if events >= _FEWEST_EVENTS_A_SLOPE * slopes:
         return None, f"{figures}."
     if fit.method == "firth" or fit._record.prior is not None:
@@ -197,14 +198,14 @@ def _influential(fit: Any) -> Finding:
     # Overdispersion that the errors allow for makes no row an outlier.
     found, unit = fit._record.sandwich and fit._dispersion(), model_words(schema).unit
     dispersion = found.pearson / found.df if found and found.is_clear else 1.0
-    count = count_influential(fit._for_influence("it"), design, dispersion)
+    number = count_influential(fit._for_influence("it"), design, dispersion)
     problem = (
-        f"{_counted(count, unit)} {'is' if count == 1 else 'are each'} at odds with the rest, and "
-        f"move{'s' * (count == 1)} the estimates by over a standard error. Look for recording "
+        f"{count(number, unit)} {'is' if number == 1 else 'are each'} at odds with the rest, and "
+        f"move{'s' * (number == 1)} the estimates by over a standard error. Look for recording "
         "errors where influence() has the largest cooks_distance, and refit without those rows."
     )
     fine = f"No {unit} is both at odds with the rest and moves the estimates by a standard error."
-    return problem if count else None, fine
+    return problem if number else None, fine
 
 
 def _overdispersion(fit: FitCore) -> Finding:
@@ -247,10 +248,6 @@ def _groups(fit: FitCore) -> Finding:
     return " ".join(group_notes(fit._record)), fine
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
-
-
 def _design(fit: FitCore) -> Design:
     if fit._training is None:
         raise DataError(_NO_ROWS)
@@ -262,53 +259,38 @@ def _afford(operations: float, call: str) -> None:
         raise DataError(f"it is slow for a model of this size. Call {call}")
 
 
-def _under_a_prior() -> Check:
-    reason = "the prior keeps every estimate finite. mle() checks it"
-    return _skipped("Separation", reason)
+def _pareto_k(fit: Any) -> Finding:
+    if not fit._knows_loo:
+        _afford_every_draw(fit, "loo()")
+    return fit._loo_summary()[2], "No observation is influential enough to make LOO unreliable."
 
 
-def _pareto_k(fit: Any) -> Check:
-    check, reliable = (
-        "LOO's Pareto k",
-        "No observation is influential enough to make LOO unreliable.",
-    )
-    if not fit._knows_loo and (reason := _obstacle(fit, "loo()")):
-        return _skipped(check, reason)
-    return _verdict(check, fit._loo_summary()[2], reliable)
-
-
-def _prior_sensitivity(fit: Any) -> Check:
-    check, schema = "Prior sensitivity", fit._schema
-    if reason := _obstacle(fit, "prior_sensitivity()"):
-        return _skipped(check, reason)
-    if schema.size > _MOST_COEFFICIENTS_FOR_SENSITIVITY:
-        return _skipped(check, "it is slow for so many coefficients. Call prior_sensitivity()")
-    try:
-        table = fit.prior_sensitivity()
-    except DataError as error:
-        return _skipped(check, str(error))
+def _prior_sensitivity(fit: Any) -> Finding:
+    _afford_every_draw(fit, "prior_sensitivity()")
+    if fit._schema.size > _MOST_COEFFICIENTS_FOR_SENSITIVITY:
+        raise DataError("it is slow for so many coefficients. Call prior_sensitivity()")
+    table = fit.prior_sensitivity()
     moved = table[table["diagnosis"] != "prior matters little"]
     is_repeated = table["term"].duplicated(keep=False)[moved.index]
     outcomes = " (" + moved["outcome"].map(str).astype(str) + ")"
     names = moved["term"] + outcomes.where(is_repeated, "")
     problem = (
         f"A slightly stronger or weaker prior would move {len(moved):,} of {len(table):,} "
-        f"{'estimates' if schema.groups else 'coefficients'}: {listing(names, 6, str)}. "
+        f"{'estimates' if fit._schema.groups else 'coefficients'}: {listing(names, 6, str)}. "
         "prior_sensitivity() has the figures."
     )
     steady = "A slightly stronger or weaker prior would move no coefficient by much."
-    return _verdict(check, problem if len(moved) else None, steady)
+    return problem if len(moved) else None, steady
 
 
-def _obstacle(fit: Any, call: str) -> str | None:
-    """Why a pass over every row under every draw is not made."""
+def _afford_every_draw(fit: Any, call: str) -> None:
+    """Raises the reason not to make a pass over every row under every draw, if there is one."""
     if fit._training is None:
-        return _NO_ROWS
+        raise DataError(_NO_ROWS)
     if not fit._has_effects:
-        return "the fit was saved without its groups' effects"
+        raise DataError("the fit was saved without its groups' effects")
     if fit._logits_in_a_pass > _MOST_LOGITS:
-        return f"it is slow for so many rows. Call {call}"
-    return None
+        raise DataError(f"it is slow for so many rows. Call {call}")
 
 
 _CHECKS = {
