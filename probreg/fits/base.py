@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from probreg.data.schema import Schema
-from probreg.errors import check_choice, names_its_keywords
+from probreg.errors import check_choice
 from probreg.fits.mixins.checks import Checks
 from probreg.fits.mixins.cross_validation import CrossValidates
 from probreg.fits.mixins.group_tables import GroupTables
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates):
     """A fitted model. Tables are long pandas frames, by outcome and then term."""

@@ -50,13 +50,11 @@ def _coefficients_of(fit: Fit, term: str, classes: Sequence[Any]) -> list[tuple[
     parameters = fit._parameters
     if term not in fit.terms:
         return []
-    entries = np.flatnonzero(
-        (parameters.columns == fit.terms.index(term)) & ~parameters.is_cutpoint
-    )
-    outcomes = parameters.outcomes
-    weights = {outcomes[entry]: np.eye(1, parameters.size, entry)[0] for entry in entries}
+    is_own = (parameters.columns == fit.terms.index(term)) & ~parameters.is_cutpoint
+    outcomes, size = parameters.outcomes, parameters.size
+    weights = {outcomes[entry]: np.eye(1, size, entry)[0] for entry in np.flatnonzero(is_own)}
     if not fit._schema.ordinal:
-        weights[fit.classes[0]] = np.zeros(parameters.size)
+        weights[fit.classes[0]] = np.zeros(size)
         weights = {label: weights[label] - weights[classes[0]] for label in classes[1:]}
     headings = model_words(fit._schema_against(classes)).headings
     return [(label, headings[label], each) for label, each in weights.items()]
@@ -109,19 +107,18 @@ def _shape(name: str, fit: Fit, contrast: Array) -> Shape | None:
     if isinstance(fit, MLEFit) and fit._training is not None and fit._record.sandwich is None:
         limits = functools.partial(fit._profile, on_theta[None])
         return _of_profile(f"Profile likelihood ({name})", limits, peak)
-    sd = float(on_theta @ getattr(point, "covariance") @ on_theta) ** 0.5  # noqa: B009
-    return (
-        _normal(f"{name}, Normal approximation", peak, sd) if np.isfinite(peak) and sd > 0 else None
-    )
+    sd = float(on_theta @ point.covariance @ on_theta) ** 0.5
+    has_shape = np.isfinite(peak) and sd > 0
+    return _normal(f"{name}, Normal approximation", peak, sd) if has_shape else None
 
 
 def _of_draws(label: str, draws: Array) -> Shape:
     low, high = np.quantile(draws, [0.0005, 0.9995])
     if low == high:
-        return Shape(label, np.zeros_like, (low, high), False)
+        return Shape(label, np.zeros_like, (low, high))
     density = stats.gaussian_kde(draws)
     peak = density(np.linspace(low, high, 200)).max()
-    return Shape(label, lambda x: density(x) / peak, (low, high), False)
+    return Shape(label, lambda x: density(x) / peak, (low, high))
 
 
 def _of_profile(label: str, limits: Callable[[float], Any], peak: float) -> Shape:
@@ -130,12 +127,7 @@ def _of_profile(label: str, limits: Callable[[float], Any], peak: float) -> Shap
     x = np.concatenate([lower[::-1], [peak], upper])
     known = np.isfinite(x)
     if not known.any():
-        return Shape(label, np.ones_like, (0.0, 0.0), False)
+        return Shape(label, np.ones_like, (0.0, 0.0))
     x, roots = x[known], np.concatenate([-_ROOTS[::-1], [0], _ROOTS])[known]
-    signed_root = interpolate.PchipInterpolator(x, roots)
-    return Shape(
-        label,
-        lambda at: np.exp(-0.5 * signed_root(np.clip(at, x[0], x[-1])) ** 2),
-        (x[0], x[-1]),
-        False,
-    )
+    signed_root, span = interpolate.PchipInterpolator(x, roots), (x[0], x[-1])
+    return Shape(label, lambda at: np.exp(-0.5 * signed_root(np.clip(at, *span)) ** 2), span)

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Schema
-from probreg.errors import DataError, listing
+from probreg.errors import DataError, listing, names_its_keywords
 from probreg.fits.data_access import HasData
 from probreg.fits.training import Training
 from probreg.predictors.parameters import Parameters
+from probreg.priors.gaussian import GaussianPrior
 from probreg.results.checks.dispersion import Dispersion, dispersion
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
@@ -29,6 +30,10 @@ class FitCore(HasData):
     _settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     method: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        """So that no mixin or kind of fit can forget it."""
+        names_its_keywords(cls)
 
     # What each method supplies.
 
@@ -70,6 +75,11 @@ class FitCore(HasData):
     @property
     def _schema(self) -> Schema:
         return self._record.schema
+
+    @property
+    def _prior(self) -> GaussianPrior:
+        assert self._record.prior is not None
+        return self._record.prior
 
     @property
     def _groups(self) -> GroupEstimates:

@@ -20,7 +20,6 @@ from probreg.errors import (
     DataError,
     SeparationWarning,
     check_count,
-    names_its_keywords,
     warn,
 )
 from probreg.fits.base import Fit
@@ -65,7 +64,6 @@ class NoOptimumWarning(ConvergenceWarning, SeparationWarning):
     """A descent fell short because the classes are separated."""
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class DescentFit(Fit):
     """Where gradient descent ended. It has intervals only if that is the optimum.

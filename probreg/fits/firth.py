@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.array_types import Array
-from probreg.errors import CollinearityWarning, DataError, check_choice, names_its_keywords, warn
+from probreg.errors import CollinearityWarning, DataError, check_choice, warn
 from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference.firth import firth_estimates
@@ -22,7 +22,6 @@ from probreg.results.uncertainty import DeltaMethod
 from probreg.threads import blas_for
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class FirthFit(Fit):
     """Finite under separation. `loglik` and the standard errors leave out the penalty.

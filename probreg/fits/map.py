@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from probreg.errors import names_its_keywords
 from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference.learned import at_marginal_mode, widened_covariance
@@ -15,7 +14,6 @@ from probreg.inference.mode import LogPosterior
 from probreg.inference.ordered import curves_touch
 from probreg.inference.variance.laplace_check import laplace_problem
 from probreg.limits import MAX_DENSE_COEFFICIENTS
-from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
 from probreg.report.slope_sd import mode_problem, slope_sd_facts, slope_sd_table
 from probreg.results.description import Description
@@ -24,7 +22,6 @@ from probreg.results.record import FitRecord
 from probreg.results.uncertainty import DeltaMethod
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class MAPFit(Fit):
     """The mode of the posterior. Its intervals are those of the Gaussian that matches it there.
@@ -37,11 +34,6 @@ class MAPFit(Fit):
     def slope_sd(self, level: float = 0.95) -> pd.DataFrame:
         """Under `ScaledNormal(sd="learn")`, one row of sd, lower, upper. `sd` is the mode."""
         return slope_sd_table(self._prior, level)
-
-    @property
-    def _prior(self) -> GaussianPrior:
-        assert self._record.prior is not None
-        return self._record.prior
 
     @cached_property
     def _laplace(self) -> Any:

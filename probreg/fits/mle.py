@@ -21,7 +21,6 @@ from probreg.errors import (
     SeparationWarning,
     check_choice,
     listing,
-    names_its_keywords,
     warn,
 )
 from probreg.fits.base import Fit
@@ -54,7 +53,6 @@ _FEW_INFINITE_TERMS, _MOST_WORK_TO_PRINT = 3, 2e7
 _CAUTIONS = (cluster_terms_note, few_clusters_note, small_levels_note, crossing_note)
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class MLEFit(Fit):
     """Maximum likelihood. Under separation, estimates and `loglik` are their limits."""

@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probreg.errors import (
-    DataError,
-    listing,
-)
+from probreg.errors import DataError, listing
 from probreg.fits.training import Training
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.variance import sandwich

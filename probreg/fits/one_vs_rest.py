@@ -166,10 +166,8 @@ class _Probabilities(NamedTuple):
 
     def logs(self, inputs: InputRows, normalize: bool) -> Array:
         """(K, rows). As logarithms, even probabilities that underflow can be normalised."""
-        log_p, rows = (
-            np.full((len(self.fits), len(inputs)), np.nan),
-            inputs.where(inputs.complete),
-        )
+        log_p = np.full((len(self.fits), len(inputs)), np.nan)
+        rows = inputs.where(inputs.complete)
         for of_class, fit in zip(log_p, self.fits if len(rows) else (), strict=False):
             of_class[inputs.complete] = predicted(fit, rows, np.ones(len(rows), dtype=int)).log_p
         if not normalize:

@@ -11,12 +11,11 @@ import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
-from probreg.errors import DataError, check_choice, checks_keywords, names_its_keywords, warn
+from probreg.errors import DataError, check_choice, checks_keywords, warn
 from probreg.fits import pooled_notes, pooled_rows
 from probreg.fits.base import Fit
 from probreg.fits.diagnosis import Diagnosis
 from probreg.fits.pooled_gaps import Gaps
-from probreg.predictors.parameters import Parameters
 from probreg.results.checks.evaluation import predicted
 from probreg.results.counts import Counts
 from probreg.results.description import Check, Description, GroupSummary
@@ -64,7 +63,6 @@ def pool(fits: Iterable[Fit]) -> "PooledFit":
     return PooledFit(listed[0]._record, None, tuple(listed))
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class PooledFit(Gaps, Fit):
     """Each answer is worked out in every data set, from its own fit and rows, and then pooled.
@@ -188,19 +186,16 @@ class PooledFit(Gaps, Fit):
         each = [fit._with_intervals() for fit in self.fits]
         schema, first = self._schema, each[0]
         count = schema.n_rows if schema.sampling_weights else schema.nobs - schema.n_sets
-        count -= first.parameters.identified.sum() + (
-            first.groups.scales.size if first.groups else 0
-        )
+        count -= first.parameters.identified.sum()
+        count -= first.groups.scales.size if first.groups else 0
         of_design = [df for own in each if (df := getattr(own.uncertainty, "df", None))]
         return Imputations(each, float(min(of_design, default=max(count, 1))))
 
     @cached_property
     def _schema(self) -> Schema:
-        return pooled_rows.mean_schema(self.fits)
-
-    @property
-    def _parameters(self) -> Parameters:
-        return self.fits[0]._parameters
+        """The outcome too may have been imputed."""
+        weights = np.mean([fit._schema.class_weights for fit in self.fits], axis=0)
+        return replace(self._record.schema, class_weights=tuple(weights.tolist()))
 
     def _table(self, question: Callable[[Any, Any], pd.DataFrame]) -> pd.DataFrame:
         return answers.pooled_table(self._pool, lambda own, i: question(own, self.fits[i]._design))

@@ -1,7 +1,6 @@
 """A pooled fit's answers for rows: predictions and curves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,9 +67,3 @@ def pooled_curves(
     if np.isnan(pooled).any():
         answers.warn_unpooled(pool, ["part of the curve"])
     return drawn[0]._replace(**{drawn[0]._fields[-2]: pooled})
-
-
-def mean_schema(fits: Sequence[Any]) -> Any:
-    """The outcome too may have been imputed."""
-    weights = np.mean([fit._schema.class_weights for fit in fits], axis=0)
-    return replace(fits[0]._schema, class_weights=tuple(weights.tolist()))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.errors import DataError, check_choice, names_its_keywords, warn
+from probreg.errors import DataError, check_choice, warn
 from probreg.fits.base import Fit
 from probreg.fits.predictive_check import PredictiveCheck
 from probreg.fits.training import Training
@@ -18,7 +18,6 @@ from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.record import Run
 from probreg.inference.sampling.variables import SLOPE_SD
 from probreg.limits import check_dense
-from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.groups import ScalesPrior
 from probreg.priors.spec import Prior
 from probreg.report.slope_sd import slope_sd_facts, slope_sd_table
@@ -40,7 +39,6 @@ _MOST_LOGITS_FOR_SAVED_LOO = 10_000_000
 _NODES = {1: 75, 2: 21, None: 1}
 
 
-@names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
 class PosteriorFit(Fit):
     """Draws from the posterior. `loglik` is the log-likelihood at the posterior mean.
@@ -90,10 +88,7 @@ class PosteriorFit(Fit):
         means that the estimate depends on the prior. With groups, the prior includes that on their
         sds and correlations, which have rows of their own.
         """
-        target = LogPosterior.of(
-            self._rows("prior_sensitivity()").likelihood(),
-            self._prior,
-        )
+        target = LogPosterior.of(self._rows("prior_sensitivity()").likelihood(), self._prior)
         if self._on_scales is None:
             return prior_sensitivity(self._estimates, target)
         return grouped_sensitivity(self._draws, target.prior, self._on_scales, self._design())
@@ -111,10 +106,7 @@ class PosteriorFit(Fit):
         Group-level effects are each row's own, or for the prior are drawn from it.
         """
         check_choice("kind", kind, ["posterior", "prior"])
-        design, rng = (
-            self._design("predictive_check()"),
-            predictive.generator(seed),
-        )
+        design, rng = self._design("predictive_check()"), predictive.generator(seed)
         draws = self._draws if kind == "posterior" else self._estimates
         if kind == "prior":
             draws = predictive.prior_draws(self._prior, self._on_scales, draws, rng)
@@ -130,18 +122,10 @@ class PosteriorFit(Fit):
         events. With sets, the log-likelihood is by set and `y` by `member`, a row of a set.
         With groups it is given each draw's effects, so for small groups use this fit's `loo()`.
         """
-        design, idata = (
-            self._design("to_arviz()"),
-            self._new_idata(),
-        )
+        design, idata = self._design("to_arviz()"), self._new_idata()
         rng = predictive.generator(seed)
         add_groups(idata, self._draws, self._prior, self._on_scales, design, rng)
         return idata
-
-    @property
-    def _prior(self) -> GaussianPrior:
-        assert self._record.prior is not None
-        return self._record.prior
 
     @property
     def _on_scales(self) -> ScalesPrior | None:

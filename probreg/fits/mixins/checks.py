@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg.errors import DataError, listing, names_its_keywords, warn
+from probreg.errors import DataError, listing, warn
 from probreg.fits.core import FitCore
 from probreg.fits.diagnosis import Diagnosis, diagnose
 from probreg.inference.mle import maximum_likelihood
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@names_its_keywords
 class Checks(FitCore):
     def diagnose(self) -> Diagnosis:
         """Every check that applies, with its verdict and the way out. A report shows this list."""
@@ -118,8 +117,7 @@ class Checks(FitCore):
                 f"{what} measures a step from one point, and no one point stands for a posterior "
                 "with group-level effects. Use the Pareto k of loo(), or influence() of map()."
             )
-        assert self._record.prior is not None
-        covariance = LogPosterior.of(likelihood, self._record.prior).covariance(point.theta)
+        covariance = LogPosterior.of(likelihood, self._prior).covariance(point.theta)
         return replace(estimates, uncertainty=DeltaMethod(point.theta, covariance))
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from probreg.array_types import Array
-from probreg.errors import check_choice, check_flag, names_its_keywords
+from probreg.errors import check_choice, check_flag
 from probreg.fits.core import FitCore
 from probreg.report.group_notes import NO_LIMITS, group_notes
 from probreg.results.description import GroupSummary
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@names_its_keywords
 class GroupTables(FitCore):
     def group_sds(self, level: float = 0.95) -> pd.DataFrame:
         """How much each term varies between groups, in log-odds.

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from probreg.errors import names_its_keywords
 from probreg.fits.core import FitCore
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import contrasts, curves, functions, risks
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@names_its_keywords
 class Questions(FitCore):
     def _table(self, question: Callable[[Estimates, Any], pd.DataFrame]) -> pd.DataFrame:
         """`question(estimates, design)`, where `design(what)` gives the training rows."""

@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     label: str
     height: Callable[[Array], Array]
     span: tuple[float, float]
-    is_prior: bool
+    is_prior: bool = False
 
 
 def coefficient_plot(shapes: Sequence[Shape], title: str, ax: Any = None) -> Figure:
