@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,12 @@ from probreg.data.schema import Schema
 from probreg.errors import DataError, SeparationWarning, listing, names_its_keywords, warn
 from probreg.fits.data_access import HasData
 from probreg.fits.mixins.cross_validation import CrossValidates
+from probreg.fits.mixins.printing import Summarised
 from probreg.fits.mle import MLEFit, fit_mle
 from probreg.fits.scores import Scores, score
 from probreg.fits.training import Training
-from probreg.report.tables.printed import Summary
-from probreg.report.tables.summary import MOST_ROWS_PRINTED, summary_document
+from probreg.report.tables.document import Document
+from probreg.report.tables.summary import summary_document
 from probreg.results.checks.evaluation import Predicted, predicted
 from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
@@ -29,9 +30,6 @@ from probreg.results.quantities.predictions import most_likely
 from probreg.results.record import OneVsRestRecord
 from probreg.results.tables import label_index
 from probreg.storage import archive
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class _TheRest:
@@ -43,7 +41,7 @@ class _TheRest:
 
 @names_its_keywords
 @dataclass(frozen=True, eq=False, repr=False)
-class OneVsRest(HasData, CrossValidates):
+class OneVsRest(HasData, Summarised, CrossValidates):
     """K maximum-likelihood fits, as `fit[label]`."""
 
     _record: OneVsRestRecord
@@ -87,33 +85,13 @@ class OneVsRest(HasData, CrossValidates):
         """The scores of the normalised probabilities. `data=None` means the training rows."""
         return score(self, self._probabilities.predicted, data, y=y, weights=weights)
 
-    def summary(self, level: float = 0.95) -> Summary:
-        """Text for 80 columns, which a notebook shows as HTML."""
-        document = summary_document(self._fit_summary(level), MOST_ROWS_PRINTED)
-        outcome = f"{self._schema.outcome_name}: {listing(self, show=str)}, each against the rest"
-        about = (dict(document.about) | {"Outcome": outcome}).items()
-        title = "Logistic regressions: one against the rest"
-        return Summary.of(document._replace(title=title, about=list(about)))
-
-    def plot(self, level: float = 0.95, *, terms: Any = None, ax: Any = None) -> "Figure":
-        """A forest plot of the odds ratios, with a panel for each class."""
-        from probreg.report.plots.forest import forest
-
-        return forest({self.method: self._fit_summary(level)}, terms, ax)
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle, that `probreg.load` reads."""
         fits = tuple(fit._record_to_save() for fit in self._fits)
         archive.write(self._record._replace(fits=fits), path)
 
-    def __str__(self) -> str:
-        return str(self.summary())
-
     def __repr__(self) -> str:
         return f"<probreg one-vs-rest fits of {len(self)} classes. print() shows their summary>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _fit_again(self, training: Training) -> "OneVsRest":
         return fit_one_vs_rest(training)
@@ -121,7 +99,13 @@ class OneVsRest(HasData, CrossValidates):
     def _predictor(self, groups: str) -> Any:
         return self._probabilities.predicted
 
-    def _fit_summary(self, level: float) -> FitSummary:
+    def _document(self, level: float, most_rows: int | None = None) -> Document:
+        document = summary_document(self._fit_summaries(level)[self.method], most_rows)
+        outcome = f"{self._schema.outcome_name}: {listing(self, show=str)}, each against the rest"
+        about = list((dict(document.about) | {"Outcome": outcome}).items())
+        return document._replace(title="Logistic regressions: one against the rest", about=about)
+
+    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
         summaries = [fit._fit_summary(level) for fit in self._fits]
         schema = replace(
             self._schema,
@@ -136,10 +120,8 @@ class OneVsRest(HasData, CrossValidates):
             facts=(("Log-likelihood of the normalised probabilities", f"{self.loglik:z,.2f}"),),
             notes=tuple(notes),
         )
-        coefficients = _stacked([summary.coefficients for summary in summaries])
-        return FitSummary(
-            self.method, schema, description, coefficients, level, summaries[0].spreads
-        )
+        table, spreads = _stacked([each.coefficients for each in summaries]), summaries[0].spreads
+        return {self.method: FitSummary(self.method, schema, description, table, level, spreads)}
 
     @property
     def _schema(self) -> Schema:

@@ -127,29 +127,18 @@ def paper_table(
     return PaperTable(Numbers(columns, crude_column, shared, list(classes), names, has_rows))
 
 
-def opening_table(
-    fits: Mapping[str, Any],
-    classes: Sequence[Any],
-    crude: bool,
-    per: Any,
-    labels: Any,
-    level: float,
-    interval: str | None,
-) -> Document | None:
-    """A report's. Unless a keyword asks for it, it leaves out what is too long or too slow."""
-    is_asked = crude is not False or any(each is not None for each in (per, labels, interval))
+def opening_table(fits: Mapping[str, Any], classes: list[Any], level: float) -> PaperTable | None:
+    """A report's, where no keyword asks for one. It leaves out what is too long or too slow."""
     schemas = [fit._schema for fit in fits.values()]
     is_long = any(schema.size > _MOST_COEFFICIENTS_UNASKED for schema in schemas)
-    if not is_asked and (is_long or not any(schema.encoder.terms for schema in schemas)):
+    if is_long or not any(schema.encoder.terms for schema in schemas):
         return None
     work = sum(len(each.encoder.terms) * each.n_rows * each.size**2 for each in schemas)
-    table = partial(paper_table, fits, classes, crude, per, labels, level, interval)
-    if is_asked:
-        return table()._document()
+    table = partial(paper_table, fits, classes, False, None, None, level, None)
     try:
-        return table(tests=work <= _MOST_WORK_UNASKED)._document()
+        return table(tests=work <= _MOST_WORK_UNASKED)
     except ConvergenceError:
-        return table(tests=False)._document()
+        return table(tests=False)
 
 
 def _summary(fit: Any, level: float, interval: str | None, classes: Sequence[Any]) -> FitSummary:

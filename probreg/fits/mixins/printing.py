@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 
 @names_its_keywords
-class Printable:
-    """Each form says which outcome is compared with which, the rows used, and the method."""
+class Summarised:
+    """The forms that one-vs-rest fits have too."""
 
     def summary(self, level: float = 0.95) -> Summary:
         """Text for 80 columns, which a notebook shows as HTML."""
@@ -37,6 +37,23 @@ class Printable:
         from probreg.report.plots.forest import forest
 
         return forest(self._fit_summaries(level), terms, ax)
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _document(self, level: float, most_rows: int | None = None) -> Document:
+        raise NotImplementedError
+
+    def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
+        raise NotImplementedError
+
+
+@names_its_keywords
+class Printable(Summarised):
+    """Each form says which outcome is compared with which, the rows used, and the method."""
 
     def to_markdown(self, level: float = 0.95) -> str:
         """The summary, as a pipe table with its notes."""
@@ -97,24 +114,21 @@ class Printable:
             )
         check_flag("group_effects", group_effects)
         document, summaries = self._document(level), self._fit_summaries(level)
-        fits, classes = self._named_fits(), self._shown_classes
-        opening = opening_table(fits, classes, crude, per, labels, level, interval)
-        checks = {name: fit.diagnose().checks for name, fit in self._named_fits().items()}
-        *_, fit = self._named_fits().values()
+        fits = self._named_fits()
+        if crude is not False or any(each is not None for each in (per, labels, interval)):
+            opening: Any = self.paper_table(crude, per, labels, level, interval)
+        else:
+            opening = opening_table(fits, self._shown_classes, level)
+        checks = {name: fit.diagnose().checks for name, fit in fits.items()}
+        *_, fit = fits.values()
         plots = {}
         if fit._training is not None:
             scores = fit.evaluate(groups="average")
             plots = {"Calibration": scores.plot_calibration(), "ROC curve": scores.plot_roc()}
-        grouped = [(name, each) for name, each in self._named_fits().items() if each._schema.groups]
+        grouped = [(name, each) for name, each in fits.items() if each._schema.groups]
         of_groups = {n: each.plot_groups(level=level) for n, each in grouped[-1:] if group_effects}
-        html = page(document, summaries, checks, plots, of_groups, opening)
+        html = page(document, summaries, checks, plots, of_groups, opening and opening._document())
         path.write_text(html, encoding="utf-8")
-
-    def __str__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _named_fits(self) -> Mapping[str, Any]:
         fit: Any = self
@@ -128,6 +142,3 @@ class Printable:
     def _fit_summaries(self, level: float) -> dict[str, FitSummary]:
         fits = self._named_fits().items()
         return {name: fit._fit_summary(level, self._shown_classes) for name, fit in fits}
-
-    def _document(self, level: float, most_rows: int | None = None) -> Document:
-        raise NotImplementedError
