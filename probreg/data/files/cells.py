@@ -127,7 +127,8 @@ def _numbers(text: pd.Series, decimal: str, as_text: set[str]) -> pd.Series:
     is_text = as_text and not as_text.isdisjoint(text.dropna())
     if is_text and numbers.abs().nunique() < bare.str.lstrip("+-").nunique():
         return text  # Codes such as "1.1" and "1.10" would be one number.
-    is_whole = bare.str.fullmatch(r"[-+]?[0-9]{1,15}", na=False).all()
+    is_round = (numbers == numbers.round()).all()
+    is_whole = is_round and bare.str.fullmatch(r"[-+]?[0-9]{1,15}", na=False).all()
     return numbers.astype("int64") if is_whole else numbers
 
 

@@ -33,7 +33,7 @@ def read_text(path: Path, encoding: str | None) -> pd.DataFrame:
     delimiter = max("\t;|,", key=lambda each: _commonest_width(text, each)[1])
     rows = _rows(text, delimiter)
     cells = table_in(trimmed(rows))
-    lengths = pd.Series([len(rows[line]) for line in cells.index], cells.index)
+    lengths = pd.Series([len(rows[line]) for line in cells.index.tolist()], cells.index)
     if len(odd := lengths[lengths != (usual := lengths.mode().max())]):
         raise DataError(
             f"Line {odd.index[0]} has {odd.iloc[0]} cells, and most lines have {usual}. Give it "

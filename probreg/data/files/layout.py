@@ -67,8 +67,8 @@ def _without_footnotes(body: pd.DataFrame) -> pd.DataFrame:
 def _check_header(names: pd.Series, body: pd.DataFrame) -> None:
     line = names.name
     numbers = [name for name in names if decimal_marks([name])]
-    repeated = sum((body[column] == name).any() for column, name in names.items())
-    if len(numbers) == len(names) or (numbers and repeated):
+    repeated = ((body[column] == name).any() for column, name in names.items())
+    if len(numbers) == len(names) or (numbers and any(repeated)):
         raise DataError(
             f"Line {line} holds data ({listing(names, 3)}) where the columns' names should be. "
             "Add a header."
@@ -79,9 +79,13 @@ def _check_header(names: pd.Series, body: pd.DataFrame) -> None:
             "Rename or remove one."
         )
     first, rest = body[:1], body[1:_SAMPLE_ROWS]
-    below = {column: rest[column].dropna().tolist() for column in first.dropna(axis=1)}
-    numeric = [column for column, cells in below.items() if cells[2:] and decimal_marks(cells)]
-    if numeric and not any(decimal_marks(first[column].tolist()) for column in numeric):
+    numeric = []
+    for column, cell in first.iloc[0].dropna().items():
+        if rest[column].count() > 2 and decimal_marks(rest[column].tolist()):
+            if decimal_marks([cell]):
+                return
+            numeric.append(column)
+    if numeric:
         raise DataError(
             f"Line {first.index[0]} has text ({listing(first[numeric].iloc[0], 3)}) above columns "
             "of numbers. If it is a second header, or units, keep one row of names."
