@@ -3,7 +3,7 @@
 from typing import Any
 
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 
 type Array = NDArray[Any]
 # A NumPy array or a SciPy sparse array.
@@ -14,3 +14,11 @@ type Tensor = Any
 
 def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def cholesky(matrix: Array) -> Array:
+    """The upper factor. On a small matrix, SciPy's own wrapper takes longer than the work."""
+    root, failed = linalg.lapack.dpotrf(matrix)
+    if failed:
+        raise linalg.LinAlgError("The matrix is not positive definite.")
+    return root

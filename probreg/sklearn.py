@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from probreg.array_types import Array
+from probreg.data.frames.column import Column
 from probreg.errors import DataError, MissingExtraError, check_choice, checks_keywords
 from probreg.families.family import with_zero
 from probreg.fits.base import Fit
@@ -81,10 +82,7 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
             # scikit-learn's checks turn y into an array, which has no order.
             ordinal = list(y.dtype.categories)
         X, y = validate_data(self, X, y, accept_sparse="csr")
-        check_classification_targets(y)
-        labels = pd.Series(pd.Categorical(y), name=outcome)
-        if len(labels.cat.categories) < 2:
-            raise DataError("A classifier needs rows of two or more classes, and y has one class.")
+        labels = _labels(y, "y" if outcome in (None, "") else str(outcome))
         if hasattr(self, "feature_names_in_"):
             X = _named(X, self.feature_names_in_)
         model = Model.from_arrays(
@@ -196,6 +194,16 @@ class ProbregClassifier(ClassifierMixin, BaseEstimator):
                 "rows, because of infinite or aliased terms. Use method='map'."
             )
         return probabilities
+
+
+def _labels(y: Array, name: str) -> Column:
+    # Small whole numbers pass scikit-learn's check, which takes a tenth of a small fit's time.
+    if y.dtype.kind not in "iub" or not 0 <= y.min() <= y.max() < 10:
+        check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise DataError("A classifier needs rows of two or more classes, and y has one class.")
+    return Column.declared(name, codes, classes)
 
 
 def _named(X: Any, names: Array) -> pd.DataFrame:

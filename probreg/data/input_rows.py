@@ -187,7 +187,9 @@ class InputRows:
         return replace(self, first_series=(role, given.index))
 
     def with_outcome(self, given: Any) -> "InputRows":
-        """Add the outcome: an expression over the frame, or labels."""
+        """Add the outcome: an expression over the frame, labels, or a column already read."""
+        if isinstance(given, Column):
+            return self._with_labels(given)
         if not isinstance(given, Expression):
             series = self.series(given, "y")
             label = getattr(series, "name", None)

@@ -12,7 +12,7 @@ from probreg.inference.variance import sandwich
 from probreg.report.mle_notes import errors_in_words
 from probreg.results.design_based import design_based
 from probreg.results.estimates import Estimates
-from probreg.results.quantities.coefficients import coefficients
+from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
 from probreg.results.record import FitRecord, Sandwich
 from probreg.results.uncertainty import DeltaMethod
 
@@ -33,19 +33,20 @@ def with_sandwich(
         scores = sandwich.cluster_scores(design, of_rows, cluster)
         kind = Sandwich("clustered", cluster if isinstance(cluster, str) else None, len(scores))
         point = DeltaMethod(mle.theta, sandwich.clustered_covariance(scores, mle), len(scores) - 1)
-    estimates = replace(plain, uncertainty=point)
-    errors, usual = (coefficients(each, 0.95)["std_error"] for each in (estimates, plain))
-    if len(vanished := np.unique(parameters.columns[errors < 1e-5 * usual])):
+    covariances: Any = [point.covariance, mle.covariance]
+    by_beta = parameters.to_data_units(parameters.to_data_units(np.array(covariances)).mT)
+    variances, usual = by_beta.diagonal(axis1=1, axis2=2)
+    has_error = (coefficient_limits(plain) == 0) & ~without_estimate(parameters)
+    usual = np.where(has_error, usual, np.nan)
+    if vanished := sorted(set(parameters.columns[variances < 1e-10 * usual])):
         raise DataError(
             f"The standard error of {listing(plain.schema.terms[term] for term in vanished)} would "
             f"be 0 if {errors_in_words(kind, plain.schema)}, because the model fits the clusters "
             "or rows behind it exactly. Use more clusters, drop the terms that single one out, or "
             "use plain errors."
         )
-    if scores is not None:
-        single = sandwich.terms_of_single_clusters(parameters, scores, usual)
-        estimates = replace(estimates, single_cluster_terms=single)
-    return estimates, kind
+    single = () if scores is None else sandwich.terms_of_single_clusters(parameters, scores, usual)
+    return replace(plain, uncertainty=point, single_cluster_terms=single), kind
 
 
 def with_whole_separation(saved: FitRecord, training: Training) -> Estimates:

@@ -81,7 +81,7 @@ class Subspace:
         inverse = information
         if len(information):
             root = linalg.lapack.dpotrf(information)[0]
-            inverse = linalg.cho_solve((root, False), np.eye(len(information)), check_finite=False)
+            inverse = linalg.lapack.dpotrs(root, np.eye(len(information)))[0]
         return inverse if self.axes is None else self.axes @ inverse @ self.axes.T
 
     def damped_inverse(self, information: Array) -> Array:

@@ -30,9 +30,10 @@ def subsample(rows: Observations, rates: Sequence[float]) -> Observations:
 
 def for_scales(rows: Observations) -> Matrix:
     """Rows of x that can be read at even steps. In sets of one size, steps meet one place."""
-    if rows.sets is None or len(rows.sets) <= 1_000 or sparse.issparse(rows.x):
+    if rows.sets is None or sparse.issparse(rows.x):
         return rows.x
-    return rows.x[np.random.default_rng(0).integers(len(rows.sets), size=1_000)]
+    count = len(rows.sets)
+    return rows.x[np.random.default_rng(0).choice(count, min(count, 1_000), replace=False)]
 
 
 def concatenate(parts: Sequence[Observations]) -> Observations:
@@ -72,8 +73,9 @@ def collapse_repeats(rows: Observations) -> Observations:
     count = len(rows.labels)
     if count < _ROWS_TO_SPOT_REPEATS // 4 or rows.sets is not None:
         return rows
-    few = rows.take(slice(None, None, -(-count // _ROWS_TO_SPOT_REPEATS)))
-    if len(pd.unique(_keys(few))) > 0.5 * len(few.labels):
+    keys = _keys(rows.take(slice(None, None, -(-count // _ROWS_TO_SPOT_REPEATS))))
+    keys.sort()
+    if np.count_nonzero(keys[1:] == keys[:-1]) < 0.5 * len(keys):
         return rows
     first, groups = repeats(rows)
     return rows.take(first)._replace(weights=np.bincount(groups, rows.weights).astype(float))

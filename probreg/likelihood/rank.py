@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from probreg.array_types import Array, Matrix
+from probreg.array_types import Array, Matrix, cholesky
 from probreg.backends.rows import Rows
 from probreg.data.formula.encoder import Term
 from probreg.data.schema import Schema
@@ -43,12 +43,12 @@ def conditioned_by_term(
     basis: Basis, rows_in: Callable[[Basis], Rows], schema: Schema
 ) -> tuple[Basis, Rows]:
     """As `conditioned`, but a term that adds nothing to the others is aliased, wherever it is."""
-    terms, is_shared = schema.encoder.terms, np.ones(basis.width, dtype=bool)
+    is_shared = np.ones(basis.width, dtype=bool)
     is_shared[list(schema.own_columns)] = False
-    found, rows = conditioned(basis, rows_in, is_shared, np.argsort(is_shared, kind="stable"))
-    if found.null is None or all(len(term.columns) == 1 for term in terms):
+    found, rows = conditioned(basis, rows_in, is_shared, is_shared.argsort(kind="stable"))
+    if found.null is None or all(len(term.columns) == 1 for term in schema.encoder.terms):
         return found, rows
-    redundant = _redundant_columns(found, terms, is_shared)
+    redundant = _redundant_columns(found, schema.encoder.terms, is_shared)
     if set(redundant) <= set(found.aliased):
         return found, rows
     order = np.lexsort([np.isin(np.arange(basis.width), redundant), is_shared])
@@ -135,7 +135,7 @@ def conditioned(
     for round_ in range(_MOST_ROUNDS):
         unexplained = np.empty(basis.width)
         unexplained[order] = _unexplained(
-            products[order][:, order], (noise @ np.abs(rotation))[order]
+            products.take(order, 0).take(order, 1), (noise @ np.abs(rotation))[order]
         )
         if unexplained.min() > _SOUND:
             return basis, rows
@@ -169,27 +169,25 @@ def conditioned(
 
 def _noise(basis: Basis, products: Array) -> Array:
     """For each column, the length below which a remainder is rounding in the data."""
-    distance = np.concatenate([np.zeros(int(basis.intercept)), np.abs(basis.centre) / basis.scale])
     lengths = np.sqrt(products.diagonal())
-    # An outlier can make a column so long that all its other rows would pass for rounding.
-    rounding = (
-        np.clip(1e-3 * lengths[0], 1e-14 * lengths, 1e-10 * lengths)
-        if basis.intercept
-        else 1e-10 * lengths
-    )
-    return rounding + 1e-15 * distance * lengths[0]
+    noise = 1e-10 * lengths
+    if basis.intercept:
+        # An outlier can make a column so long that all its other rows would pass for rounding.
+        noise = np.minimum(np.maximum(1e-3 * lengths[0], 1e-14 * lengths), noise)
+    noise[basis.intercept :] += 1e-15 * lengths[0] * np.abs(basis.centre) / basis.scale
+    return noise
 
 
 def _unexplained(products: Array, noise: Array) -> Array:
     lengths = np.sqrt(products.diagonal())
-    inverse = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > noise)
-    correlations = products * np.outer(inverse, inverse)
+    inverse = 1 / np.where(lengths > noise, lengths, np.inf)
+    correlations = products * (inverse[:, None] * inverse)
     # The ridge carries the factorisation past an aliased column without disturbing later ones.
-    ridge = 1e-14 * max(10, len(lengths))
-    shares = np.linalg.cholesky(correlations + ridge * np.eye(len(lengths))).diagonal() ** 2
+    ridge = 1e-14 * max(10, len(lengths)) * np.eye(len(lengths))
+    shares = cholesky(correlations + ridge).diagonal() ** 2
     # It also adds to a share, in proportion, so a second ridge shows how much to take back.
     if shares.min() < 10 * _SOUND:
-        doubled = np.linalg.cholesky(correlations + 2 * ridge * np.eye(len(lengths)))
+        doubled = cholesky(correlations + 2 * ridge)
         rest = 2 * shares - doubled.diagonal() ** 2
         # Where nearly all was the ridge's, the rest may be only the error of that proportion.
         shares = np.where(rest > shares / 2, rest, 0)

@@ -12,7 +12,8 @@ from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied
 from probreg.data.frames.moments import Moments
 from probreg.errors import DataError
 
-_ROWS_FOR_SCALES = 1_000
+_ROWS_FOR_SCALES = 128, 1_000
+_ENOUGH_ROWS_OFF_CENTRE = 8
 # A view subtracts the centre after multiplying, which loses the digits of this ratio.
 _FARTHEST_CENTRE_IN_A_VIEW = 1e4
 
@@ -42,17 +43,11 @@ class Basis:
             centre = np.where(full, moments.low, 0.0)
             scale = np.maximum(moments.high - centre, centre - moments.low)
         else:
-            columns = np.array(x[:: -(-len(x) // _ROWS_FOR_SCALES)].T, dtype=float, order="C")
-            columns.sort()
-            count = columns.shape[1]
-            centre = columns[:, count // 2] * intercept
-            distances = np.abs(columns - centre[:, None], out=columns)
-            distances.sort()
-            middle = (count - 1 + (distances == 0).sum(axis=1)) // 2
-            scale = np.maximum(
-                distances[np.arange(len(columns)), np.minimum(middle + 1, count - 1)],
-                1e-12 * distances[:, -1],
-            )
+            # A few rows will do, unless some column seldom leaves its centre.
+            for most in _ROWS_FOR_SCALES:
+                centre, scale, off_centre = _medians(x[:: -(-len(x) // most)], intercept)
+                if len(x) <= most or off_centre >= _ENOUGH_ROWS_OFF_CENTRE:
+                    break
         centre, scale = _rounded(centre, scale)
         return cls(intercept, centre, np.where(scale > 0, scale, np.abs(centre) + (centre == 0)))
 
@@ -80,7 +75,7 @@ class Basis:
 
     def regularised(self) -> "Basis":
         """For a fit whose prior determines the aliased terms too."""
-        return replace(self, aliased=(), null=None)
+        return replace(self, aliased=(), null=None) if self.aliased else self
 
     @cached_property
     def transform(self) -> Matrix:
@@ -164,11 +159,23 @@ class Basis:
         return rows
 
 
+def _medians(x: Array, intercept: bool) -> tuple[Array, Array, int]:
+    """Each column's centre, its median distance from there, and the fewest rows behind one."""
+    count, columns = len(x), np.array(x.T, dtype=float, order="C")
+    columns.sort()
+    centre = columns[:, count // 2] * intercept
+    distances = np.abs(columns - centre[:, None], out=columns)
+    distances.sort()
+    off_centre = (distances > 0).sum(axis=1)
+    medians = distances[np.arange(len(columns)), count - np.maximum(off_centre // 2, 1)]
+    return centre, np.maximum(medians, 1e-12 * distances[:, -1]), off_centre.min(initial=count)
+
+
 def _rounded(centre: Array, scale: Array) -> tuple[Array, Array]:
     """The scale as a power of two and the centre as a multiple of it, unless the scale is 0.
 
     Both are saved in files, where a median or a maximum would be some row's own value.
     """
     varies = scale > 0
-    unit = np.exp2(np.round(np.log2(np.where(varies, scale, 1))))
-    return np.where(varies, np.round(centre / unit) * unit, centre), unit * varies
+    unit = np.exp2(np.rint(np.log2(np.where(varies, scale, 1))))
+    return np.where(varies, np.rint(centre / unit) * unit, centre), unit * varies

@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.data.formula.encoder import Encoder, FormulaEncoder, Product
 from probreg.limits import check_memory
+from probreg.priors.roots import from_entries
 from probreg.priors.scales import Group, Piece, column_contrasts, level_root, measure
 
 # A numeric column with all that is built from it alone, or else one factor of the formula.
@@ -38,13 +38,13 @@ def has_implicit_intercept(encoder: Encoder) -> bool:
 
 
 def default_contrasts(design: Design) -> Matrix:
-    """Sparse, (contrasts, terms). Adding a constant to every logit moves none of them."""
+    """(contrasts, terms). Adding a constant to every logit moves none of them."""
     encoder = design.schema.encoder
     if isinstance(encoder, FormulaEncoder):
         return _Effects(design, encoder).contrasts()
     width, first = len(encoder.names), int(encoder.intercept)
-    parts = column_contrasts(design), np.arange(first, width), np.arange(width - first + 1)
-    return sparse.csr_array(parts, (width - first, width))
+    rows = np.arange(width - first)
+    return from_entries(column_contrasts(design), rows, rows + first, (len(rows), width))
 
 
 class _Part(NamedTuple):
@@ -147,7 +147,7 @@ class _Effects:
                 values = block[rows, columns] * split.scale
                 entries.append((values, rows + starts[effect], split.positions[columns]))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows, columns)), (height, len(self.encoder.names)))
+        return from_entries(values, rows, columns, (height, len(self.encoder.names)))
 
     def _reached(self, split: _Split) -> Iterator[tuple[_Part, ...]]:
         """The product's own term, and the lower-order terms that its means add to."""

@@ -1,4 +1,4 @@
-"""A multivariate Normal prior, held by a sparse root of its precision."""
+"""A multivariate Normal prior, held by a root of its precision."""
 
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,7 @@ from probreg.priors.learned import LearnedSd
 class GaussianPrior:
     """-log density = |root @ (beta - mean)|² / 2 + a constant.
 
-    `mean` is flat like beta, in the data's units. `root` is a CSR array of full column rank.
+    `mean` is flat like beta, in the data's units. `root`, dense or CSR, has full column rank.
     For an ordered outcome, the prior is this Gaussian restricted to logits that are in order.
     Where the slopes' sd is `learned`, this is the prior given one value of it.
     """
@@ -45,6 +45,7 @@ def marginal_root(root: Matrix, kept: Array) -> Matrix:
     Integrating coefficients out projects their columns out of the root. That couples only the
     rows which those columns link, so each linked set is a small dense problem of its own.
     """
+    root = sparse.csr_array(root)
     on_kept, on_dropped = root @ _selector(kept), root @ _selector(~kept)
     is_linked = np.diff(on_dropped.indptr) > 0
     if not is_linked.any():
@@ -60,6 +61,7 @@ def marginal_root(root: Matrix, kept: Array) -> Matrix:
 
 def conditional_root(root: Matrix, chosen: Array) -> Matrix:
     """The root of the `chosen` coefficients' distribution, given the others."""
+    root = sparse.csr_array(root)
     linked = root[np.diff((root @ _selector(chosen)).indptr) > 0]
     if linked.shape[0] == chosen.sum():
         return linked

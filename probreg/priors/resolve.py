@@ -12,6 +12,7 @@ from probreg.predictors.parameters import predictor_of
 from probreg.priors.contrasts import default_contrasts, has_implicit_intercept
 from probreg.priors.gaussian import GaussianPrior, conditional_root, marginal_root
 from probreg.priors.learned import LearnedSd
+from probreg.priors.roots import from_entries, kronecker, stacked
 from probreg.priors.scales import tie_root
 from probreg.priors.spec import INTERCEPT_SD, Prior
 from probreg.priors.statement import LEARNED, Statement, describe
@@ -47,7 +48,7 @@ def resolve_prior(prior: Prior, design: Design) -> GaussianPrior:
 
 def _root(statement: Statement, design: Design) -> Matrix:
     roots = [*_independent(statement), *_slopes(statement, design), *_intercepts(statement, design)]
-    return sparse.vstack(roots, format="csr")
+    return stacked(roots)
 
 
 def _by_cut(statement: Statement, design: Design) -> Matrix:
@@ -64,10 +65,10 @@ def _by_cut(statement: Statement, design: Design) -> Matrix:
 
 
 def _independent(statement: Statement) -> Iterator[Matrix]:
-    columns = np.flatnonzero(statement.as_printed)
+    (columns,) = statement.as_printed.ravel().nonzero()
     if count := len(columns):
-        parts = 1 / statement.sd.ravel()[columns], columns, np.arange(count + 1)
-        yield sparse.csr_array(parts, (count, statement.sd.size))
+        values = 1 / statement.sd.ravel()[columns]
+        yield from_entries(values, np.arange(count), columns, (count, statement.sd.size))
 
 
 def _slopes(statement: Statement, design: Design) -> Iterator[Matrix]:
@@ -78,28 +79,30 @@ def _slopes(statement: Statement, design: Design) -> Iterator[Matrix]:
         return
     every_outcome = np.ones(len(scaled), dtype=bool)
     unit_root = _tied(default_contrasts(design), every_outcome)
-    for sd in np.unique(statement.sd[scaled]):
+    for sd in sorted(set(statement.sd[scaled].tolist())):
         root, kept = unit_root / abs(sd), scaled & (statement.sd == sd)
         if has_implicit_intercept(design.schema.encoder):
             level = _mean_logit(design, every_outcome, INTERCEPT_SD)
-            root = sparse.vstack([root, level], format="csr")
+            root = stacked([root, level])
         yield root if kept[:, int(has_intercept) :].all() else marginal_root(root, kept.ravel())
 
 
 def _intercepts(statement: Statement, design: Design) -> Iterator[Matrix]:
     if design.schema.encoder.intercept:
         centred, sds = ~statement.as_printed[:, 0], statement.sd[:, 0]
-        for sd in np.unique(sds[centred]):
+        for sd in sorted(set(sds[centred].tolist())):
             yield _mean_logit(design, centred & (sds == sd), sd)
 
 
 def _column_means(design: Design) -> Array:
-    ones = np.ones(int(design.schema.encoder.intercept))
-    return ones if len(design.schema.terms) == len(ones) else np.r_[ones, design.moments.mean]
+    means, first = np.ones(len(design.schema.terms)), int(design.schema.encoder.intercept)
+    if len(means) > first:
+        means[first:] = design.moments.mean
+    return means
 
 
 def _mean_logit(design: Design, outcomes: Array, sd: float) -> Matrix:
-    return _tied(sparse.csr_array(_column_means(design)[None] / sd), outcomes)
+    return _tied(_column_means(design)[None] / sd, outcomes)
 
 
 def _tied(root: Matrix, outcomes: Array) -> Matrix:
@@ -110,8 +113,8 @@ def _tied(root: Matrix, outcomes: Array) -> Matrix:
     tie = np.zeros((count, len(outcomes)))
     tie[:, outcomes] = tie_root(count + 1)[:, 1:]
     check_memory(
-        4 * np.count_nonzero(tie) * root.nnz,
+        4 * np.count_nonzero(tie) * root.size,
         f"The prior that ties {count + 1} classes over {root.shape[1]:,} columns",
         "Use fewer classes, levels or columns.",
     )
-    return sparse.kron(sparse.coo_array(tie), root, format="csr")
+    return kronecker(tie, root)

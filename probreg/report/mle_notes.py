@@ -59,7 +59,7 @@ def small_levels_note(fit: FitRecord) -> str | None:
     encoder = schema.encoder
     if not isinstance(encoder, FormulaEncoder):
         return None
-    for term in encoder.terms:
+    for term in (each for each in encoder.terms if len(each.columns) + 1 >= _MANY_LEVELS):
         count = int(identified[list(term.columns)].sum())
         is_factor = any(encoder.factors[source].levels is not None for source in term.factors)
         has_others = identified.sum() > count + encoder.intercept
@@ -80,11 +80,8 @@ def few_clusters_note(fit: FitRecord) -> str | None:
     if fit.sandwich is None or (clusters := fit.sandwich.clusters) is None:
         return None
     parameters = fit.estimates.parameters
-    count = int(
-        (
-            parameters.identified & ~np.isin(parameters.columns, fit.estimates.single_cluster_terms)
-        ).sum()
-    )
+    single = set(fit.estimates.single_cluster_terms)
+    count = sum(term not in single for term in parameters.columns[parameters.identified].tolist())
     if clusters > count:
         return None
     return (

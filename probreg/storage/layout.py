@@ -95,7 +95,10 @@ _ESTIMATES = record(
 _PRIOR = record(
     GaussianPrior,
     mean=ARRAY,
-    root=record(_csr, shape=codecs.tuple_of(COUNT), data=ARRAY, indices=ARRAY, indptr=ARRAY),
+    root=(
+        lambda prior: sparse.csr_array(prior.root),
+        record(_csr, shape=codecs.tuple_of(COUNT), data=ARRAY, indices=ARRAY, indptr=ARRAY),
+    ),
     description=TEXT,
     depends_on_reference=FLAG,
     is_default=FLAG,

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse, stats
 
+from probreg.array_types import dense
 from probreg.data.design import Design, Options
 from probreg.errors import DataError
 from probreg.priors.resolve import resolve_prior
@@ -41,7 +42,7 @@ def design_of(formula, data, **options):
 
 def covariance_root(design, prior=None):
     """F, where the prior's covariance is F F'."""
-    triangle = np.linalg.qr(resolve_prior(prior, design).root.toarray(), mode="r")
+    triangle = np.linalg.qr(dense(resolve_prior(prior, design).root), mode="r")
     return linalg.solve_triangular(triangle, np.eye(len(triangle)))
 
 
@@ -274,7 +275,7 @@ def test_wide_sparse_priors_stay_sparse():
 def test_degenerate_designs_have_a_proper_prior(frame, formula):
     design = design_of(f"k ~ {formula}", frame)
     for prior in (None, Normal(1, 2), {("q", design.schema.terms[-1]): Normal(0, 1)}):
-        root = resolve_prior(prior, design).root.toarray()
+        root = dense(resolve_prior(prior, design).root)
         assert np.linalg.matrix_rank(root, rtol=1e-9) == design.schema.size
 
 

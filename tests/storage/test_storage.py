@@ -135,8 +135,8 @@ def test_the_layout_leaves_out_no_field(name, path):
         elif isinstance(original, tuple):
             for pair in zip(loaded, original, strict=True):
                 compare(*pair, (*where, "each"))
-        elif sparse.issparse(original):
-            assert (loaded != original).nnz == 0
+        elif sparse.issparse(loaded):
+            assert (loaded != sparse.csr_array(original)).nnz == 0
         elif not dataclasses.is_dataclass(original):
             np.testing.assert_equal(loaded, original, err_msg=str(where))
 

@@ -51,8 +51,7 @@ class Column:
             series = _without_dictionary(series)
         dtype = series.dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            coded = _without_blank_labels(series.array.codes.astype(np.intp), dtype.categories)
-            return cls(name, "declared", *coded, is_ordered=bool(dtype.ordered))
+            return cls.declared(name, series.array.codes, dtype.categories, bool(dtype.ordered))
         if dtype.kind == "c":
             raise DataError(f"Column {name!r} holds complex numbers. Pass real ones.")
         kind = _KIND_OF_DTYPE.get(dtype.kind) or _KIND_OF_CONTENT.get(infer_dtype(series), "text")
@@ -63,6 +62,11 @@ class Column:
             numbers = series if isinstance(series, np.ndarray) else series.values
             return cls(name, kind, np.asarray(numbers, dtype=float), (), float32)
         return cls(name, kind, series.to_numpy(dtype=float, na_value=np.nan), (), float32)
+
+    @classmethod
+    def declared(cls, name: str, codes: Array, levels: Any, is_ordered: bool = False) -> "Column":
+        coded = _without_blank_labels(codes.astype(np.intp), levels)
+        return cls(name, "declared", *coded, is_ordered=is_ordered)
 
     @classmethod
     def _read_labels(cls, name: str, kind: Kind, series: pd.Series) -> "Column":

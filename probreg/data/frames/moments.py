@@ -65,7 +65,7 @@ class Moments:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Moments(total, self.mean + share * gap, variance, low, high)
 
-    @property
+    @functools.cached_property
     def constant(self) -> Array:
         """Equal up to rounding, as 0.1 + 0.2 and 0.3 are."""
         return self.high - self.low <= 4 * np.finfo(float).eps * np.abs(self.mean)

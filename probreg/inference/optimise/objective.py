@@ -10,8 +10,7 @@ from probreg.array_types import Array, Matrix, dense
 from probreg.likelihood.likelihood import Evaluation
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
-
-_MOST_COEFFICIENTS_WITH_A_DENSE_ROOT = 300
+from probreg.priors.roots import MOST_COLUMNS_OF_A_DENSE_ROOT
 
 
 class Objective(Protocol):
@@ -42,9 +41,9 @@ class WorkingPrior:
     @classmethod
     def of(cls, prior: GaussianPrior, parameters: Parameters) -> "WorkingPrior":
         mean = parameters.to_working(prior.mean)
-        if len(mean) > _MOST_COEFFICIENTS_WITH_A_DENSE_ROOT:
+        if len(mean) > MOST_COLUMNS_OF_A_DENSE_ROOT:
             return cls(mean, prior.root @ parameters.sparse_contrasts())
-        return cls(mean, prior.root.toarray() @ parameters.contrasts())
+        return cls(mean, dense(prior.root) @ parameters.contrasts())
 
     @cached_property
     def precision(self) -> Array:
@@ -75,9 +74,10 @@ class Penalised:
 
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         value, gradient, curvature = self.inner.evaluate(theta, information)
+        pull = self.prior.gradient(theta)
         return Evaluation(
-            value + float(self.prior.value(theta)),
-            gradient + self.prior.gradient(theta),
+            value + float(pull @ (theta - self.prior.mean)) / 2,
+            gradient + pull,
             None if curvature is None else curvature + self.prior.precision,
         )
 

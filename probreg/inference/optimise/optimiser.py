@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from probreg.array_types import Array
+from probreg.array_types import Array, cholesky
 from probreg.inference.optimise.objective import Objective, Penalised, WorkingPrior
 from probreg.inference.optimise.quasi_newton import quasi_newton
 from probreg.likelihood.kernels import NEGLIGIBLE_LOGIT_CHANGE
@@ -28,7 +28,7 @@ class Optimum:
     converged: bool
 
     def covariance(self) -> Array:
-        return linalg.cho_solve(linalg.cho_factor(self.information), np.eye(len(self.theta)))
+        return linalg.lapack.dpotrs(cholesky(self.information), np.eye(len(self.theta)))[0]
 
 
 def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum:
@@ -70,14 +70,14 @@ class Point:
         assert information is not None
         self.information = self.curvature = information
         # A singular information gets a ridge: enough to steer by, but no proof of an optimum.
-        ridge, diagonal = 1e-14, information.diagonal()
+        ridge = 1e-14
         while (factored := linalg.lapack.dpotrf(self.curvature))[1]:
             ridge *= 100
-            self.curvature = information + np.diag(ridge * (diagonal + 1e-3))
+            self.curvature = information + np.diag(ridge * (information.diagonal() + 1e-3))
         self.root = factored[0]
         self.step = linalg.lapack.dpotrs(self.root, self.gradient)[0]
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.decrement = float(self.gradient @ self.step)
+        # Unlike @, vdot overflows without a warning.
+        self.decrement = float(np.vdot(self.gradient, self.step))
 
     @property
     def is_regular(self) -> bool:
@@ -93,9 +93,9 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
 
     def at(theta: Array) -> Point:
         nonlocal best, latest
-        if (theta == best.theta).all():
+        if (place := theta.tobytes()) == best.theta.tobytes():
             return best
-        if not (theta == latest.theta).all():
+        if place != latest.theta.tobytes():
             latest = Point(objective, theta)
             # Near an optimum each step squares the distance. Under separation it divides it by e.
             crawls = not exists and best.decrement / 5 < latest.decrement < _NEAR_ENOUGH_TO_JUDGE
@@ -105,7 +105,7 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
         return latest
 
     if best.decrement >= near and best.value > -np.inf:
-        radius = 10 + np.sqrt(len(start))
+        radius = 10 + len(start) ** 0.5
         with contextlib.suppress(Arrived), np.errstate(over="ignore", invalid="ignore"):
             # Dogleg would take these same full steps, at twice a small fit's cost.
             while best.is_regular and best.step @ best.step < radius**2:

@@ -101,11 +101,13 @@ class RowScores:
         for block in self.blocks(rows):
             score = block.weighted(block.distribution(self.mle.theta).score())
             for span in spans(block.size, _NUMBERS_AT_A_TIME // block.z.width):
-                members, present = pd.factorize(codes[first:][span])
+                members, present = codes[first:][span], np.arange(count)
+                if count > len(members):
+                    members, present = pd.factorize(members)
                 z = np.ascontiguousarray(block.z.take(span).dense().T)
-                layout = members, np.arange(len(members) + 1)
+                layout, shape = (members, np.arange(len(z) + 1)), (len(present), len(z))
                 for outcome, values in enumerate(score[:, span]):
-                    sums[present, outcome] += sparse.csc_array((values, *layout)) @ z
+                    sums[present, outcome] += sparse.csc_array((values, *layout), shape) @ z
             first += block.size
         return self.parameters.predictor.gradient(sums)
 
@@ -144,7 +146,7 @@ def clustered_covariance(scores: Array, mle: MaximumLikelihood) -> Array:
 
 
 def terms_of_single_clusters(
-    parameters: Parameters, scores: Array, plain_errors: Array
+    parameters: Parameters, scores: Array, plain_variances: Array
 ) -> tuple[int, ...]:
     """The columns whose errors a comparison of clusters cannot measure.
 
@@ -154,11 +156,12 @@ def terms_of_single_clusters(
     """
     schema, basis = parameters.schema, parameters.basis
     by_beta = scores @ parameters.to_working(np.eye(parameters.size)).T
-    confined = np.zeros(basis.width, dtype=bool)
-    confined[parameters.columns[np.linalg.norm(by_beta, axis=0) * plain_errors < 1e-5]] = True
-    found, terms = set(np.flatnonzero(confined).tolist()), schema.encoder.terms
+    is_zero = np.square(by_beta).sum(axis=0) * plain_variances < 1e-10
+    if not (confined := set(parameters.columns[is_zero].tolist())):
+        return ()
+    found, terms = set(confined), schema.encoder.terms
     for term in terms:
-        if confined[list(term.columns)].sum() >= len(scores) - 1:
+        if len(confined.intersection(term.columns)) >= len(scores) - 1:
             found |= {c for lower in terms if lower.factors < term.factors for c in lower.columns}
             found |= {0} if basis.intercept else set()
     return tuple(sorted(found))
@@ -185,12 +188,13 @@ def _read_clusters(cluster: str | Column, rows: InputRows, schema: Schema) -> tu
         )
     column.check_ids()
     codes, labels = column.labelled()
-    codes, present = pd.factorize(codes)
+    sizes = np.bincount(codes, minlength=len(labels))
+    codes = ((sizes > 0).cumsum() - 1)[codes]
     if rows.sets and (apart := (np.diff(codes) != 0) & (np.diff(rows.sets.values) == 0)).any():
         raise DataError(
             f"The set {rows.sets.label_at(apart.argmax())!r} has rows in more than one cluster of "
             f"{column.name!r}. A cluster must hold whole sets: cluster on a column that is "
             "constant within each, or use robust=True, which takes each set as a cluster."
         )
-    counts = dict(zip((labels[code] for code in present), 1.0 * np.bincount(codes), strict=True))
+    counts = {label: 1.0 * n for label, n in zip(labels, sizes.tolist(), strict=True) if n}
     return codes, Tally(column.name, column.kind, counts)
