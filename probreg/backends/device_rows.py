@@ -2,29 +2,37 @@
 
 import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Tensor
+from probreg.backends.device_matrices import Compact, columns_for_a_device
 from probreg.backends.rows import Kernel, MemoryRows, Rows
 from probreg.errors import DataError
-from probreg.limits import memory_budget
-from probreg.threads import spans, thread_map
+from probreg.limits import check_memory, memory_budget
+from probreg.threads import thread_map
 
-_NUMBERS_IN_A_BLOCK = {"cpu": 500_000, "gpu": 20_000_000}
-_BATCH = 64
+# For one kernel's temporary arrays, in bytes. A CPU's should stay in its cache.
+_MOST_WORKSPACE = {"cpu": 2**24, "gpu": 2**33}
+_BATCH, _BATCHES_IN_A_CALL = 128, 8
 
 
 @contextlib.contextmanager
 def on_device(device: Any) -> Iterator[None]:
-    """float64 on this device, leaving JAX's global settings alone."""
+    """float64 and true float32 products on this device, leaving JAX's global settings alone."""
     try:
-        with jax.enable_x64(True), jax.default_device(device):
+        with (
+            jax.enable_x64(True),
+            jax.default_device(device),
+            jax.default_matmul_precision("highest"),
+        ):
             yield
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
@@ -34,114 +42,204 @@ def on_device(device: Any) -> Iterator[None]:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Stack(Rows):
-    """The rows as compiled code sees them: a block's arrays, with a leading axis of blocks.
+class _Traced(Rows):
+    """The rows as compiled code sees them: one long block, less its family and predictor."""
 
-    `constants` has the rest of a block, such as its family, with None in each array's place.
-    """
-
-    arrays: list[Any]
-    constants: tuple[Any, ...] = field(metadata={"static": True})
-    structure: Any = field(metadata={"static": True})
+    arrays: Any
+    family: Any = field(metadata={"static": True})
+    predictor: Any = field(metadata={"static": True})
+    workspace: int = field(metadata={"static": True})
 
     xp = jnp
 
-    def _block(self, arrays: list[Any]) -> Any:
-        given = iter(arrays)
-        return self.structure.unflatten(next(given) if c is None else c for c in self.constants)
+    @property
+    def dtype(self) -> Any:  # type: ignore[override]
+        return self.arrays.weights.dtype
 
     def reduce(self, kernel: Kernel, *arguments: Any) -> Any:
-        def of_block(arrays: list[Any]) -> Any:
-            return kernel(self._block(arrays), *arguments)
+        return self._fold(jnp.add, kernel, arguments)
 
-        def add(total: Any, arrays: list[Any]) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, total, of_block(arrays)), None
+    def largest(self, kernel: Kernel, *arguments: Any) -> Any:
+        return self._fold(jnp.maximum, kernel, arguments)
 
-        shapes = jax.eval_shape(of_block, [array[0] for array in self.arrays])
-        return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), self.arrays)[0]
+    def _fold(self, combine: Any, kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+        def of_arrays(arrays: Any) -> Any:
+            block = arrays._replace(family=self.family, predictor=self.predictor)
+            return kernel(block, *arguments)
+
+        shapes = jax.eval_shape(of_arrays, self.arrays)
+        if (count := self._block_count(arguments[0], shapes)) == 1:
+            return of_arrays(self.arrays)
+        length = self.arrays.size // count
+
+        def include(position: Tensor, total: Any) -> Any:
+            def cut(whole: Tensor) -> Tensor:
+                return jax.lax.dynamic_slice_in_dim(whole, position * length, length, axis=-1)
+
+            return jax.tree.map(combine, total, of_arrays(jax.tree.map(cut, self.arrays)))
+
+        return jax.lax.fori_loop(0, count, include, jax.tree.map(jnp.zeros_like, shapes))
+
+    def _block_count(self, theta: Tensor, results: Any) -> int:
+        """The fewest blocks whose temporary arrays fit in the workspace: a power of 2."""
+        (logits, terms), rows = self.predictor.shape, self.arrays.size
+        # An information matrix comes from products of each row's columns and curvatures.
+        products = max(each.size for each in jax.tree.leaves(results)) // terms
+        expanded = terms * isinstance(self.arrays.z, Compact)
+        needed = 8 * rows * (4 * logits * math.prod(theta.shape[:-1]) + products + expanded)
+        return math.gcd(rows, 1 << (needed // self.workspace).bit_length())
 
     @staticmethod
     def repeat(times: Any, change: Callable[[Any], Any], state: Any) -> Any:
         return jax.lax.fori_loop(0, times, lambda _, current: change(current), state)
 
+    @staticmethod
+    def scan(times: Any, change: Callable[[Any, Any], Any], state: Any, inputs: Any) -> Any:
+        """The result is as long as the inputs, so that one compiled loop serves any `times`."""
+
+        def advance(turn: Tensor, carried: tuple[Any, Any]) -> tuple[Any, Any]:
+            state = change(carried[0], jax.tree.map(lambda each: each[turn], inputs))
+            return state, jax.tree.map(lambda all_, one: all_.at[turn].set(one), carried[1], state)
+
+        length = len(jax.tree.leaves(inputs)[0])
+        states = jax.tree.map(lambda each: jnp.zeros((length, *each.shape), each.dtype), state)
+        return jax.lax.fori_loop(0, times, advance, (state, states))[1]
+
 
 class DeviceRows(Rows):
-    """A dense copy of the host's rows, sent to the device when a kernel first needs it."""
+    """A copy of the host's rows, sent to the device when a kernel first needs it.
 
-    def __init__(self, host: MemoryRows, device: Any) -> None:
-        self._host, self.device = host, device
+    Rows that differ from `parent` only beside their columns, as in their labels, share those.
+    """
+
+    def __init__(self, host: MemoryRows, device: Any, parent: "DeviceRows | None" = None) -> None:
+        self._host, self.device, self._parent = host, device, parent
 
     @functools.cached_property
-    def _stack(self) -> _Stack:
-        return _upload(self._host.blocks, self.device)
+    def _columns(self) -> Any:
+        if self._parent is not None:
+            return self._parent._columns
+        columns_of = columns_for_a_device([block.z for block in self._host.blocks])
+        return self._sent(_joined(self._host.blocks, lambda block: columns_of(block.z)))
+
+    @functools.cached_property
+    def _traced(self) -> _Traced:
+        def beside_the_columns(block: Any) -> Any:
+            weights = block.weighted(np.ones(block.size))
+            return block._replace(family=None, predictor=None, z=None, weights=weights)
+
+        blocks = self._host.blocks
+        rest = _joined(blocks, beside_the_columns)
+        rest.weights[sum(block.size for block in blocks) :] = 0
+        arrays = self._sent(rest)._replace(z=self._columns)
+        # A power of 2, since each new size would be compiled afresh.
+        half_of_free = 1 << (max(_free_bytes(self.device) // 2, 1).bit_length() - 1)
+        workspace = min(half_of_free, _MOST_WORKSPACE.get(self.device.platform, half_of_free))
+        return _Traced(arrays, blocks[0].family, blocks[0].predictor, workspace)
+
+    def _sent(self, arrays: Any) -> Any:
+        if (needed := _bytes(arrays)) > (free := _free_bytes(self.device)):
+            raise _too_large(
+                f"The rows need {needed / 1e9:,.1f} GB, and {self.device} has "
+                f"{free / 1e9:,.1f} GB free."
+            )
+        return self.resident(arrays)
+
+    def resident(self, arrays: Any) -> Any:
+        with on_device(self.device):
+            return jax.device_put(arrays, self.device)
 
     def run(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        given = (a._traced if isinstance(a, DeviceRows) else a for a in (self, *arguments))
         with on_device(self.device):
-            return jax.tree.map(np.array, _compiled(program)(self._stack, *arguments))
+            return jax.tree.map(np.array, jax.device_get(_compiled(program)(*given)))
 
     def reduce(self, kernel: Kernel, *arguments: Any) -> Any:
-        return self.run(_reduction(kernel), *arguments)
+        return self.run(_program(_Traced.reduce, kernel), *arguments)
+
+    def largest(self, kernel: Kernel, *arguments: Any) -> Any:
+        return self.run(_program(_Traced.largest, kernel), *arguments)
 
     def reduce_batch(self, kernel: Kernel, batch: Array) -> Array:
-        """In parts of one length, since each new shape would be compiled afresh."""
-        parts = np.resize(batch, (-(-len(batch) // _BATCH), _BATCH, *batch.shape[1:]))
-        return np.concatenate([self.reduce(kernel, part) for part in parts])[: len(batch)]
+        """In calls of one shape, since each new one would be compiled afresh."""
+        results = []
+        for first in range(0, len(batch), _BATCHES_IN_A_CALL * _BATCH):
+            some = batch[first : first + _BATCHES_IN_A_CALL * _BATCH]
+            parts = np.resize(some, (_BATCHES_IN_A_CALL, _BATCH, *batch.shape[1:]))
+            found = self.run(_program(_in_turn, kernel), parts, math.ceil(len(some) / _BATCH))
+            results.append(np.concatenate(found)[: len(some)])
+        return np.concatenate(results)
 
     def map(self, kernel: Kernel, *arguments: Any) -> list[Any]:
         return self._host.map(kernel, *arguments)
 
     def transformed(self, change: Callable[[Any], Any]) -> "DeviceRows":
-        return DeviceRows(self._host.transformed(change), self.device)
+        host = self._host.transformed(change)
+        shares = all(a.z is b.z for a, b in zip(host.blocks, self._host.blocks, strict=True))
+        return DeviceRows(host, self.device, self if shares else None)
 
     def in_numpy(self) -> MemoryRows:
         return self._host
+
+    def in_float32(self) -> "DeviceRows":
+        """Converted on the device, if that leaves the workspace free."""
+        traced, coarse = self._traced, DeviceRows(self._host, self.device)
+        if _bytes(traced.arrays) / 2 + traced.workspace > _free_bytes(self.device):
+            return self
+        with on_device(self.device):
+            coarse._traced = replace(traced, arrays=_in_float32(traced.arrays))
+        return coarse
 
 
 _compiled = functools.cache(jax.jit)
 
 
 @functools.cache
-def _reduction(kernel: Kernel) -> Callable[..., Any]:
-    return lambda rows, *arguments: rows.reduce(kernel, *arguments)
+def _program(how: Callable[..., Any], kernel: Kernel) -> Callable[..., Any]:
+    return lambda rows, *arguments: how(rows, kernel, *arguments)
 
 
-def _upload(blocks: Any, device: Any) -> _Stack:
-    """Runs of the host's blocks are joined, and filled up to one length."""
-    logits, terms = blocks[0].predictor.shape
-    longest = max(block.size for block in blocks)
-    most_rows = _NUMBERS_IN_A_BLOCK.get(device.platform, 500_000) // (logits * max(terms, _BATCH))
-    runs = [blocks[span] for span in spans(len(blocks), most_rows // longest)]
-    length = longest * max(map(len, runs))
-    _check_room(8.0 * len(runs) * length * (terms + logits + 2), device)
-    leaves, structure = jax.tree.flatten(blocks[0].for_a_device(blocks[0].size))
-    constants = tuple(None if isinstance(leaf, np.ndarray) else leaf for leaf in leaves)
-
-    def arrays_of(block: Any, size: int) -> list[Array]:
-        leaves = jax.tree.leaves(block.for_a_device(size))
-        return [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-
-    stack = None
-    for position, run in enumerate(runs):
-        parts = thread_map(lambda block: arrays_of(block, block.size), run[:-1])
-        parts.append(arrays_of(run[-1], length - sum(block.size for block in run[:-1])))
-        joined = [np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)]
-        stack = stack or [jnp.zeros((len(runs), *a.shape), a.dtype, device=device) for a in joined]
-        stack = jax.block_until_ready(_written(stack, position, joined))
-    return _Stack(stack, constants, structure)  # type: ignore[arg-type]
+def _in_turn(rows: _Traced, kernel: Kernel, parts: Tensor, count: Tensor) -> Tensor:
+    shape = jax.eval_shape(lambda part: rows.reduce(kernel, part), parts[0])
+    return rows.scan(count, lambda _, part: rows.reduce(kernel, part), jnp.zeros_like(shape), parts)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _written(stack: list[Any], position: int, arrays: list[Array]) -> list[Any]:
-    return [whole.at[position].set(part) for whole, part in zip(stack, arrays, strict=True)]
+@jax.jit
+def _in_float32(arrays: Any) -> Any:
+    return jax.tree.map(lambda a: a.astype(np.float32) if a.dtype == np.float64 else a, arrays)
 
 
-def _check_room(needed: float, device: Any) -> None:
+def _joined(blocks: Any, arrays_of: Callable[[Any], Any]) -> Any:
+    """The blocks' arrays end to end, and then copies of the last row up to a round length.
+
+    That length divides into many numbers of blocks, and similar data share its compiled code.
+    """
+    edges = list(itertools.accumulate((block.size for block in blocks), initial=0))
+    unit = 1 << max(edges[-1].bit_length() - 5, 0)
+    length, sample = unit * math.ceil(edges[-1] / unit), arrays_of(blocks[-1])
+    numbers = _bytes(sample) / 8 * length / blocks[-1].size
+    check_memory(numbers, "The rows, as a device takes them,", "Use fewer rows or terms.")
+    whole = jax.tree.map(lambda each: np.empty((*each.shape[:-1], length), each.dtype), sample)
+
+    def fill(position: int) -> None:
+        parts = jax.tree.leaves(arrays_of(blocks[position]))
+        for array, part in zip(jax.tree.leaves(whole), parts, strict=True):
+            array[..., edges[position] : edges[position + 1]] = part
+
+    thread_map(fill, range(len(blocks)))
+    for array in jax.tree.leaves(whole):
+        array[..., edges[-1] :] = array[..., edges[-1] - 1, None]
+    return whole
+
+
+def _bytes(arrays: Any) -> int:
+    return sum(array.nbytes for array in jax.tree.leaves(arrays))
+
+
+def _free_bytes(device: Any) -> int:
+    """Within the share of the card that JAX takes, whether or not it takes that at once."""
     stats = device.memory_stats() or {}
-    free = stats.get("bytes_limit", memory_budget()) - stats.get("bytes_in_use", 0)
-    if needed > free:
-        raise _too_large(
-            f"The rows need {needed / 1e9:,.1f} GB, and {device} has {free / 1e9:,.1f} GB free."
-        )
+    return int(stats.get("bytes_limit", memory_budget()) - stats.get("bytes_in_use", 0))
 
 
 def _too_large(cause: str) -> DataError:

@@ -90,7 +90,7 @@ class Dense(NamedTuple):
         """A Gram matrix for each row of `weights`, of any signs: (count, terms, terms)."""
         zt, xp = self.zt, self.zt.__array_namespace__()
         if xp is not np:
-            return xp.stack([zt * each @ zt.T for each in weights])
+            return xp.einsum("wn,sn,tn->wst", weights, zt, zt)
         if len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
             return np.stack([self._signed_gram(each) for each in weights])
         # Each product of two columns is formed once, and serves all the weights.

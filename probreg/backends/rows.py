@@ -1,6 +1,7 @@
 """Stores of blocks. Inference sees only `Rows`, wherever the rows live."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -36,6 +37,10 @@ class Rows:
         """`reduce`, for a batch of parameters of any length."""
         return self.reduce(_in_cache_sized_parts, kernel, batch)
 
+    def largest(self, kernel: Kernel, *arguments: Any) -> Any:
+        """As `reduce`, but the largest of the blocks' numbers, none of which is negative."""
+        return max(self.map(kernel, *arguments))
+
     def map(self, kernel: Kernel, *arguments: Any) -> list[Any]:
         """The result for each block, in order. The kernel always gets NumPy arrays."""
         raise NotImplementedError
@@ -52,6 +57,10 @@ class Rows:
         """A copy whose passes are quicker and coarser, or these rows if that would not pay."""
         return self
 
+    def resident(self, arrays: Any) -> Any:
+        """Arrays that many calls of `run` will take, put where the rows are."""
+        return arrays
+
     def run(self, program: Callable[..., Any], *arguments: Any) -> Any:
         """program(rows, *arguments), which makes many passes. A device compiles it whole."""
         return program(self, *arguments)
@@ -62,6 +71,17 @@ class Rows:
         for _ in range(times):
             state = change(state)
         return state
+
+    @staticmethod
+    def scan(times: Any, change: Callable[[Any, Any], Any], state: Any, inputs: Any) -> Any:
+        """The states that a loop visits, stacked. States and inputs are named tuples of arrays."""
+        each = map(inputs._make, zip(*(part[:times] for part in inputs), strict=True))
+        return stacked([*itertools.accumulate(each, change, initial=state)][1:])
+
+
+def stacked(states: Sequence[Any]) -> Any:
+    """Named tuples of arrays as one, with a new first axis."""
+    return states[0]._make(map(np.array, zip(*states, strict=True)))
 
 
 def add_up(results: Iterable[Any]) -> Any:

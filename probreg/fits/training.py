@@ -8,6 +8,7 @@ from probreg.data.design import Design
 from probreg.errors import DataError
 from probreg.inference.mode import LogPosterior
 from probreg.likelihood.likelihood import Likelihood
+from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.predictors.basis import Basis
 from probreg.priors.groups import ScalesPrior, split_prior
 from probreg.priors.resolve import resolve_prior
@@ -70,7 +71,11 @@ class Training:
         return self
 
     def against_the_rest(self, position: int, basis: Basis | None = None) -> "Training":
-        return Training(self.design().against_the_rest(position), self.device, basis)
+        rest = Training(self.design().against_the_rest(position), self.device, basis)
+        # Wider than this, the whole model's columns are not checked for collinearity.
+        if basis is None and self.schema.size <= MAX_DENSE_COEFFICIENTS:
+            rest._likelihood = self.likelihood().against_the_rest(position)
+        return rest
 
     def log_posterior(self, prior: Prior) -> LogPosterior:
         if self.schema.sampling_weights is not None:

@@ -39,9 +39,7 @@ class Block(NamedTuple):
     @classmethod
     def of(cls, parameters: Parameters, rows: Observations, copy: bool = True) -> "Block":
         """With copy=False it may refer to `rows.x`."""
-        family, y = parameters.family, None
-        if rows.weights is not None and rows.weights.max(initial=0) > _LARGE_WEIGHT:
-            family = family.precise()
+        family, y = _family_for(parameters, rows.weights), None
         if rows.sets is not None:
             family = family.within(
                 Sets(rows.sets, None if rows.labels is None else rows.labels > 0)
@@ -107,6 +105,13 @@ class Block(NamedTuple):
         family = self.family.within(self.family.sets and self.family.sets.take(rows))
         return Block(family, self.predictor, self.z.take(rows), *arrays)
 
+    def against_the_rest(self, parameters: Parameters, position: int) -> "Block":
+        """With one class as the event of a two-class model. The columns are shared."""
+        labels = (self.labels == position).astype(self.labels.dtype)
+        family = _family_for(parameters, self.weights)
+        y = family.encode(labels, 2).astype(self.y.dtype)
+        return self._replace(family=family, predictor=parameters.predictor, labels=labels, y=y)
+
     def in_float64(self) -> "Block":
         """Uncopied rows of another dtype are converted once here, and not in each product."""
         z = self.z
@@ -119,12 +124,10 @@ class Block(NamedTuple):
         arrays = (None if each is None else each.astype(dtype) for each in self[4:])
         return Block(self.family, self.predictor, self.z.astype(dtype), self.labels, *arrays)
 
-    def for_a_device(self, size: int) -> "Block":
-        """Dense, and filled up to `size` with copies of the last row that have no weight."""
-        rows = np.arange(size)
-        block = self.take(np.minimum(rows, self.size - 1))
-        weights = block.weighted(1.0 * (rows < self.size))
-        return block._replace(z=Dense(block.z.dense()), weights=weights)
+
+def _family_for(parameters: Parameters, weights: Tensor | None) -> type[Family]:
+    is_heavy = weights is not None and weights.max(initial=0) > _LARGE_WEIGHT
+    return parameters.family.precise() if is_heavy else parameters.family
 
 
 def make_blocks(parameters: Parameters, rows: Observations) -> list[Block]:

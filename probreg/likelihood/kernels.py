@@ -42,6 +42,6 @@ def largest_logit_change(block: Block, theta: Array, step: Array) -> Tensor:
     """How far a step moves any logit. A logit beyond 50 is judged relative to its size."""
     block = block.in_float64()
     change = abs(block.predictor.logits(block.z, step))
-    if (largest := change.max()) < NEGLIGIBLE_LOGIT_CHANGE:
+    if block.xp is np and (largest := change.max()) < NEGLIGIBLE_LOGIT_CHANGE:
         return largest
-    return (change / np.maximum(abs(block.predictor.logits(block.z, theta)) / 50, 1)).max()
+    return (change / block.xp.maximum(abs(block.predictor.logits(block.z, theta)) / 50, 1)).max()

@@ -1,5 +1,6 @@
 """A design's log-likelihood, as a function of the working coefficients."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -79,6 +80,13 @@ class Likelihood:
             raise DataError("A model with sets= runs on the CPU alone. Leave device= out.")
         return self if device is None else replace(self, rows=device.holding(self.rows))
 
+    def against_the_rest(self, position: int) -> "Likelihood":
+        """Of one class against the others, on the same columns."""
+        parameters = Parameters.of(self.schema.against_the_rest(position), self.parameters.basis)
+        change = operator.methodcaller("against_the_rest", parameters, position)
+        rows, pilot = (each and each.transformed(change) for each in (self.rows, self.pilot_rows))
+        return Likelihood(parameters, rows, self.n_rows, pilot)
+
     @property
     def schema(self) -> Schema:
         return self.parameters.schema
@@ -110,8 +118,7 @@ class Likelihood:
         return Evaluation(float(value), gradient, *rest)
 
     def largest_logit_change(self, theta: Array, step: Array) -> float:
-        changes = self.rows.map(kernels.largest_logit_change, theta, step)
-        return float(max(changes))
+        return float(self.rows.largest(kernels.largest_logit_change, theta, step))
 
     def pilot(self) -> "Likelihood | None":
         if self.pilot_rows is None:

@@ -16,9 +16,12 @@ from cases import simulated, two_by_two
 from dask.callbacks import Callback
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import probreg as pr
 from probreg.backends import device_rows
+from probreg.backends.device_matrices import Compact
+from probreg.backends.matrices import Dense
 
 FORMULA = "y ~ center(age) + poly(dose, 2) + region + smoker"
 
@@ -161,9 +164,48 @@ def test_no_gpu_is_an_error_that_says_what_to_install():
 
 
 def test_rows_that_do_not_fit_on_the_device_are_refused(monkeypatch):
-    monkeypatch.setattr(device_rows, "memory_budget", lambda: 1_000)
+    monkeypatch.setattr(device_rows, "_free_bytes", lambda device: 1_000)
     with pytest.raises(pr.DataError, match="GB free"):
         model_on("jax", simulated()).mle()
+
+
+def test_the_columns_are_sent_once_for_every_fit(monkeypatch):
+    sent, send = [], device_rows.DeviceRows._sent
+    monkeypatch.setattr(
+        device_rows.DeviceRows,
+        "_sent",
+        lambda rows, arrays: sent.append(arrays) or send(rows, arrays),
+    )
+    on_device, plain = (weighted_model(backend, 3, 120) for backend in ("jax", "numpy"))
+    assert_same_table(on_device.one_vs_rest().coefficients(), plain.one_vs_rest().coefficients())
+    on_device.mle(), on_device.map(), on_device.posterior(seed=1)
+    assert sum(isinstance(arrays, Dense) for arrays in sent) == 1
+
+
+@pytest.mark.parametrize(("rows", "key"), [(30, "split_hmc"), (12_000, "independence")])
+def test_a_device_is_called_once_for_fifty_draws_or_more(monkeypatch, rows, key):
+    calls, run = [], device_rows.DeviceRows.run
+    monkeypatch.setattr(device_rows.DeviceRows, "run", lambda *a: calls.append(a) or run(*a))
+    model, counts = model_on("jax", simulated(rows), "y ~ age + region"), []
+    for draws in (500, 1500):
+        calls.clear()
+        assert model.posterior(draws=draws, seed=1)._record.run.sampler == key
+        counts.append(len(calls))
+    assert counts[1] - counts[0] <= 1000 / 50
+
+
+@pytest.mark.parametrize("ordinal", [False, True])
+def test_sparse_rows_stay_sparse_and_go_in_blocks_that_fit(monkeypatch, ordinal):
+    monkeypatch.setattr(device_rows, "_MOST_WORKSPACE", dict.fromkeys(["cpu", "gpu"], 2**16))
+    x = sparse.random_array((2_100, 20), density=0.05, rng=0, format="csr")
+    y = np.random.default_rng(0).integers(3, size=2_100)
+    on_device, plain = (
+        pr.Model.from_arrays(x, y, ordinal=ordinal, device=device)
+        for device in (jax.devices()[0], "cpu")
+    )
+    assert_same_table(on_device.mle().coefficients(), plain.mle().coefficients())
+    assert_same_posterior(on_device.posterior(seed=1), plain.posterior(seed=2))
+    assert isinstance(on_device._training.likelihood().rows._columns, Compact)
 
 
 def test_a_model_on_a_device_can_be_pickled():

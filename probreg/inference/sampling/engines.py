@@ -1,6 +1,7 @@
 """Runs pm.sample: on probreg's own transitions, or with PyMC's NUTS."""
 
 import logging
+import math
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import pymc as pm
 from pymc.backends.ndarray import NDArray
 
 from probreg.array_types import Array
+from probreg.backends.rows import stacked
 from probreg.data.design import Design
 from probreg.inference.sampling.progress import ProgressBar
 from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
@@ -48,14 +50,18 @@ def run_transition(
     transition: Any, state: Any, draws: int, rng: np.random.Generator, bar: ProgressBar
 ) -> list[Array]:
     """Each field of the state, a named tuple with `acceptance`, as (chains, draws, ...)."""
+    runs = math.ceil(draws / transition.most_draws)
+    length = math.ceil(draws / runs)
+    start = stacked([state] * length)._asdict()
     # The step knows the density, so PyMC needs only the shapes, and compiles nothing for it.
     with pm.Model() as model:
-        for name, value in state._asdict().items():
+        for name, value in start.items():
             pm.Flat(name, shape=value.shape)
-        step = AllChains(model.value_vars, transition=transition, state=state)
-    bar.stage("Sampling", draws)
-    result = _sample(model, step, state._asdict(), draws, 0, rng, bar).posterior
-    return [result[name].to_numpy()[0].swapaxes(0, 1) for name in state._fields]
+        step = AllChains(model.value_vars, transition=transition, state=state, draws=length)
+    bar.stage("Sampling", runs * length)
+    result = _sample(model, step, start, runs, 0, rng, bar, length).posterior
+    by_run = (result[name].to_numpy() for name in state._fields)
+    return [each.reshape(runs * length, *each.shape[3:])[:draws].swapaxes(0, 1) for each in by_run]
 
 
 def run_nuts(
@@ -115,14 +121,19 @@ def _sample(
     tune: int,
     rng: np.random.Generator,
     bar: ProgressBar,
+    ticks: int = 1,
 ) -> Any:
-    """One whole chain, in this process. pm.sample swallows Ctrl-C, so the draws are counted."""
+    """One whole chain, in this process. pm.sample swallows Ctrl-C, so the draws are counted.
+
+    Each of them stands for `ticks` on the progress bar.
+    """
     remaining = tune + draws
 
     def count(**_: Any) -> None:
         nonlocal remaining
+        for _tick in range(ticks):
+            bar.tick()
         remaining -= 1
-        bar.tick()
 
     trace = NDArray(
         model=model,

@@ -11,7 +11,7 @@ from probreg.array_types import Array, Tensor
 from probreg.backends.rows import Rows
 from probreg.errors import MissingExtraError
 from probreg.inference.sampling.whitening import Frame, Whitened
-from probreg.likelihood.kernels import log_likelihood
+from probreg.likelihood.kernels import with_score
 
 _NUMPYRO_STATS = ("potential_energy", "accept_prob", "energy", "num_steps", "adapt_state.step_size")
 
@@ -25,7 +25,9 @@ def sample_with_numpyro(
     and undoing that would leave the user's own runs in float32.
     """
     rows = posterior.target.likelihood.rows
-    position, found = rows.run(_nuts(draws, tune, acceptance), posterior.frame, starts, seed)
+    position, found = rows.run(
+        _nuts(draws, tune, acceptance), posterior.resident_frame, starts, seed
+    )
     return position, {
         "lp": -found["potential_energy"],
         "acceptance_rate": found["accept_prob"],
@@ -46,9 +48,19 @@ def _nuts(draws: int, tune: int, acceptance: float) -> Callable[..., Any]:
         raise MissingExtraError.about("NUTS on a JAX device", "jax") from error
 
     def program(rows: Rows, frame: Frame, starts: Tensor, seed: Tensor) -> Any:
+        @jax.custom_jvp
+        def log_likelihood(theta: Tensor) -> Tensor:
+            return rows.reduce(with_score, theta)[0]
+
+        # JAX's own derivative would keep every block's temporary arrays for a second pass.
+        @log_likelihood.defjvp
+        def derivative(thetas: tuple[Tensor], changes: tuple[Tensor]) -> tuple[Tensor, Tensor]:
+            value, score = rows.reduce(with_score, thetas[0])
+            return value, score @ changes[0]
+
         def potential(u: Tensor) -> Tensor:
             theta, log_prior = frame.theta_and_log_prior(u, rows.xp)
-            return -log_prior - rows.reduce(log_likelihood, theta)
+            return -log_prior - log_likelihood(theta)
 
         def chain(key: Tensor, start: Tensor) -> Any:
             kernel = NUTS(potential_fn=potential, target_accept_prob=acceptance)

@@ -9,7 +9,7 @@ from pymc.step_methods.compound import BlockedStep
 from probreg.array_types import Array
 from probreg.errors import DataError
 from probreg.inference.sampling.pymc_model import FREE_VARIABLE, contents
-from probreg.inference.sampling.transitions import State
+from probreg.inference.sampling.transitions import State, last
 from probreg.inference.sampling.warm_up import tuned_hamiltonian
 from probreg.inference.sampling.whitening import Whitened
 
@@ -49,7 +49,8 @@ class SplitHamiltonian(BlockedStep):
             u = self._shift
         with np.errstate(all="ignore"):
             position = (u - self._shift) @ self._from_model
-            state = self._transition(State.at(self._transition.posterior, position[None]), self.rng)
+            state = State.at(self._transition.posterior, position[None])
+            state = last(self._transition(state, self.rng, 1))
         if not np.array_equal(state.position[0], position):
             u = self._shift + state.position[0] @ self._to_model
         stats = {"acceptance_rate": state.acceptance[0], "n_steps": self._transition.steps}
@@ -72,15 +73,16 @@ def _same(first: list[Any], second: list[Any]) -> bool:
 
 
 class AllChains(BlockedStep):
-    """One transition of every chain, which PyMC sees as one chain of a larger model."""
+    """A run of `draws` of every chain, which PyMC sees as one draw of a larger model."""
 
     name = "all_chains"
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"acceptance_rate": (np.float64, [])}
 
-    def __init__(self, vars: Any, *, transition: Any, state: Any) -> None:
-        self.vars, self._transition, self._state = vars, transition, state
+    def __init__(self, vars: Any, *, transition: Any, state: Any, draws: int) -> None:
+        self.vars, self._transition, self._state, self._draws = vars, transition, state, draws
         self.rng = np.random.default_rng()
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        self._state = self._transition(self._state, self.rng)
-        return self._state._asdict(), [{"acceptance_rate": self._state.acceptance[0]}]
+        run = self._transition(self._state, self.rng, self._draws)
+        self._state = last(run)
+        return run._asdict(), [{"acceptance_rate": run.acceptance.mean()}]

@@ -1,71 +1,112 @@
-"""Two exact Markov transitions for a whitened posterior. Each moves all the chains at once."""
+"""Two exact Markov transitions for a whitened posterior.
+
+A call makes a run of draws for all the chains, so that a device is asked once for many. It gives
+the states visited, with a leading axis of draws.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from probreg.array_types import Array, Tensor
 from probreg.backends.rows import Rows
-from probreg.inference.sampling.whitening import Frame, Whitened, force
+from probreg.inference.sampling.whitening import Frame, Whitened, force, log_density
 
 # A quarter turn of a Gaussian gives an independent draw. The jitter breaks up any cycle.
 _SHORTEST_TURN, _LONGEST_TURN = 0.4 * np.pi, 0.65 * np.pi
+DRAWS_IN_A_RUN = 100
+
+type OfPosition = Callable[[Tensor], Tensor]
 
 
 class State(NamedTuple):
     """`position` is (chains, coefficients). `acceptance` is the chance that the last move had."""
 
-    position: Array
-    log_density: Array
-    acceptance: Array
+    position: Tensor
+    log_density: Tensor
+    acceptance: Tensor
 
     @classmethod
     def at(cls, posterior: Whitened, position: Array) -> "State":
-        return cls(position, posterior.log_density(position), np.ones(len(position)))
+        return cls(position, posterior.log_densities(position), np.ones(len(position)))
 
 
-def trajectory(
-    rows: Rows,
-    frame: Frame,
-    position: Tensor,
-    momentum: Tensor,
-    angle: Tensor,
-    steps: int,
-    force: Callable[..., Tensor] = force,
-) -> tuple[Tensor, Tensor]:
-    """Rotate, kick, rotate (Casas, Sanz-Serna and Shaw 2022). `angle` is (chains, 1).
+def last[Run: tuple[Any, ...]](run: Run) -> Run:
+    return type(run)(*(part[-1] for part in run))
 
-    A standard Normal's dynamics are a rotation of position + i momentum, which is exact. The
-    kicks add the rest of the posterior.
+
+class Noise(NamedTuple):
+    """All that is random in a Hamiltonian draw. A step's angle is (chains, 1)."""
+
+    momentum: Tensor
+    kinetic_energy: Tensor
+    half_rotation: Tensor
+    kick: Tensor
+    uniform: Tensor
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], steps: int, rng: np.random.Generator) -> "Noise":
+        momentum, (turn, uniform) = rng.standard_normal(shape), rng.random((2, *shape[:-1]))
+        angle = (_SHORTEST_TURN + (_LONGEST_TURN - _SHORTEST_TURN) * turn[..., None]) / steps
+        return cls(1j * momentum, half_square(momentum), np.exp(-0.5j * angle), 1j * angle, uniform)
+
+
+def trajectory(rows: Rows, force: OfPosition, phase: Tensor, noise: Noise, steps: int) -> Tensor:
+    """Rotate, kick, rotate (Casas, Sanz-Serna and Shaw 2022).
+
+    `phase` is position + i momentum. A standard Normal's dynamics are a rotation of it, which is
+    exact, and the kicks add the rest of the posterior.
     """
-    step = angle / steps
-    half_rotation = rows.xp.exp(-0.5j * step)
 
     def advance(phase: Tensor) -> Tensor:
-        phase = phase * half_rotation
-        return (phase + 1j * step * force(rows, frame, phase.real)) * half_rotation
+        phase = phase * noise.half_rotation
+        return (phase + noise.kick * force(phase.real)) * noise.half_rotation
 
-    phase = rows.repeat(steps, advance, position + 1j * momentum)
-    return phase.real, phase.imag
+    return rows.repeat(steps, advance, phase)
+
+
+def hamiltonian_draw(
+    rows: Rows, force: OfPosition, log_density: OfPosition, steps: int, state: State, noise: Noise
+) -> State:
+    phase = trajectory(rows, force, state.position + noise.momentum, noise, steps)
+    position, xp = phase.real, rows.xp
+    density = log_density(position)
+    kinetic_gain = half_square(phase.imag, xp) - noise.kinetic_energy
+    log_ratio = density - state.log_density - kinetic_gain
+    return metropolis(state, position, density, log_ratio, noise.uniform, xp)
 
 
 def metropolis(
-    state: State, position: Array, log_density: Array, log_ratio: Array, uniform: Array
+    state: State,
+    position: Tensor,
+    log_density: Tensor,
+    log_ratio: Tensor,
+    uniform: Tensor,
+    xp: Any = np,
 ) -> State:
-    """Move each chain with chance min(1, ratio). A ratio that is not a number is a refusal."""
-    chance = np.exp(np.minimum(np.fmax(log_ratio, -np.inf), 0))
+    chance = _chance(log_ratio, xp)
     moves = uniform < chance
     return State(
-        np.where(moves[:, None], position, state.position),
-        np.where(moves, log_density, state.log_density),
+        xp.where(moves[:, None], position, state.position),
+        xp.where(moves, log_density, state.log_density),
         chance,
     )
 
 
-def half_square(values: Array) -> Array:
-    return 0.5 * np.vecdot(values, values)
+def _chance(log_ratio: Tensor, xp: Any = np) -> Tensor:
+    """min(1, ratio). A ratio that is not a number is a refusal."""
+    return xp.fmax(xp.exp(xp.minimum(log_ratio, 0)), 0)
+
+
+def half_square(values: Tensor, xp: Any = np) -> Tensor:
+    return 0.5 * xp.vecdot(values, values)
+
+
+def describe_hamiltonian(steps: int) -> str:
+    return f"split Hamiltonian Monte Carlo ({steps} step{'s' * (steps > 1)} a draw)"
 
 
 @dataclass(frozen=True)
@@ -76,52 +117,63 @@ class Hamiltonian:
     posterior: Whitened
     steps: int
 
-    def __call__(self, state: State, rng: np.random.Generator) -> State:
-        momentum = rng.standard_normal(state.position.shape)
-        turn, uniform = rng.random((2, len(momentum)))
-        angle = _SHORTEST_TURN + (_LONGEST_TURN - _SHORTEST_TURN) * turn[:, None]
-        position, last_momentum = self._travel(state.position, momentum, angle)
-        log_density = self.posterior.log_density(position)
-        kinetic_gain = half_square(last_momentum) - half_square(momentum)
-        log_ratio = log_density - state.log_density - kinetic_gain
-        return metropolis(state, position, log_density, log_ratio, uniform)
+    @property
+    def most_draws(self) -> int:
+        """Over a Dask frame, each draw is slow enough to show on a progress bar."""
+        return 1 if self.posterior.target.likelihood.passes_are_costly else DRAWS_IN_A_RUN
 
-    def _travel(self, position: Array, momentum: Array, angle: Array) -> tuple[Array, Array]:
-        rows, frame = self.posterior.force_rows, self.posterior.frame
-        return rows.run(trajectory, frame, position, momentum, angle, self.steps)
+    def __call__(self, state: State, rng: np.random.Generator, draws: int) -> State:
+        posterior, rows = self.posterior, self.posterior.target.likelihood.rows
+        # A device would compile a run of another length afresh, so it gets noise to spare.
+        length = draws if rows.device is None else max(draws, DRAWS_IN_A_RUN)
+        noise = Noise.of((length, *state.position.shape), self.steps, rng)
+        given = posterior.force_rows, posterior.resident_frame, self.steps, state, noise, draws
+        return State(*(part[:draws] for part in rows.run(_hamiltonian_run, *given)))
 
     def __str__(self) -> str:
-        return f"split Hamiltonian Monte Carlo ({self.steps} step{'s' * (self.steps > 1)} a draw)"
+        return describe_hamiltonian(self.steps)
+
+
+def _hamiltonian_run(
+    rows: Rows, force_rows: Rows, frame: Frame, steps: int, state: State, noise: Noise, draws: int
+) -> State:
+    of_position = partial(force, force_rows, frame), partial(log_density, rows, frame)
+    return rows.scan(draws, partial(hamiltonian_draw, rows, *of_position, steps), state, noise)
 
 
 @dataclass(frozen=True)
 class Independence:
     """Metropolis-Hastings with standard Normal proposals, `tries` of them for each draw.
 
-    The proposals do not depend on the state, so one pass over the rows scores those of the
-    next `ahead` draws.
+    The proposals do not depend on the state, so one pass over the rows scores those of a run.
     """
 
     key: ClassVar[str] = "independence"
+    most_draws: ClassVar[int] = 250
     posterior: Whitened
     tries: int
-    ahead: int
-    _scored: list[tuple[Array, Array]] = field(default_factory=list, init=False, repr=False)
 
-    def __call__(self, state: State, rng: np.random.Generator) -> State:
-        if not self._scored:
-            self._score(len(state.position), rng)
-        for _ in range(self.tries):
-            position, log_density = self._scored.pop()
-            log_ratio = log_density + half_square(position)
-            log_ratio -= state.log_density + half_square(state.position)
-            state = metropolis(state, position, log_density, log_ratio, rng.random(len(position)))
-        return state
-
-    def _score(self, chains: int, rng: np.random.Generator) -> None:
-        proposals = rng.standard_normal((self.ahead * self.tries, chains, self.posterior.size))
-        densities = self.posterior.log_densities(proposals.reshape(-1, self.posterior.size))
-        self._scored.extend(zip(proposals, densities.reshape(-1, chains), strict=True))
+    def __call__(self, state: State, rng: np.random.Generator, draws: int) -> State:
+        (chains, size), count = state.position.shape, draws * self.tries
+        proposals = rng.standard_normal((count * chains, size))
+        position = np.concatenate([state.position, proposals])
+        density = np.concatenate([state.log_density, self.posterior.log_densities(proposals)])
+        weights = (density + half_square(position)).reshape(-1, chains)
+        thresholds = weights[1:] - np.log(rng.random((count, chains)))
+        held = np.array([*map(_held, weights.T.tolist(), thresholds.T.tolist())]).T
+        held = held * chains + np.arange(chains)
+        chance, kept = _chance(weights[1:] - weights.flat[held[:-1]]), held[:: self.tries][1:]
+        return State(position[kept], density[kept], chance[self.tries - 1 :: self.tries])
 
     def __str__(self) -> str:
         return "Metropolis-Hastings with proposals from the Laplace approximation"
+
+
+def _held(log_weights: list[float], thresholds: list[float]) -> list[int]:
+    """Which point one chain holds, at first and after each proposal. Point 0 is its start."""
+    held, current = [0], 0
+    for proposal, threshold in enumerate(thresholds, start=1):
+        if threshold > log_weights[current]:
+            current = proposal
+        held.append(current)
+    return held

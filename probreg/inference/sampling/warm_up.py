@@ -8,7 +8,7 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.errors import warn
-from probreg.inference.sampling.transitions import Hamiltonian, Independence, State
+from probreg.inference.sampling.transitions import Hamiltonian, Independence, State, last
 from probreg.inference.sampling.whitening import Whitened
 from probreg.inference.variance.laplace_check import PROBE_SDS, probe_gaps
 from probreg.threads import spans
@@ -43,7 +43,7 @@ def warm_up(
     tuner = _Tuner(posterior, max(chains, _FEWEST_CHAINS), rng, tick)
     transition: Hamiltonian | Independence | None = None
     if may_propose:
-        transition = tuner.independence(draws)
+        transition = tuner.independence()
     if transition is None:
         if passes_are_costly:
             _announce_passes(draws)
@@ -83,16 +83,13 @@ class _Tuner:
         self.state = State.at(posterior, 0.1 * rng.standard_normal((chains, posterior.size)))
         self.draws = 0
 
-    def independence(self, draws: int) -> Independence | None:
+    def independence(self) -> Independence | None:
         """None if too few proposals are accepted. Where passes are costly, a draw may try four."""
         passes_are_costly = self._posterior.target.likelihood.passes_are_costly
-        acceptance, _ = self._run(
-            Independence(self._posterior, 1, _PROPOSAL_WARM_UP), _PROPOSAL_WARM_UP
-        )
+        acceptance, _ = self._run(Independence(self._posterior, 1), _PROPOSAL_WARM_UP)
         for tries in range(1, 5 if passes_are_costly else 2):
             if 1 - (1 - acceptance) ** tries >= _ACCEPTANCE:
-                passes = len(spans(draws, 250 if passes_are_costly else 100))
-                return Independence(self._posterior, tries, math.ceil(draws / passes))
+                return Independence(self._posterior, tries)
         return None
 
     def hamiltonian(self, gap: float) -> Hamiltonian:
@@ -131,11 +128,12 @@ class _Tuner:
 
     def _run(self, transition: Hamiltonian | Independence, draws: int) -> tuple[float, Array]:
         """The mean chance of acceptance, and the positions visited."""
-        states = []
-        for _ in range(draws):
-            self.state = transition(self.state, self._rng)
-            states.append(self.state)
-            self._tick()
+        runs = []
+        for span in spans(draws, transition.most_draws):
+            runs.append(transition(self.state, self._rng, span.stop - span.start))
+            self.state = last(runs[-1])
+            for _ in range(span.start, span.stop):
+                self._tick()
         self.draws += draws
-        acceptance = np.mean([state.acceptance for state in states])
-        return float(acceptance), np.concatenate([state.position for state in states])
+        position, _, acceptance = map(np.concatenate, zip(*runs, strict=True))
+        return float(acceptance.mean()), np.concatenate(position)

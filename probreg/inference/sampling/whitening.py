@@ -12,7 +12,7 @@ from probreg.backends.rows import Rows
 from probreg.inference.mode import LogPosterior
 from probreg.inference.optimise.optimiser import Optimum
 from probreg.inference.sampling.ordering import Ordering
-from probreg.likelihood.kernels import score
+from probreg.likelihood.kernels import log_likelihood, score
 
 _FEWEST_NUMBERS_FOR_FLOAT32 = 10_000
 _LARGEST_FLOAT32_ERROR = 0.02
@@ -31,6 +31,11 @@ class Frame(NamedTuple):
         u, log_jacobian = (u, 0.0) if self.ordering is None else self.ordering.ordered(u, xp)
         log_prior = log_jacobian - 0.5 * ((u - self.prior_mean) ** 2 @ self.prior_precision)
         return self.centre + u @ self.axes, log_prior
+
+
+def log_density(rows: Rows, frame: Frame, u: Tensor) -> Tensor:
+    theta, log_prior = frame.theta_and_log_prior(u, rows.xp)
+    return rows.reduce(log_likelihood, theta) + log_prior
 
 
 def force(rows: Rows, frame: Frame, u: Tensor) -> Tensor:
@@ -89,6 +94,10 @@ class Whitened:
         ordering = self.ordering and self.ordering.in_frame(self.centre, self.axes)
         return Frame(self.centre, self.axes, self.prior_mean, self.prior_precision, ordering)
 
+    @cached_property
+    def resident_frame(self) -> Frame:
+        return self.target.likelihood.rows.resident(self.frame)
+
     def free(self, u: Array) -> Array:
         return self.centre + u @ self.axes
 
@@ -98,17 +107,12 @@ class Whitened:
     def theta(self, u: Array) -> Array:
         return self.frame.theta_and_log_prior(u)[0]
 
-    def log_density(self, u: Array) -> Array:
-        theta, log_prior = self.frame.theta_and_log_prior(u)
-        return self.target.likelihood.value(theta) + log_prior
-
     def log_densities(self, u: Array) -> Array:
-        """`log_density` for a batch of any length."""
         theta, log_prior = self.frame.theta_and_log_prior(u)
         return self.target.likelihood.values(theta) + log_prior
 
     def force(self, u: Array) -> Array:
-        return self.force_rows.run(force, self.frame, u)
+        return self.force_rows.run(force, self.resident_frame, u)
 
     def with_fast_force(self, trial: Array) -> "Whitened":
         """With the force in float32, if that pays and is accurate at the trial positions.

@@ -99,10 +99,8 @@ def run_by_hand(model, make_transition, chains=16, draws=1000):
     target, rng = model[0], np.random.default_rng(0)
     posterior = Whitened.at_mode(target, target.mode())
     transition = make_transition(posterior)
-    states = [State.at(posterior, np.zeros((chains, posterior.size)))]
-    for _ in range(draws + 50):
-        states.append(transition(states[-1], rng))
-    theta = posterior.theta(np.stack([state.position for state in states[51:]], axis=1))
+    state = State.at(posterior, np.zeros((chains, posterior.size)))
+    theta = posterior.theta(transition(state, rng, draws + 50).position[50:].swapaxes(0, 1))
     parameters = target.likelihood.parameters
     return parameters.predictor.matrix(parameters.to_data_units(theta))
 
@@ -129,17 +127,18 @@ def test_a_coarse_force_leaves_the_draws_exact():
 
 def test_several_proposals_a_draw_are_exact():
     model, quantiles = nearly_gaussian()
-    assert worst_error(run_by_hand(model, lambda p: Independence(p, 3, 70)), quantiles) < TOLERANCE
+    assert worst_error(run_by_hand(model, lambda p: Independence(p, 3)), quantiles) < TOLERANCE
 
 
 def test_a_trajectory_is_reversible():
     target, _ = posterior_of("y ~ age + region", simulated(60, classes=3))
-    force = target.likelihood.rows, Whitened.at_mode(target, target.mode()).frame
-    u, v = np.random.default_rng(0).standard_normal((2, 3, 8))
-    angle = np.array([[1.0], [1.5], [2.0]])
-    there, momentum = transitions.trajectory(*force, u, v, angle, 3)
-    back = transitions.trajectory(*force, there, -momentum, angle, 3)
-    np.testing.assert_allclose(back, (u, -v), atol=1e-10)
+    rows, force = target.likelihood.rows, Whitened.at_mode(target, target.mode()).force
+    rng = np.random.default_rng(0)
+    noise = transitions.Noise.of((3, 8), 3, rng)
+    start = rng.standard_normal((3, 8)) + noise.momentum
+    there = transitions.trajectory(rows, force, start, noise, 3)
+    back = transitions.trajectory(rows, force, there.conj(), noise, 3)
+    np.testing.assert_allclose(back, start.conj(), atol=1e-10)
 
 
 def test_more_terms_than_rows():

@@ -1,15 +1,20 @@
 """The transition: a split Hamiltonian step on z, and then Metropolis steps on psi that hold z."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from probreg.array_types import Array
-from probreg.backends.rows import Rows
+from probreg.backends.rows import Rows, stacked
 from probreg.inference.sampling.grouped.density import Conditional, Linearised, chosen
-from probreg.inference.sampling.transitions import Hamiltonian, State, metropolis, trajectory
-from probreg.inference.sampling.whitening import Frame
+from probreg.inference.sampling.transitions import (
+    Noise,
+    State,
+    describe_hamiltonian,
+    hamiltonian_draw,
+    metropolis,
+)
 
 # Of the Student-t proposal. With tails lighter than the posterior's, a chain would stick in them.
 _DEGREES_OF_FREEDOM = 5
@@ -80,19 +85,6 @@ class Drift(NamedTuple):
         return (z + half) * np.exp(stretch) + half, stretch.sum(axis=1)
 
 
-@dataclass(frozen=True)
-class _Hamiltonian(Hamiltonian):
-    posterior: Conditional  # type: ignore[assignment]
-
-    def _travel(self, position: Array, momentum: Array, angle: Array) -> tuple[Array, Array]:
-        def force(_: object, __: object, z: Array) -> Array:
-            return self.posterior.force(z)
-
-        # The force holds all that it needs, so there are no rows and no frame.
-        rows, frame = Rows(), cast(Frame, None)
-        return trajectory(rows, frame, position, momentum, angle, self.steps, force)
-
-
 class Draw(NamedTuple):
     """What is kept of each chain. `effects` are as in `Layout`."""
 
@@ -121,14 +113,19 @@ class Sweeps:
     repeats: int = 1
     drift: Drift | None = None
 
-    def __call__(self, _: "Draw", rng: np.random.Generator) -> "Draw":
-        for _repeat in range(self.repeats):
-            self.sweep(rng)
-        return self.draw()
+    most_draws: ClassVar[int] = 10
+
+    def __call__(self, _: "Draw", rng: np.random.Generator, draws: int) -> "Draw":
+        kept = []
+        for _draw in range(draws):
+            for _repeat in range(self.repeats):
+                self.sweep(rng)
+            kept.append(self.draw())
+        return stacked(kept)
 
     def __str__(self) -> str:
         return (
-            f"{_Hamiltonian(self.given, self.steps)}, in turn with Metropolis steps on the group "
+            f"{describe_hamiltonian(self.steps)}, in turn with Metropolis steps on the group "
             f"sds{f', keeping one draw in {self.repeats}' * (self.repeats > 1)}"
         )
 
@@ -138,7 +135,9 @@ class Sweeps:
         return Draw(theta, self.given.entries, effects.astype(np.float32), log_density, self.chance)
 
     def sweep(self, rng: np.random.Generator) -> None:
-        self.state = _Hamiltonian(self.given, self.steps)(self.state, rng)
+        noise = Noise.of(self.state.position.shape, self.steps, rng)
+        of_position = self.given.force, self.given.log_density
+        self.state = hamiltonian_draw(Rows(), *of_position, self.steps, self.state, noise)
         self.chance = self.state.acceptance
         for _ in range(self.tries):
             z, (psi, log_ratio) = self.state.position, self.proposal(self.given.psi, rng)
