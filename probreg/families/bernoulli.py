@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from probreg.array_types import Array, Tensor
-from probreg.families.family import Canonical, Curvature, Family
+from probreg.families.family import Canonical, Curvature, Family, Jacobian
 
 _SIGNS = np.array([[-1], [1]], dtype=np.float32)
 _BOTH_OUTCOMES = np.array([[[0]], [[1]]], dtype=np.float32)
@@ -69,10 +69,10 @@ class Bernoulli(Canonical):
         return cls.probabilities(-logits) * _SIGNS * change
 
     @classmethod
-    def probability_derivative(cls, logits: Array, change: Array) -> Array:
+    def jacobian(cls, logits: Array) -> Jacobian:
         """p (1 - p), which is the same for either class's odds. The smaller cannot overflow."""
         odds = np.exp(-np.abs(logits))
-        return odds / np.square(1 + odds) * (change * _SIGNS)
+        return Jacobian(np.arange(2), np.zeros(2, int), odds / np.square(1 + odds) * _SIGNS)
 
     @classmethod
     def log_odds(cls, logits: Array) -> tuple[Array, Callable[[Array], Array]]:

@@ -6,7 +6,15 @@ import numpy as np
 from scipy import special
 
 from probreg.array_types import Array, Tensor
-from probreg.families.family import INFINITE_LOGIT, Canonical, Curvature, Family, Pairs, with_zero
+from probreg.families.family import (
+    INFINITE_LOGIT,
+    Canonical,
+    Curvature,
+    Family,
+    Jacobian,
+    Pairs,
+    with_zero,
+)
 
 
 class Categorical(Canonical):
@@ -77,6 +85,12 @@ class Categorical(Canonical):
         """Each class's own rate, less the mean rate."""
         p = cls.probabilities(logits)[..., 1:, :]
         return with_zero(change) - np.einsum("...jn,...jn->...n", p, change)[..., None, :]
+
+    @classmethod
+    def jacobian(cls, logits: Array) -> Jacobian:
+        """diag(p) - p p', without the reference's column."""
+        p, j = cls.probabilities(logits), np.arange(logits.shape[-2])
+        return Jacobian(j + 1, j, p[..., 1:, :] * (1 - p[..., 1:, :]), p)
 
     @staticmethod
     def starting_logits(class_weights: Array) -> Array:

@@ -7,7 +7,7 @@ from scipy import special
 
 from probreg.array_types import Array, Tensor
 from probreg.families.bernoulli import Bernoulli
-from probreg.families.family import Curvature, Family
+from probreg.families.family import Curvature, Family, Jacobian
 
 # Stands for the infinite logits of "at least the lowest class" and "above the highest".
 _BEYOND = 1e30
@@ -104,10 +104,14 @@ class Cumulative(Family):
         return np.concatenate([by_b[..., :1, :], middle, by_a[..., -1:, :]], axis=-2)
 
     @classmethod
-    def probability_derivative(cls, logits: Array, change: Array) -> Array:
-        """Smooth where logits cross, so that it can be differenced where they touch."""
-        above = special.expit(logits) * special.expit(-logits) * change
-        return -np.diff(above, axis=-2, prepend=0, append=0)
+    def jacobian(cls, logits: Array) -> Jacobian:
+        """A logit moves probability from the class below its cut to the one above.
+
+        That is smooth where logits cross, so it can be differenced where they touch.
+        """
+        j, by_side = np.arange(logits.shape[-2]), Bernoulli.jacobian(logits[..., None, :]).values
+        values = by_side.reshape(*logits.shape[:-2], 2 * len(j), -1)
+        return Jacobian(np.add.outer(j, [0, 1]).ravel(), j.repeat(2), values)
 
     @property
     def _end_curvature(self) -> Tensor:

@@ -40,6 +40,22 @@ class Curvature(NamedTuple):
         return self.values[self.j == self.k]
 
 
+class Jacobian(NamedTuple):
+    """Each row's (K, L) derivatives of its probabilities by its logits: `values[..., i, :]` is
+    entry (k[i], j[i]). Entries that are not listed are zero, or with `p` are -p[k] p[j + 1].
+    """
+
+    k: Array
+    j: Array
+    values: Array
+    p: Array | None = None
+
+
+def unit_changes(logits: Array) -> Array:
+    """(L, L, 1): a change of 1 in each logit in turn, so that a derivative gives a Jacobian."""
+    return np.eye(logits.shape[-2])[:, :, None]
+
+
 class Pairs(NamedTuple):
     """Differences of two logits of a row. Each indexes `with_zero`, as (pairs, rows).
 
@@ -123,9 +139,12 @@ class Family:
         return np.stack(rates, axis=-2)
 
     @classmethod
-    def probability_derivative(cls, logits: Array, change: Array) -> Array:
-        """The same for `probabilities`."""
-        return cls.probabilities(logits) * cls.log_probability_derivative(logits, change)
+    def jacobian(cls, logits: Array) -> Jacobian:
+        """Of `probabilities`."""
+        each = logits[..., None, :, :]
+        rates = cls.probabilities(each) * cls.log_probability_derivative(each, unit_changes(logits))
+        j, k = np.indices(rates.shape[-3:-1]).reshape(2, -1)
+        return Jacobian(k, j, rates.reshape(*logits.shape[:-2], len(k), -1))
 
     @classmethod
     def log_odds(cls, logits: Array) -> tuple[Array, Callable[[Array], Array]]:

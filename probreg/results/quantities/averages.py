@@ -13,16 +13,20 @@ from probreg.array_types import Array
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
+from probreg.families.family import Jacobian, unit_changes
 from probreg.likelihood.block import Block
+from probreg.predictors.parameters import Predictor
 from probreg.results.estimates import Estimates
-from probreg.results.quantities.probabilities import unit_changes
-from probreg.results.quantities.scenarios import Change, Changes, Scenario
+from probreg.results.quantities.changes import Change, Changes
+from probreg.results.quantities.scenarios import Scenario
 from probreg.results.uncertainty import batches
 from probreg.threads import in_shares, spans
 
 # In logits. A central difference over this is good to about ten digits.
 _SMALL_STEP = 1e-5
-_BOTH_WAYS = np.array([1.0, -1.0])[:, None, None]
+_BOTH_WAYS = np.array([1.0, -1.0])[:, None, None, None]
+_NUMBERS_AT_ONCE = 200_000
+_FEW_LOGITS, _MOST_SLOPES = 8, 128
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class AverageRisks:
         )
 
         def sums(block: Block, changes: Changes) -> Array:
-            moved = [changes.of(each) for each in scenarios]
+            moved = list(changes.each(scenarios))
             return _sums_for_each_draw(
                 block.astype(dtype), moved, theta, dtype, len(schema.classes)
             )
@@ -53,18 +57,24 @@ class AverageRisks:
     def with_jacobian(self, theta: Array) -> tuple[Array, Array]:
         """The Jacobian has the parameters as a last axis."""
         estimates, schema, scenarios = self.estimates, self.estimates.schema, self.scenarios
+        classes, (logits, terms) = len(schema.classes), estimates.parameters.predictor.shape
+        numbers = classes * min(logits, 2 * terms)
+        # Separation and aliasing are judged for one scenario at a time.
+        is_aliased = estimates.parameters.basis.null is not None
+        known = replace(estimates, separation=None) if schema.sets else estimates
+        most_slopes = 1 if is_aliased or logits > _FEW_LOGITS else _MOST_SLOPES
 
         def sums(block: Block, changes: Changes) -> Array:
-            known = estimates
             if schema.sets:
                 # A change to a finite term leaves a set's limit as it is.
                 block = estimates.at_limit(block).row_by_row(theta)
-                known = replace(estimates, separation=None)
-            moved = map(changes.of, scenarios)
-            return np.stack([*_sums_and_jacobians(known, block, moved, theta)])
+            most_levels = max(1, _NUMBERS_AT_ONCE // (numbers * block.size))
+            most_levels = 1 if is_aliased or known.separation else most_levels
+            moved = changes.in_batches(scenarios, most_levels, most_slopes)
+            return np.concatenate([*_sums_and_jacobians(known, block, moved, theta)])
 
-        numbers = len(schema.classes) ** 2 + bool(schema.sets) * schema.size // 10
-        both = self._means(sums, max(32, 200_000 // numbers))
+        length = 2 * _NUMBERS_AT_ONCE // (numbers + bool(schema.sets) * schema.size // 5)
+        both = self._means(sums, max(32, min(length, max(25_000, 20 * terms))))
         return both[..., 0], both[..., 1:]
 
     def shares_at_a_limit(self, theta: Array) -> Array:
@@ -77,7 +87,7 @@ class AverageRisks:
             return block.total(1.0 * (moves & ((p == 0) | (of_the_others(p, 0) == 0))))
 
         def sums(block: Block, changes: Changes) -> Array:
-            return np.stack([share(block, changes.of(each)) for each in self.scenarios])
+            return np.stack([share(block, each) for each in changes.each(self.scenarios)])
 
         return self._means(sums, 100_000 // len(self.estimates.schema.classes))
 
@@ -144,27 +154,55 @@ def _sums_for_each_draw(
 def _sums_and_jacobians(
     estimates: Estimates, given: Block, changes: Iterable[Change | None], theta: Array
 ) -> Iterator[Array]:
-    """(K, 1 + parameters) for each. Derivatives by the logits are (K, L, rows) on the way."""
+    """(scenarios, K, 1 + parameters) for each change."""
     block, basis = estimates.at_limit(given), estimates.parameters.basis
-    family, logits = block.family, block.logits(theta)
-    observed, units = family.probabilities(logits), unit_changes(logits)
-
-    def by_logit(at: Array) -> Array:
-        return family.probability_derivative(at[..., None, :, :], units).swapaxes(-3, -2)
-
     for change in changes:
         if change is None or not change.is_slope:
             moved = block if change is None else estimates.at_limit(change.applied_to(given))
             at = moved.logits(theta)
-            value, jacobian = family.probabilities(at), moved.gradient(by_logit(at))
+            value = moved.total(moved.family.probabilities(at))
+            by_entry = _summed(moved.family.jacobian(at), moved.z, moved.weights, moved.predictor)
         else:
-            # A slope depends on theta through the logits, and through their rates of change.
-            rates = change.logits(theta)
-            step = _SMALL_STEP / np.maximum(np.abs(rates).max(axis=0), 1)
-            above, below = by_logit(logits + _BOTH_WAYS * (step * rates))
-            value = observed * family.log_probability_derivative(logits, rates)
-            if basis.null is not None:
-                value[:, basis.unidentified_rows(change)] = np.nan  # type: ignore[arg-type]
-            jacobian = block.gradient((above - below) / (2 * step))
-            jacobian += block._replace(z=change).gradient((above + below) / 2)  # type: ignore[arg-type]
-        yield np.concatenate([block.total(value)[:, None], jacobian], axis=1)
+            value, by_entry = _slopes(block, change, theta)
+            if basis.null is not None and basis.unidentified_rows(change).any():  # type: ignore[arg-type]
+                value[:] = np.nan
+        both = np.concatenate([value[..., None], block.predictor.gradient(by_entry)], axis=-1)
+        yield both.reshape(-1, *both.shape[-2:])
+
+
+def _slopes(block: Block, change: Change, theta: Array) -> tuple[Array, Array]:
+    """A slope depends on theta through the logits, and through their rates of change."""
+    family, logits, rates = block.family, block.logits(theta), change.logits(theta)
+    if rates.ndim == 2:
+        directions, shares = rates[None], np.ones(1)
+    else:
+        # A batch's rates are the same in every row, so each slope is a mixture of these.
+        directions, shares = unit_changes(logits), rates[..., 0]
+    by_row = family.probabilities(logits) * family.log_probability_derivative(logits, directions)
+    step = _SMALL_STEP / np.maximum(np.abs(directions).max(axis=-2, keepdims=True), 1)
+    nearby = family.jacobian(logits + _BOTH_WAYS * (step * directions))
+    above, below = _summed(nearby, block.z, block.weighted(0.5 / step), block.predictor)
+    by_entry = np.tensordot(shares, above - below, 1)
+    by_entry += _summed(family.jacobian(logits), change, block.weights, block.predictor)
+    return shares @ block.total(by_row), by_entry
+
+
+def _summed(jacobian: Jacobian, z: Any, weights: Array | None, predictor: Predictor) -> Array:
+    """(..., K, L, terms): the sum over rows of weight × Jacobian × z."""
+    (k, j, values, p), (logits, terms) = jacobian, predictor.shape
+    listed = z.transpose_times(values if weights is None else values * weights)
+    sums = np.zeros((*listed.shape[:-2], k.max() + 1, logits, terms))
+    if p is not None:
+        left, right = -p if weights is None else -p * weights, p[..., 1:, :]
+        if logits <= max(_FEW_LOGITS, 2 * terms):
+            pairs = left[..., None, :] * right[..., None, :, :]
+            sums[:] = z.transpose_times(pairs.reshape(*p.shape[:-2], -1, z.size)).reshape(
+                sums.shape
+            )
+        else:
+            # One product of matrices for each term, and none of K × L numbers for each row.
+            for term, column in enumerate(np.moveaxis(z.times(np.eye(terms)), -2, 0)):
+                if column.any():
+                    sums[..., term] = left * column[..., None, :] @ right.mT
+    sums[..., k, j, :] = listed
+    return sums

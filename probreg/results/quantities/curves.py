@@ -1,7 +1,6 @@
 """Probabilities along one variable, with the others at typical values, and odds ratios along it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -58,7 +57,7 @@ def probability_curves(
         check_choice("variable", name, encoder.variables)
     if by == variable:
         raise DataError(f"by must be another of the model's variables than {variable!r}.")
-    found = _survey(design)
+    found = dict(zip(encoder.variables, survey(design, encoder.variables), strict=True))
     along = found[variable]
     levels = levels_of(encoder, variable, along)
     if levels is None:
@@ -95,19 +94,6 @@ def _predicted(estimates: Estimates, level: float, rows: InputRows) -> Array:
         return np.outer([1, np.nan, np.nan], predictions.probabilities(estimates, rows).T)
     table = predictions.interval_frame(estimates, level, rows)
     return table[["probability", "lower", "upper"]].to_numpy().T
-
-
-def _survey(design: Design) -> dict[str, Tally | Moments]:
-    names = design.schema.encoder.variables
-    if not isinstance(design.schema.encoder, ArrayEncoder):
-        return dict(zip(names, survey(design, names), strict=True))
-    # The columns are the variables, and a wide matrix is slow to read one column at a time.
-    moments = design.moments
-    arrays = {field.name: getattr(moments, field.name) for field in fields(moments)[1:]}
-    return {
-        name: replace(moments, **{key: values[j : j + 1] for key, values in arrays.items()})
-        for j, name in enumerate(names)
-    }
 
 
 def _groups(encoder: Encoder, by: str, found: Tally | Moments) -> Sequence[Any]:

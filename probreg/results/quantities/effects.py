@@ -20,7 +20,7 @@ from probreg.results.quantities.coefficients import separating_variables, variab
 from probreg.results.quantities.predictions import warn_undetermined
 from probreg.results.quantities.sampled import average_risks
 from probreg.results.quantities.scenarios import Contrast, Scenario, contrasts_of, survey
-from probreg.results.tables import checked_steps, label_index
+from probreg.results.tables import checked_steps, frame, label_column, label_index, name_column
 from probreg.results.uncertainty import LOG, Linearised, Scale, tails
 
 _MOST_GROUPS = 200
@@ -69,19 +69,20 @@ def effects(
     if as_ratio and estimates.separation is None:
         _name_underflows(contrasts, values)
 
-    outcomes = label_index(schema.classes[shown])
     group, contrast, outcome = np.indices(values[:, :, 0].shape).reshape(3, -1)
-    table = pd.DataFrame(
-        {
-            "variable": [contrasts[i].variable for i in contrast],
-            "contrast": [contrasts[i].label for i in contrast],
-            "outcome": outcomes.take(outcome),
-            **{name: values[:, :, i].ravel() for i, name in enumerate(_VALUES)},
-        }
-    )
+    of_rows = [contrasts[i] for i in contrast.tolist()]
+    columns = {
+        "variable": label_column(label_index([each.variable for each in of_rows])),
+        "contrast": label_column(label_index([each.label for each in of_rows])),
+        "outcome": name_column(schema.classes[shown], outcome),
+        **{name: values[:, :, i].flatten() for i, name in enumerate(_VALUES)},
+    }
     if by is not None:
-        table.insert(0, f"{by}_group" if by in table else by, label_index(groups).take(group))
-    return table.drop(columns="std_error") if as_ratio else table
+        heading = f"{by}_group" if by in columns else by
+        columns = {heading: label_column(label_index(groups), group)} | columns
+    if as_ratio:
+        del columns["std_error"]
+    return frame(columns)
 
 
 def chosen_variables(given: Any, valid: Sequence[str]) -> list[str]:
@@ -164,17 +165,17 @@ class Effects(NamedTuple):
 
     def _sides(self, by_scenario: Array) -> tuple[Array, Array]:
         """Each contrast's changed and baseline values. A slope is against zero."""
-        of = dict(zip(self.risks.scenarios, by_scenario.swapaxes(0, 1), strict=True))
+        position = {scenario: i for i, scenario in enumerate(self.risks.scenarios)}
         sides = [
-            (of[changed], of[baseline])
+            (position[changed], position[baseline], 1, 1)
             if baseline
-            else (of[changed] * per / changed.value, 0 * of[changed])
+            else (position[changed], position[changed], per / changed.value, 0)
             for _, _, changed, baseline, per in self.contrasts
         ]
-        changed, baseline = (
-            np.stack(side, axis=1)[:, :, self.outcomes] for side in zip(*sides, strict=True)
-        )
-        return changed, baseline
+        changed, baseline, *factors = zip(*sides, strict=True)
+        both = by_scenario[:, :, self.outcomes].take([changed, baseline], axis=1)
+        both *= np.reshape(factors, (2, -1) + (1,) * (by_scenario.ndim - 2))
+        return both[:, 0], both[:, 1]
 
 
 def _name_underflows(contrasts: Sequence[Contrast], values: Array) -> None:

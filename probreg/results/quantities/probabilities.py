@@ -6,6 +6,7 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.families.bernoulli import Bernoulli
+from probreg.families.family import unit_changes
 from probreg.likelihood.block import Block
 from probreg.results.estimates import Estimates
 from probreg.results.uncertainty import LOGIT, Linearised, batches
@@ -20,11 +21,6 @@ def logit_batches(block: Block, theta: Array, dtype: Any = np.float64) -> Any:
     """Runs of the vectors, each with its logits."""
     for span, some in batches(theta, block.size * (block.predictor.shape[0] + 1), dtype):
         yield span, block.logits(some)
-
-
-def unit_changes(logits: Array) -> Array:
-    """(L, L, 1): a change of 1 in each logit in turn, so that a derivative gives a Jacobian."""
-    return np.eye(logits.shape[-2])[:, :, None]
 
 
 class Probabilities(NamedTuple):

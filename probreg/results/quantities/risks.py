@@ -51,7 +51,9 @@ def risks(
     tails(level)
     rows = _rows(design, variables)
     scenarios = [
-        Scenario("set all", value=tuple(zip(rows, values, strict=True)))
+        Scenario("set", *rows, *values)
+        if len(rows) == 1
+        else Scenario("set all", value=tuple(zip(rows, values, strict=True)))
         for values in zip(*rows.values(), strict=True)
     ]
     groups = [None] if by is None else groups_of(design, by)

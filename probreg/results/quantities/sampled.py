@@ -27,7 +27,8 @@ from probreg.results.design_based import Linearisation, Replicates, design_based
 from probreg.results.estimates import Estimates
 from probreg.results.population import population
 from probreg.results.quantities.averages import AverageRisks
-from probreg.results.quantities.scenarios import Changes, Scenario
+from probreg.results.quantities.changes import Changes
+from probreg.results.quantities.scenarios import Scenario
 from probreg.results.uncertainty import DeltaMethod
 from probreg.threads import spans
 
@@ -129,7 +130,7 @@ def _by_row(averages: AverageRisks, theta: Array, rows: InputRows) -> Iterator[A
     """For each scenario, every row's risks or their slopes, as (..., K, rows)."""
     estimates, parameters = averages.estimates, averages.estimates.parameters
     observed = Block.of(parameters, parameters.schema.to_predict(rows))
-    for change in map(Changes(parameters, rows).of, averages.scenarios):
+    for change in Changes(parameters, rows).each(averages.scenarios):
         is_moved = change is not None and not change.is_slope
         block = estimates.at_limit(change.applied_to(observed) if change and is_moved else observed)
         logits = block.logits(theta)

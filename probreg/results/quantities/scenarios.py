@@ -1,26 +1,22 @@
-"""The changes to one variable that an effect compares, and the design matrix under each."""
+"""The changes to one variable that an effect compares."""
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from probreg.array_types import Array
-from probreg.backends.matrices import Columns, Dense, Sparse
 from probreg.data.design import Design
-from probreg.data.formula.encoder import Encoder, Fixed
+from probreg.data.formula.encoder import ArrayEncoder, Encoder, Fixed
 from probreg.data.frames.column import Column
 from probreg.data.frames.levels import Tally
 from probreg.data.frames.moments import Moments
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
-from probreg.likelihood.block import Block
-from probreg.predictors.parameters import Parameters
-from probreg.results.quantities.smoothness import bracket, has_slope
+from probreg.results.quantities.smoothness import has_slope
 from probreg.results.terms import baseline
 
 
@@ -49,6 +45,11 @@ class Contrast(NamedTuple):
 def survey(design: Design, names: Sequence[str]) -> list[Tally | Moments]:
     """The labels of each text column and the moments of each numeric one, in one pass."""
     encoder = design.schema.encoder
+    if isinstance(encoder, ArrayEncoder) and not design.schema.sets:
+        # The columns are the variables, and a matrix is slow to read one column at a time.
+        total, *arrays = (getattr(design.moments, field.name) for field in fields(Moments))
+        by_name = dict(zip(encoder.variables, np.array(arrays).T[..., None], strict=True))
+        return [Moments(total, *by_name[name]) for name in names]
 
     def of_column(column: Column, weights: Array | None) -> Tally | Moments:
         known = ~column.missing()
@@ -144,12 +145,12 @@ def _joint_conditions(encoder: Encoder, variable: str) -> str:
     return f"{', '.join(each.source for each in expressions)}: " * is_joint
 
 
-def _transforms_of(encoder: Encoder, variable: str) -> list[Any]:
+def transforms_of(encoder: Encoder, variable: str) -> list[Any]:
     return [each for each in factors_of(encoder, variable) if not each.expression.is_column]
 
 
 def _has_slope(design: Design, variable: str, unit: float) -> bool:
-    if not (transforms := _transforms_of(design.schema.encoder, variable)):
+    if not (transforms := transforms_of(design.schema.encoder, variable)):
         return True
     return all(design.fitted.collect(functools.partial(has_slope, transforms, variable, unit)))
 
@@ -160,148 +161,3 @@ def column_of(like: Column, values: Sequence[Any]) -> Column:
         return replace(like, values=np.array(values, dtype=float))
     codes = {label: code for code, label in enumerate(dict.fromkeys([*like.labels, *values]))}
     return replace(like, values=np.array([codes[value] for value in values]), labels=tuple(codes))
-
-
-class Change(NamedTuple):
-    """A change of `delta` to the `columns` of X, which acts as a matrix like Z does.
-
-    With a `base` it is that matrix after the change. `shift` is the change to the offset, where
-    the variable is the offset's column too. For a slope, both are rates of change.
-    """
-
-    parameters: Parameters
-    columns: Array
-    delta: Dense | Sparse
-    is_slope: bool
-    shift: Any = None
-    base: Columns | None = None
-
-    @property
-    def size(self) -> int:
-        return self.delta.size
-
-    def logits(self, theta: Array) -> Array:
-        change = self.times(self.parameters.predictor.matrix(theta))
-        return change if self.shift is None else change + self.shift.astype(change.dtype)
-
-    def applied_to(self, block: Block) -> Block:
-        offset = block.offset if self.shift is None else block.offset + self.shift
-        return block._replace(z=self._replace(base=block.z), offset=offset)  # type: ignore[arg-type]
-
-    def times(self, coefficients: Array) -> Array:
-        beta = self.parameters.basis.to_data_units(coefficients)[..., self.columns]
-        change = self.delta.times(beta.astype(coefficients.dtype, copy=False))
-        return change if self.base is None else change + self.base.times(coefficients)
-
-    def transpose_times(self, by_row: Array) -> Array:
-        basis = self.parameters.basis
-        by_beta = np.zeros((*by_row.shape[:-1], basis.width))
-        by_beta[..., self.columns] = self.delta.transpose_times(by_row)
-        change = basis.gradient_to_working(by_beta)
-        return change if self.base is None else change + self.base.transpose_times(by_row)
-
-    def dense(self) -> Array:
-        basis = self.parameters.basis
-        by_beta = np.zeros((self.size, basis.width))
-        by_beta[:, self.columns] = self.delta.dense().T
-        change = basis.gradient_to_working(by_beta).T
-        return change if self.base is None else change + self.base.dense()
-
-    def take(self, rows: Any) -> "Change":
-        base = self.base and self.base.take(rows)
-        return self._replace(delta=self.delta.take(rows), shift=None, base=base)
-
-    def astype(self, dtype: Any) -> "Change":
-        return self._replace(delta=self.delta.astype(dtype))
-
-
-class Changes:
-    """What each scenario does to the design matrix of some rows."""
-
-    def __init__(self, parameters: Parameters, rows: InputRows) -> None:
-        schema = parameters.schema
-        self._parameters, self._encoder, self._rows = parameters, schema.encoder, rows
-        self._offset_column = schema.offset and schema.offset.column
-        self._latest: tuple[Any, ...] = (None,)
-
-    def of(self, scenario: Scenario) -> Change | None:
-        """None for the rows as observed. A slope is per `scenario.value` units."""
-        kind, variable, value = scenario
-        if kind == "observed":
-            return None
-        if kind == "set all":
-            return self._all_set(dict(value))
-        if self._latest[0] != variable:
-            column = self._rows.column(variable, self._encoder)
-            self._latest = variable, column, *self._columns(column)
-        _, column, positions, observed = self._latest
-        if kind == "slope":
-            delta = self._derivative(column, value)
-        elif kind == "band":
-            delta = self._columns(column, value)[1] - observed
-        elif kind == "set":
-            delta = (
-                self._columns(column_of(column, [value]).take(np.zeros(len(column.values), int)))[1]
-                - observed
-            )
-        else:
-            delta = self._with_added(column, value) - observed
-        moved = Sparse(delta) if sparse.issparse(delta) else Dense(delta.T)
-        return Change(self._parameters, positions, moved, kind == "slope", self._shift(scenario))
-
-    def _all_set(self, values: dict[str, Any]) -> Change:
-        rows, encoder = self._rows, self._encoder
-        before = {name: rows.column(name, encoder) for name in values}
-        before |= rows.predictors if isinstance(rows.predictors, dict) else {}
-        after = before | {
-            name: column_of(before[name], [value]).take(np.zeros(len(rows), int))
-            for name, value in values.items()
-        }
-        positions, deltas = np.empty(0, int), []
-        for name in values:
-            own, changed = encoder.columns_of(name, after, rows.index)
-            delta = changed - encoder.columns_of(name, before, rows.index)[1]
-            # An interaction's columns change once, however many of its variables are set.
-            is_new = ~np.isin(own, positions)
-            positions = np.append(positions, own[is_new])
-            deltas.append(delta[:, np.flatnonzero(is_new)])
-        moved: Dense | Sparse
-        if any(map(sparse.issparse, deltas)):
-            moved = Sparse(sparse.hstack([sparse.csr_array(each) for each in deltas], format="csr"))
-        else:
-            moved = Dense(np.hstack(deltas).T)
-        offset = self._offset_column
-        shift = self._shift(Scenario("set", offset, values[offset])) if offset in values else None
-        return Change(self._parameters, positions, moved, False, shift)
-
-    def _shift(self, scenario: Scenario) -> Array | None:
-        if scenario.variable != self._offset_column:
-            return None
-        if scenario.kind == "set":
-            return float(scenario.value) - np.asarray(self._rows.offset)
-        return np.full(len(self._rows), scenario.value)
-
-    def _with_added(self, column: Column, step: float) -> Any:
-        try:
-            return self._columns(replace(column, values=column.values + step))[1]
-        except DataError as error:
-            raise DataError(
-                f"The effect of {column.name!r} compares each row with one where it is {step:g} "
-                "higher, and the formula has no value for some of those. Give a smaller step in "
-                "per=, or use risks() at values of your choice."
-            ) from error
-
-    def _derivative(self, column: Column, unit: float) -> Any:
-        x = column.values
-        transformed = _transforms_of(self._encoder, column.name)
-        below, above = bracket(x, unit) if transformed else (x - unit, x + unit)
-        rise = self._columns(replace(column, values=above))[1]
-        rise = rise - self._columns(replace(column, values=below))[1]
-        # A missing value that the formula fills in does not move.
-        scaled = rise * np.where(np.isnan(x), 0, unit / (above - below))[:, None]
-        return scaled.tocsr() if sparse.issparse(scaled) else scaled
-
-    def _columns(self, column: Column, fixed: Fixed = ()) -> tuple[Array, Any]:
-        predictors = self._rows.predictors
-        columns = (predictors if isinstance(predictors, dict) else {}) | {column.name: column}
-        return self._encoder.columns_of(column.name, columns, self._rows.index, fixed)
