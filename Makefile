@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-core
 	@$(BIN)/probreg demo
 
+# An idle BLAS thread would otherwise spin on the other worker's core.
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

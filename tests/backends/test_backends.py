@@ -230,4 +230,6 @@ with pm.Model():
 assert own.posterior["a"].dtype == "float64"
 """
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    # Nearly all the time goes on compiling NUTS twice, for a few draws.
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     subprocess.run([sys.executable, "-c", script], check=True, env=environment)
