@@ -12,6 +12,7 @@ from scipy import sparse
 from probreg.array_types import Array, Matrix
 from probreg.data.design import Design
 from probreg.data.frames.source import in_memory
+from probreg.data.groups import GroupRows
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
 from probreg.families import Family
@@ -54,6 +55,7 @@ class GivenRows(NamedTuple):
     offset: Array | None
     trials: Array | None
     sets: Array | None
+    groups: tuple[GroupRows, ...]
 
     @classmethod
     def of(cls, design: Design, what: str) -> "GivenRows":
@@ -62,7 +64,9 @@ class GivenRows(NamedTuple):
         positions = np.arange(len(inputs)) if inputs.positions is None else inputs.positions
         counts = inputs.row_weights if inputs.copies is None else inputs.copies
         labels = rows.labels.astype(np.int64)
-        given = cls(positions, rows.x, labels, counts, rows.offset, inputs.trials, rows.sets)
+        given = cls(
+            positions, rows.x, labels, counts, rows.offset, inputs.trials, rows.sets, rows.groups
+        )
         if inputs.trials is None:
             return given
         _, first, units = np.unique(positions, return_index=True, return_inverse=True)
@@ -70,7 +74,8 @@ class GivenRows(NamedTuple):
         return given.take(first)._replace(labels=events.round().astype(np.int64))
 
     def take(self, rows: Array) -> "GivenRows":
-        return GivenRows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+        arrays: list[Any] = [None if part is None else part[rows] for part in self[:-1]]
+        return GivenRows._make([*arrays, tuple(each.take(rows) for each in self.groups)])
 
     def repeated(self) -> "GivenRows":
         """With each row, or each whole set, as often as its count says."""
@@ -128,12 +133,11 @@ def build_model(
     posterior: Whitened | WithPrior, rows: GivenRows, added: Added | None = None
 ) -> pm.Model:
     """`y` observes each row once. Where rows carry counts, a Potential adds the rest."""
+    family = posterior.target.likelihood.parameters.family
     # PyTensor caches by constants. With none, not even a shape, one compilation serves other data.
     with pm.Model() as model:
         model.add_coord("row", length=len(rows.labels))
-        _observe(
-            _logits(posterior, rows, added), rows, posterior.target.likelihood.parameters.family
-        )
+        _observe(_logits(posterior, rows, added), rows, family)
     if added is None and isinstance(posterior, Whitened):
         model.probreg_origin = Origin(posterior, contents(model))
     return model
@@ -147,10 +151,13 @@ def _prior(posterior: Whitened) -> Any:
         return pm.Normal(FREE_VARIABLE, mean, sd, shape=mean.shape)
     # Flat, so that PyMC refuses to draw from the prior: its draws would ignore the Potential.
     free = pm.Flat(FREE_VARIABLE, shape=mean.shape)
-    arrays = (pm.Data(f"ordering_{name}", array) for name, array in ordering._asdict().items())
-    ordered, log_jacobian = Ordering(*arrays).ordered(free, pt)
+    ordered, log_jacobian = as_data(ordering).ordered(free, pt)
     pm.Potential("prior", log_jacobian - 0.5 * (((ordered - mean) / sd) ** 2).sum())
     return ordered
+
+
+def as_data(ordering: Ordering) -> Ordering:
+    return Ordering(*(pm.Data(f"ordering_{name}", a) for name, a in ordering._asdict().items()))
 
 
 def _coefficients(posterior: Whitened | WithPrior) -> dict[str, Any]:

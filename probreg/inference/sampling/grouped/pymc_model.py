@@ -28,7 +28,7 @@ def to_pymc(
     labels = [each.levels or () for each in design.schema.groups]
     rows = GivenRows.of(design, "to_pymc()")
     check_dense(design.schema.size, "to_pymc()")
-    effects = NonCentred(target.likelihood.parameters, design, prior, labels)
+    effects = NonCentred(target.likelihood.parameters, prior, labels)
     return for_users(Start.of(target, design, prior).whitened, rows, observed, effects)
 
 
@@ -37,7 +37,6 @@ class NonCentred:
     """Calling it puts the effects in the current model, and gives their part of the logits."""
 
     parameters: Parameters
-    design: Design
     prior: ScalesPrior
     labels: Sequence[Sequence[Any]] | None = None
 
@@ -49,12 +48,11 @@ class NonCentred:
         if scales.size > scales.n_terms:
             correlations = (root @ root.T / pt.outer(sds, sds))[tuple(scales.pairs)]
             pm.Deterministic("group_correlation", correlations, dims=dims["group_correlation"])
-        (groups,) = self.design.observations.collect(lambda each: each.groups)
-        places, logits = self._places(rows), pt.constant(0.0)
+        logits = pt.constant(0.0)
         for f, (factor, terms) in enumerate(zip(scales.factors, scales.terms, strict=True)):
             u = pm.Normal(f"spherical_{f}", shape=self._shape(f))
             effects = pt.tensordot(root[terms, terms], u @ to_logits.T, [[1], [1]]).swapaxes(0, 1)
-            name, own = effect_name(factor), groups[f].take(places)
+            name, own = effect_name(factor), rows.groups[f]
             effects = pm.Deterministic(name, effects, dims=dims[name])
             codes = pm.Data(f"group_codes_{f}", own.codes.astype(np.int32), dims="row")
             logits += (effects[codes] * pm.Data(f"group_x_{f}", own.x)[:, :, None]).sum(axis=1)
@@ -89,14 +87,6 @@ class NonCentred:
     def _shape(self, f: int) -> tuple[int, int, int]:
         factor = self.prior.scales.factors[f]
         return factor.n_levels, len(factor.terms), len(self._to_logits)
-
-    def _places(self, rows: GivenRows) -> Array:
-        """Where these rows are among the observations, which split a row of trials by class."""
-        (positions,) = self.design.fitted.collect(lambda inputs: inputs.positions)
-        if positions is None:
-            return rows.positions
-        distinct, first = np.unique(positions, return_index=True)
-        return first[np.searchsorted(distinct, rows.positions)]
 
     def _root(self) -> Any:
         sds, shapes = pm.HalfNormal(_SDS, self.prior.sds), self.prior.partial_shapes

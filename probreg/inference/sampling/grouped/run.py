@@ -71,7 +71,7 @@ def sample_grouped(
     from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
 
     def nuts(acceptance: float) -> tuple[Run, GroupDraws]:
-        effects, whitened = NonCentred(parameters, design, prior), start.whitened
+        effects, whitened = NonCentred(parameters, prior), start.whitened
         model = build_model(whitened, GivenRows.of(design, "NUTS"), effects)
         entries = start.linearised.given(start.psi[None]).entries[0]
         starts = 0.1 * rng.standard_normal((chains, whitened.size))

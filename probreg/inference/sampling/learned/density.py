@@ -51,11 +51,8 @@ class Linearised:
     def of(cls, target: LogPosterior) -> "Linearised":
         """By the Laplace approximation at the sd's marginal mode."""
         target, mode = at_marginal_mode(target)
-        laplace, learned, centre = (
-            Whitened.at_mode(target, mode),
-            target.stated.learned,
-            target.prior.mean,
-        )
+        laplace = Whitened.at_mode(target, mode)
+        learned, centre = target.stated.learned, target.prior.mean
         assert learned is not None
         root, unlearned = target.prior.root @ laplace.axes.T, laplace.size - learned.rank
         shares, turn = np.linalg.eigh(root[learned.rows].T @ root[learned.rows])
@@ -75,10 +72,6 @@ class Linearised:
             curvature=np.maximum(1 - shares, 0),
             linear=-laplace.position(centre) @ turn,
         )
-
-    @property
-    def joint(self) -> "Linearised":
-        return self
 
     def ordered(self, x: Array) -> tuple[Array, Any]:
         return (x, 0.0) if self.ordering is None else self.ordering.ordered(x)

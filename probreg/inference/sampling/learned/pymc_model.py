@@ -10,8 +10,7 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.learned.density import Linearised
-from probreg.inference.sampling.ordering import Ordering
-from probreg.inference.sampling.pymc_model import GivenRows, WithPrior, for_users
+from probreg.inference.sampling.pymc_model import GivenRows, WithPrior, as_data, for_users
 from probreg.inference.sampling.variables import SLOPE_SD
 from probreg.priors.spec import DEFAULT_SD
 
@@ -51,10 +50,7 @@ def _prior(posterior: Linearised) -> Any:
         return pt.concatenate([mode + others, slopes])
     # Flat, so that PyMC refuses to draw from the prior: its draws would ignore the Potential.
     free = pt.concatenate([mode + pm.Flat(_OTHERS, shape=mode.shape), slopes])
-    arrays = (
-        pm.Data(f"ordering_{name}", each) for name, each in posterior.ordering._asdict().items()
-    )
-    x, log_jacobian = Ordering(*arrays).ordered(free, pt)
+    x, log_jacobian = as_data(posterior.ordering).ordered(free, pt)
     pm.Potential("prior", log_jacobian - 0.5 * (((x[:count] - mean) / spread) ** 2).sum())
     return x
 
