@@ -77,6 +77,11 @@ class FitCore(HasData):
         return self._record.schema
 
     @property
+    def _is_clustered(self) -> bool:  # type: ignore[override]
+        """Whether its errors take the rows to come in clusters, or in a survey's PSUs."""
+        return self._record.sandwich is not None and self._record.sandwich.kind != "robust"
+
+    @property
     def _prior(self) -> GaussianPrior:
         assert self._record.prior is not None
         return self._record.prior

@@ -13,6 +13,8 @@ from probreg.fits.training import Training
 
 
 class HasData:
+    _is_clustered = False
+
     if TYPE_CHECKING:
 
         @property

@@ -57,10 +57,6 @@ class Scores(Printed, Metrics):
     `log_loss` and `brier` are per set. The rows of a set with one outcome count as dropped.
     """
 
-    n_rows: int
-    n_dropped: int
-    weighted: bool
-    threshold: float | None
     _totals: Totals
     _schema: Schema
     _origin: Origin
@@ -95,9 +91,8 @@ class Scores(Printed, Metrics):
             )
         table = self.per_class.iloc[evaluation.scored_classes(len(self.confusion))]
         errors = np.array([risk_scores.auc_error(each) for each in self._totals.rankings])
-        lower, upper = np.clip(
-            table["auc"].to_numpy() + np.outer(special.ndtri(tails(level)), errors), 0, 1
-        )
+        margins = np.outer(special.ndtri(tails(level)), errors)
+        lower, upper = np.clip(table["auc"].to_numpy() + margins, 0, 1)
         table = table[["outcome", "auc"]].reset_index(drop=True)
         return table.assign(std_error=errors, lower=lower, upper=upper)
 
@@ -173,10 +168,7 @@ class Scores(Printed, Metrics):
         return next((name for name, applies in causes.items() if applies), None)
 
     def _document(self) -> Document:
-        kind, schema = self._origin.rows, self._schema
-        document = checks.scores_document(
-            self, kind, self.n_rows, self.n_dropped, self.weighted, schema, self._details()
-        )
+        document = checks.scores_document(self, self._origin.rows, self._schema, self._details())
         return document._replace(parts=[*document.parts, *self._origin.notes])
 
     def _details(self) -> list[str]:
@@ -207,9 +199,8 @@ class Scores(Printed, Metrics):
 def check_threshold(threshold: Any, schema: Schema) -> None:
     if threshold is not None:
         _require_risks("A threshold", schema)
-        if isinstance(threshold, bool) or not (
-            isinstance(threshold, Real) and 0 <= float(threshold) <= 1
-        ):
+        is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+        if not (is_number and 0 <= float(threshold) <= 1):
             raise DataError(f"threshold must be a probability, from 0 to 1, not {threshold!r}.")
 
 
@@ -246,19 +237,16 @@ def score(
         results = source.collect(functools.partial(_of_part, predict, threshold, source.is_local))
     parts, counts, flags = zip(*results, strict=True)
     totals = Totals.merge(parts)
+    notes = (_group_note(groups, data is None),) if schema.groups else ()
     return Scores(
-        **vars(evaluation.measure(schema.classes, totals)),
+        **evaluation.as_metrics(schema.classes, totals.confusion, evaluation.score_values(totals)),
         n_rows=totals.n_rows,
         n_dropped=sum(counts) + (schema.n_dropped if data is None and not schema.sets else 0),
         weighted=schema.sampling_weights is not None and any(flags),
         threshold=threshold,
         _totals=totals,
         _schema=schema,
-        _origin=Origin(
-            "training" if data is None else "new",
-            _has_clusters(fit),
-            (_group_note(groups, data is None),) if schema.groups else (),
-        ),
+        _origin=Origin("training" if data is None else "new", fit._is_clustered, notes),
     )
 
 
@@ -275,11 +263,6 @@ def _group_note(groups: str, is_training: bool) -> str:
         "A row of a known group is predicted with that group's effect. For the scores to expect "
         'in new groups, pass groups="average".'
     )
-
-
-def _has_clusters(fit: Any) -> bool:
-    sandwich = getattr(fit._record, "sandwich", None)
-    return sandwich is not None and sandwich.kind != "robust"
 
 
 def _of_part(

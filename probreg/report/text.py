@@ -29,6 +29,14 @@ def number(value: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
+def decimals(value: float, places: int) -> str:
+    return "NaN" if math.isnan(value) else f"{value:z.{places}f}"
+
+
+def with_limits(point: str, lower: str, upper: str) -> str:
+    return point if lower == upper == "NaN" else f"{point} ({lower}, {upper})"
+
+
 def ratios(intervals: Sequence[Sequence[float]]) -> list[str]:
     """`1.52 (1.08, 2.14)` for each (ratio, lower, upper), all to the narrowest one's digits."""
     extra = max((_extra_digits(*each) for each in intervals), default=0)
@@ -38,11 +46,7 @@ def ratios(intervals: Sequence[Sequence[float]]) -> list[str]:
         texts = (_ratio(value, more) for more in range(extra, extra + 4))
         return next((text for text in texts if float(text) != 1), _ratio(value, extra))
 
-    return [
-        _ratio(point, extra)
-        + ("" if math.isnan(lower) and math.isnan(upper) else f" ({limit(lower)}, {limit(upper)})")
-        for point, lower, upper in intervals
-    ]
+    return [with_limits(_ratio(point, extra), limit(a), limit(b)) for point, a, b in intervals]
 
 
 def _ratio(value: float, extra: int) -> str:
@@ -64,6 +68,10 @@ def _extra_digits(point: float, lower: float, upper: float) -> int:
 
 def p_value(value: float) -> str:
     return "<0.001" if value < 0.001 else number(value) if math.isnan(value) else f"{value:.3f}"
+
+
+def probability(value: float) -> str:
+    return ">0.999" if value > 0.999 else p_value(value)
 
 
 def percent(level: float) -> str:

@@ -122,12 +122,12 @@ class Checks(FitCore):
 
 
 def _why_not_chi_square(fit: FitCore) -> str | None:
-    schema, sandwich = fit._schema, fit._record.sandwich
+    schema = fit._schema
     causes = {
         "sets=": schema.sets,
         "group-level effects": schema.groups,
         "survey=": schema.survey,
         "sampling weights": schema.sampling_weights,
-        "clustered rows": sandwich and sandwich.kind != "robust",
+        "clustered rows": fit._is_clustered,
     }
     return next((cause for cause, applies in causes.items() if applies), None)

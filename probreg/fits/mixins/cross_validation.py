@@ -1,7 +1,7 @@
 """How well a fit would score on new rows, judged from its training rows alone."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from probreg.fits.training import Training
 from probreg.report.tables.checks import optimism_document
 from probreg.report.tables.document import Document
 from probreg.results.checks import risk_scores
-from probreg.results.checks.evaluation import OVERALL, Totals, as_metrics, measure, score_values
+from probreg.results.checks.evaluation import OVERALL, Totals, as_metrics, score_values
 from probreg.results.checks.predictive import generator
 from probreg.threads import blas_for
 
@@ -116,11 +116,10 @@ class CrossValidates:
 
 
 def _groups(fit: Any, by: Any, design: Design, rows: InputRows) -> Column | None:
-    errors = getattr(fit._record, "sandwich", None)
     if by is None and rows.survey is not None:
         return psu_labels(rows)
-    if by is None and errors and errors.kind != "robust":
-        by = errors.column or fit._settings.get("cluster")
+    if by is None and fit._is_clustered:
+        by = fit._record.sandwich.column or fit._settings.get("cluster")
         if by is None:
             raise DataError("This fit's rows are not independent. Pass their clusters as by=.")
     if by is not None:
@@ -160,7 +159,7 @@ class _Run:
             about += " A group that a refit never saw is predicted by averaging over groups."
         totals = Totals.merge(parts)
         return Scores(
-            **vars(measure(schema.classes, totals)),
+            **as_metrics(schema.classes, totals.confusion, score_values(totals)),
             n_rows=schema.n_rows - lost,
             n_dropped=self._apparent().n_dropped + lost if schema.sets else schema.n_dropped + lost,
             weighted=schema.sampling_weights is not None,
@@ -198,21 +197,11 @@ class _Run:
         )
         observed = apparent._totals.confusion.sum(axis=1, keepdims=True)
         metrics = as_metrics(schema.classes, corrected["confusion"] * observed, corrected)
-        metrics = replace(
-            metrics, per_class=metrics.per_class.assign(support=apparent.per_class["support"])
-        )
-        return CorrectedScores(
-            **vars(metrics),
-            n_rows=apparent.n_rows,
-            n_dropped=apparent.n_dropped,
-            weighted=apparent.weighted,
-            threshold=self.threshold,
-            _totals=apparent._totals,
-            _schema=schema,
-            _origin=Origin("training", self.groups is not None, (about, *problems)),
-            apparent=apparent,
-            optimism=pd.DataFrame({"score": names} | table),
-        )
+        metrics["per_class"]["support"] = apparent.per_class["support"]
+        metrics["_origin"] = Origin("training", self.groups is not None, (about, *problems))
+        uncorrected = {field.name: getattr(apparent, field.name) for field in fields(apparent)}
+        optimisms = pd.DataFrame({"score": names} | table)
+        return CorrectedScores(**uncorrected | metrics, apparent=apparent, optimism=optimisms)
 
     def _apparent(self) -> Scores:
         return score(self.fit, self.fit._predictor("average"), None, self.threshold)

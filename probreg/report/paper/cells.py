@@ -116,4 +116,4 @@ def _ratio(entry: Entry) -> str:
 
 
 def _p_value(value: float) -> str:
-    return "—" if math.isnan(value) else ">0.999" if value > 0.999 else text.p_value(value)
+    return "—" if math.isnan(value) else text.probability(value)

@@ -46,27 +46,19 @@ def named_confusion(scores: Metrics, schema: Schema) -> pd.DataFrame:
     return scores.confusion.rename(index=names, columns=names) if names else scores.confusion
 
 
-def scores_document(
-    scores: Metrics,
-    kind: str,
-    rows: int,
-    dropped: int,
-    weighted: bool,
-    schema: Schema,
-    details: Sequence[str],
-) -> Document:
+def scores_document(scores: Metrics, kind: str, schema: Schema, details: list[str]) -> Document:
     """`kind` describes the rows, as "training" or "new". `details` go under the overall scores."""
     overall = {_NAMES[name]: getattr(scores, name) for name in OVERALL}
     parts: list[str | Table] = [
-        _rows_scored(scores, kind, rows, dropped, weighted, schema),
+        _rows_scored(scores, kind, schema),
         Table(list(overall), [[text.number(value) for value in overall.values()]], left=0),
         *details,
     ]
     confusion = named_confusion(scores, schema)
     if len(confusion) <= _MOST_CLASSES_IN_A_MATRIX:
-        parts.append(_confusion(confusion, weighted))
+        parts.append(_confusion(confusion, scores.weighted))
     if len(confusion) > 2:
-        parts.append(_per_class(scores, weighted))
+        parts.append(_per_class(scores))
     if schema.sets:
         parts.append(_SCORES_OF_SETS)
     return Document([*parts, *_score_notes(scores, confusion, kind == "training")])
@@ -75,31 +67,25 @@ def scores_document(
 def optimism_document(table: pd.DataFrame, about: str, notes: Sequence[str]) -> Document:
     """`table` has the columns score, apparent, optimism and corrected."""
     rows = [
-        [_NAMES[name], *(f"{value:z.3f}".replace("nan", "NaN") for value in values)]
+        [_NAMES[name], *(text.decimals(value, 3) for value in values)]
         for name, *values in table.itertuples(index=False)
     ]
     return Document([about, Table(["Score", "Apparent", "Optimism", "Corrected"], rows), *notes])
 
 
-def _rows_scored(
-    scores: Metrics, kind: str, rows: int, dropped: int, weighted: bool, schema: Schema
-) -> str:
+def _rows_scored(scores: Metrics, kind: str, schema: Schema) -> str:
+    rows, dropped, weighted = scores.n_rows, scores.n_dropped, scores.weighted
     classes, total = list(scores.confusion.index), scores.per_class["support"].sum()
     source = f"{rows:,} {kind} row{'s' * (rows != 1)}"
     if not weighted and total != rows:
-        source += (
-            f" with {_count(total)} trials"
-            if schema.trials
-            else f" with a total weight of {_count(total)}"
-        )
+        weight = _count(total)
+        source += f" with {weight} trials" if schema.trials else f" with a total weight of {weight}"
     title = "Scores weighted by the sampling weights," if weighted else "Scores"
     cause = "a missing value or prediction" + ", or in a set with one outcome" * bool(schema.sets)
     left_out = f"{dropped:,} dropped for {cause}" if dropped else "0 dropped"
-    meaning = (
-        f"are for the event {event_name(schema, classes[1])!r}"
-        if len(classes) == 2
-        else "are averages over the classes, each against the rest"
-    )
+    meaning = "are averages over the classes, each against the rest"
+    if len(classes) == 2:
+        meaning = f"are for the event {event_name(schema, classes[1])!r}"
     return f"{title} on {source} ({left_out}). Precision, recall, F1 and AUC {meaning}."
 
 
@@ -114,13 +100,13 @@ def _confusion(confusion: pd.DataFrame, weighted: bool) -> Table:
     return Table(["Observed \\ predicted" + " (weighted)" * weighted, *columns], rows)
 
 
-def _per_class(scores: Metrics, weighted: bool) -> Table:
-    show = count_or_share(scores.confusion, weighted)
+def _per_class(scores: Metrics) -> Table:
+    show = count_or_share(scores.confusion, scores.weighted)
     rows = [
-        [str(outcome), *(f"{value:.3f}".replace("nan", "NaN") for value in values), show(support)]
+        [str(outcome), *(text.decimals(value, 3) for value in values), show(support)]
         for outcome, *values, support in scores.per_class.itertuples(index=False)
     ]
-    observed = "Weighted share" if weighted else "Observed"
+    observed = "Weighted share" if scores.weighted else "Observed"
     return Table(["Class", "Precision", "Recall", "F1", "AUC", observed], rows)
 
 

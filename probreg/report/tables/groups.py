@@ -26,9 +26,8 @@ def group_parts(summaries: Mapping[str, FitSummary], caption: str) -> list[Table
     columns = {title: dict(_cells(s)) for title, s in summaries.items() if s.groups is not None}
     if not columns:
         return []
-    keys = sorted(
-        dict.fromkeys(key for cells in columns.values() for key in cells), key=_is_derived
-    )
+    keys = [*dict.fromkeys(key for cells in columns.values() for key in cells)]
+    keys.sort(key=_is_derived)
     rows: list[Row] = []
     for heading in dict.fromkeys(heading for heading, _ in keys):
         rows.append(heading)
@@ -94,14 +93,11 @@ def _sd(value: float) -> str:
 
 
 def _shares(values: Any) -> str:
-    return _with_limits(["NaN" if math.isnan(each) else f"{each:z.2f}" for each in values])
+    return _with_limits([text.decimals(each, 2) for each in values])
 
 
 def _with_limits(numbers: Sequence[str]) -> str:
-    point, lower, upper = numbers
-    if point == "NaN":
-        return "undefined"
-    return point if lower == upper == "NaN" else f"{point} ({lower}, {upper})"
+    return "undefined" if numbers[0] == "NaN" else text.with_limits(*numbers)
 
 
 def _meaning(summaries: Sequence[FitSummary]) -> Iterator[str]:

@@ -48,7 +48,7 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
     if description.interval:
         label = "SD" if summary.method == "posterior" else "Std. error"
         columns["std_error"] = label, text.number
-    tests = {"p_value": ("p", text.p_value), "prob_positive": ("P(>0)", _probability)}
+    tests = {"p_value": ("p", text.p_value), "prob_positive": ("P(>0)", text.probability)}
     records = dict(zip(row_keys(summary), table.to_dict("records"), strict=True))
     tests = {name: column for name, column in tests.items() if name in table}
 
@@ -95,10 +95,6 @@ def _own_groups(summary: FitSummary) -> list[Table | str]:
     )
 
 
-def _probability(value: float) -> str:
-    return ">0.999" if value > 0.999 else text.p_value(value)
-
-
 def comparison_document(
     summaries: Mapping[str, FitSummary],
     findings: Sequence[str],
@@ -125,8 +121,9 @@ def comparison_document(
     table = Table(["Term", *column_titles(summaries).values()], rows, caption=caption)
     cutpoints = _cutpoints_side_by_side(summaries)
     by_title = {title: summaries[name] for name, title in column_titles(summaries).items()}
+    outcomes = " and ".join(dict.fromkeys(schema.outcome_name for schema in schemas))
     return Document(
-        title=f"{wording.model_name(schemas)} of {_outcome_names(summaries)}",
+        title=f"{wording.model_name(schemas)} of {outcomes}",
         about=_about_fits(summaries),
         parts=[
             *[table] * bool(rows or not cutpoints),
@@ -155,8 +152,7 @@ def _cutpoints_side_by_side(summaries: Mapping[str, FitSummary]) -> list[Table]:
 
 def _with_limits(point: float, lower: float, upper: float) -> str:
     places = max(2, math.ceil(math.log10(5 / (upper - lower)))) if 0 < upper - lower < 1 else 2
-    a, b, c = (f"{each:z.{places}f}".replace("nan", "NaN") for each in (point, lower, upper))
-    return a if b == c == "NaN" else f"{a} ({b}, {c})"
+    return text.with_limits(*(text.decimals(each, places) for each in (point, lower, upper)))
 
 
 def column_title(name: str, method: str) -> str:
@@ -167,12 +163,6 @@ def column_title(name: str, method: str) -> str:
 
 def column_titles(summaries: Mapping[str, FitSummary]) -> dict[str, str]:
     return {name: column_title(name, summary.method) for name, summary in summaries.items()}
-
-
-def _outcome_names(summaries: Mapping[str, FitSummary]) -> str:
-    return " and ".join(
-        dict.fromkeys(summary.schema.outcome_name for summary in summaries.values())
-    )
 
 
 def _about_fits(summaries: Mapping[str, FitSummary]) -> list[tuple[str, str]]:

@@ -184,9 +184,9 @@ class Totals(NamedTuple):
 class Metrics:
     """Under scikit-learn's conventions.
 
-    A ratio of 0 to 0 is 0, and its macro average skips a
-    class that is neither observed nor predicted. AUC is one class against the rest, and NaN
-    unless both are observed. The Brier score of more than two classes sums over them.
+    A ratio of 0 to 0 is 0, and its macro average skips a class that is neither observed nor
+    predicted. AUC is one class against the rest, and NaN unless both are observed. The Brier score
+    of more than two classes sums over them.
     """
 
     confusion: pd.DataFrame
@@ -198,6 +198,10 @@ class Metrics:
     log_loss: float
     brier: float
     auc: float
+    n_rows: int
+    n_dropped: int
+    weighted: bool
+    threshold: float | None
 
 
 def require_rows(count: int) -> None:
@@ -207,10 +211,6 @@ def require_rows(count: int) -> None:
             "above 0, and a prediction that the training data determine. A set needs both a case "
             "and a row that is not one."
         )
-
-
-def measure(classes: Sequence[Any], totals: Totals) -> Metrics:
-    return as_metrics(classes, totals.confusion, score_values(totals))
 
 
 def score_values(totals: Totals) -> dict[str, Any]:
@@ -234,15 +234,16 @@ def score_values(totals: Totals) -> dict[str, Any]:
     }
 
 
-def as_metrics(classes: Sequence[Any], counts: Array, values: Mapping[str, Any]) -> Metrics:
+def as_metrics(classes: Sequence[Any], counts: Array, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `Metrics` that follow from a confusion matrix and its `score_values`."""
     if (counts == np.round(counts)).all() and counts.sum() < 2**53:
         counts = counts.astype(np.int64)
     names, by_class = label_index(classes), dict(zip(_BY_CLASS, values["by_class"], strict=True))
-    return Metrics(
-        pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
-        pd.DataFrame({"outcome": names, **by_class, "support": counts.sum(axis=1)}),
+    return {
+        "confusion": pd.DataFrame(counts, names.rename("observed"), names.rename("predicted")),
+        "per_class": pd.DataFrame({"outcome": names, **by_class, "support": counts.sum(axis=1)}),
         **{name: float(values[name]) for name in OVERALL},
-    )
+    }
 
 
 def scored_classes(count: int) -> list[int]:

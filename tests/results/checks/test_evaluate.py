@@ -8,7 +8,7 @@ from cases import simulated, two_by_two
 from sklearn import metrics
 
 import probreg as pr
-from probreg.results.checks.evaluation import Predicted, Totals, calibration_curve, measure
+from probreg.results.checks.evaluation import Predicted, Totals, calibration_curve, score_values
 
 matplotlib.use("Agg")
 FORMULA = "y ~ age + dose + smoker + region"
@@ -69,7 +69,7 @@ def test_weights_equal_repeated_rows(classes, formula):
 def test_rounding_does_not_break_a_tie():
     event = np.array([0.3, np.nextafter(0.3, 1)])
     rows = Predicted.of(np.stack([1 - event, event]), np.arange(2))
-    assert measure([0, 1], Totals.of(rows)).auc == 0.5
+    assert score_values(Totals.of(rows))["auc"] == 0.5
 
 
 def test_one_unexposed_event():
