@@ -11,6 +11,7 @@ from probreg.array_types import Array, Matrix
 from probreg.data.formula.comparisons import check_new_labels
 from probreg.data.formula.encoder import Encoder
 from probreg.data.formula.expression import Expression
+from probreg.data.formula.factor import Factor
 from probreg.data.frames.column import UNSEEN
 from probreg.data.groups import Grouping, GroupRows, group_labels, label_key
 from probreg.data.input_rows import InputRows
@@ -115,6 +116,11 @@ class Schema:
     @property
     def terms(self) -> tuple[str, ...]:
         return self.encoder.names
+
+    @property
+    def factors(self) -> dict[str, Factor]:
+        """The formula's, by their source. An array has none."""
+        return getattr(self.encoder, "factors", {})
 
     @property
     def group_variables(self) -> list[str]:

@@ -31,9 +31,7 @@ def kinds(schema: Schema) -> dict[str, Kind]:
 
 def curved_factors(schema: Schema) -> dict[str, Factor]:
     """Splines and polynomials, whether written as poly(x, 2) or as x + I(x**2)."""
-    if not isinstance(schema.encoder, FormulaEncoder):
-        return {}
-    numeric = {source: f for source, f in schema.encoder.factors.items() if f.levels is None}
+    numeric = {source: f for source, f in schema.factors.items() if f.levels is None}
     # A jump such as I(x > 50) has an odds ratio of its own.
     smooth = [s for s in numeric if not any(sign in s for sign in ("<", ">", "==", "!="))]
     uses = Counter(frozenset(numeric[source].expression.variables) for source in smooth)

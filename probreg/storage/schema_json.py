@@ -46,7 +46,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
                 f"{expression.source} cannot be saved, because it {problem}. Add it to the data "
                 "as a column, and refit."
             )
-    labels = {source: factor.levels for source, factor in _factors(schema).items()}
+    labels = {source: factor.levels for source, factor in schema.factors.items()}
     labels[schema.outcome_name] = schema.classes + schema.rest + schema.empty_classes
     labels |= {each.factor.name: each.levels for each in schema.groups if each.levels}
     for name, each in labels.items():
@@ -96,15 +96,11 @@ def _check_grouping(grouping: Grouping, encoder: Any) -> None:
     )
 
 
-def _factors(schema: Schema) -> dict[str, Factor]:
-    return schema.encoder.factors if isinstance(schema.encoder, FormulaEncoder) else {}
-
-
 def _expressions(schema: Schema) -> Iterator[tuple[Expression, Collection[str]]]:
     """All the code in a schema, each piece with the names of its text columns."""
     if schema.outcome is not None:
         yield schema.outcome, ()
-    for factor in _factors(schema).values():
+    for factor in schema.factors.values():
         yield factor.expression, factor.text_variables
 
 

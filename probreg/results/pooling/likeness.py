@@ -38,14 +38,14 @@ def _way_out(trait: str, schema: Schema) -> str:
 
 
 def _traits(record: FitRecord) -> dict[str, Any]:
-    schema, factors = record.schema, _factors(record.schema)
+    schema = record.schema
     return {
         "their method": record.method,
         "the formula's outcome": schema.outcome_name,
         "the formula's terms": [term.name for term in schema.encoder.terms],
         "the formula's group terms": [(g.factor.name, g.factor.terms) for g in schema.groups],
         "the outcome's levels": schema.classes,
-        **{f"the levels of {source}": factor.levels for source, factor in factors.items()},
+        **{f"the levels of {source}": factor.levels for source, factor in schema.factors.items()},
         "the formula's columns": schema.terms,
         "their number of rows": schema.n_rows,
         **{f"{f.name}=": getattr(schema, f.name) for f in fields(schema) if f.name not in _FREE},
@@ -56,13 +56,9 @@ def _traits(record: FitRecord) -> dict[str, Any]:
     }
 
 
-def _factors(schema: Schema) -> dict[str, Any]:
-    return getattr(schema.encoder, "factors", {})
-
-
 def learned_differently(schemas: Sequence[Schema]) -> list[str]:
     """The factors, such as bs(x, df=4) or center(x), whose knots or centres differ."""
-    first, *others = map(_factors, schemas)
+    first, *others = (schema.factors for schema in schemas)
     return [
         source
         for source, factor in first.items()
@@ -97,7 +93,7 @@ def unlike_columns(schema: Schema, sources: Sequence[str]) -> Array:
         # Any term may be standing in for the intercept.
         return ~unlike
     unlike[0] = schema.encoder.intercept
-    moved = {name for source in sources for name in _factors(schema)[source].expression.variables}
+    moved = {name for source in sources for name in schema.factors[source].expression.variables}
     containing = [term.variables for term in terms if term.factors & set(sources)]
     for term in terms:
         is_marginal = any(term.variables <= variables for variables in containing)
