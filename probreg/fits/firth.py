@@ -12,12 +12,13 @@ from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference.firth import firth_estimates
 from probreg.inference.variance.firth_profile import PenalisedProfile
-from probreg.inference.variance.term_tests import TermTest, deviance_tests
+from probreg.inference.variance.term_tests import deviance_tests
 from probreg.report.mle_notes import aliasing_note
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
 from probreg.results.record import FitRecord
+from probreg.results.tables import term_test_table
 from probreg.results.uncertainty import DeltaMethod
 from probreg.threads import blas_for
 
@@ -41,9 +42,7 @@ class FirthFit(Fit):
         with blas_for(self._schema.size):
             profile = self._profile("test_terms()")
             tests = deviance_tests(self._parameters, profile.deviances)
-        table = pd.DataFrame(tests, columns=TermTest._fields)
-        table.attrs["test"] = "penalised likelihood ratio"
-        return table
+        return term_test_table(tests, "penalised likelihood ratio")
 
     def _columns(
         self, level: float, interval: str | None, rebase: Array | None

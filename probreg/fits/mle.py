@@ -44,6 +44,7 @@ from probreg.results.description import Description, FitSummary
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
 from probreg.results.record import FitRecord
+from probreg.results.tables import term_test_table
 from probreg.results.uncertainty import DeltaMethod, tails
 from probreg.storage.separating_rows import SignsOnly
 
@@ -77,29 +78,22 @@ class MLEFit(Fit):
         Columns: term, df, statistic, p_value. These are type II likelihood-ratio tests on the
         same rows. With sandwich errors they are Wald tests, and a further column, test, says so.
         """
-        estimates = self._estimates
+        estimates, df = self._estimates, self._point.df
         if self._sandwich is None:
             self._rows("test_terms()")
             tests = term_tests.deviance_tests(estimates.parameters, self._deviances)
-            name = "likelihood ratio"
-        else:
-            df = self._point.df
-            tests = term_tests.wald_tests(estimates.parameters, self._maximum, df)
-            tests = [
-                test._replace(statistic=math.nan, p_value=math.nan)
-                if set(term.columns) & set(estimates.single_cluster_terms)
-                else test
-                for test, term in zip(tests, self._schema.encoder.terms, strict=True)
-            ]
-            name = "Wald chi-square" if df is None else f"Wald F, with {df:,.0f} denominator df"
-            if untested := [test.term for test in tests if test.df and math.isnan(test.statistic)]:
-                warn(
-                    f"There is no Wald test of {listing(untested)}: an estimate is infinite, or "
-                    "the sandwich rests on too few clusters or rows for that many coefficients."
-                )
-        table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
-        table.attrs["test"] = name
-        return table if self._sandwich is None else table.assign(test=name)
+            return term_test_table(tests, "likelihood ratio")
+        tests = term_tests.wald_tests(estimates.parameters, self._maximum, df)
+        for position, term in enumerate(self._schema.encoder.terms):
+            if set(term.columns) & set(estimates.single_cluster_terms):
+                tests[position] = tests[position]._replace(statistic=math.nan, p_value=math.nan)
+        if untested := [test.term for test in tests if test.df and math.isnan(test.statistic)]:
+            warn(
+                f"There is no Wald test of {listing(untested)}: an estimate is infinite, or "
+                "the sandwich rests on too few clusters or rows for that many coefficients."
+            )
+        name = "Wald chi-square" if df is None else f"Wald F, with {df:,.0f} denominator df"
+        return term_test_table(tests, name).assign(test=name)
 
     def test_proportional_odds(self) -> pd.DataFrame:
         """Tests, term by term, that an ordered outcome's cuts share one slope.
@@ -117,9 +111,7 @@ class MLEFit(Fit):
             )
         design = self._design("test_proportional_odds()")
         tests = proportional_odds_tests(design, self._maximum, self._refit)
-        table = pd.DataFrame(tests, columns=term_tests.TermTest._fields)
-        table.attrs["test"] = "likelihood ratio"
-        return table
+        return term_test_table(tests, "likelihood ratio")
 
     @cached_property
     def _estimates(self) -> Estimates:
@@ -176,9 +168,8 @@ class MLEFit(Fit):
                 )
             chosen = ~without_estimate(self._parameters) & ~self._parameters.is_cutpoint
             contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()
-            columns["lower"][chosen], columns["upper"][chosen] = self._profile(
-                contrasts[chosen], level
-            )
+            limits = self._profile(contrasts[chosen], level)
+            columns["lower"][chosen], columns["upper"][chosen] = limits
             infinite = np.isinf(columns["estimate"]) & chosen
             columns["p_value"][infinite] = self._ratio_p_values(contrasts[infinite])
         return columns

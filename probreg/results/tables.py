@@ -15,6 +15,7 @@ from probreg.array_types import Array
 from probreg.data.frames.levels import class_position
 from probreg.data.schema import Schema
 from probreg.errors import DataError, listing, unknown_name
+from probreg.inference.variance.term_tests import TermTest
 from probreg.predictors.parameters import Parameters
 from probreg.results.terms import ratio_terms
 
@@ -152,3 +153,9 @@ def odds_ratio_table(
     with np.errstate(over="ignore"):
         table = long_table(parameters, {name: np.exp(logs[name] * step) for name in logs}, outcomes)
     return table[table["term"].isin(ratio_terms([parameters.schema]))].reset_index(drop=True)
+
+
+def term_test_table(tests: Sequence[TermTest], name: str) -> pd.DataFrame:
+    table = pd.DataFrame(tests, columns=TermTest._fields)
+    table.attrs["test"] = name
+    return table

@@ -36,15 +36,10 @@ def without_relations(fit: FitRecord) -> FitRecord:
     # A constant column's centre and scale are its value. With no slope, any others will do.
     constant = ~basis.identified[basis.intercept :] & (basis.scale == np.abs(basis.centre))
     marks = np.where(undetermined(basis, encoder.terms), np.nan, 0)
-    return _with_basis(
-        fit,
-        replace(
-            basis,
-            centre=np.where(constant, 0, basis.centre),
-            scale=np.where(constant, np.exp2(np.round(np.log2(basis.scale))), basis.scale),
-            null=np.where(withheld[:, None], marks, basis.null),
-        ),
-    )
+    centre = np.where(constant, 0, basis.centre)
+    scale = np.where(constant, np.exp2(np.round(np.log2(basis.scale))), basis.scale)
+    null = np.where(withheld[:, None], marks, basis.null)
+    return _with_basis(fit, replace(basis, centre=centre, scale=scale, null=null))
 
 
 def with_relations(fit: FitRecord, design: Design | None) -> FitRecord:

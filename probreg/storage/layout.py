@@ -92,6 +92,9 @@ _ESTIMATES = record(
     single_cluster_terms=codecs.tuple_of(COUNT),
     groups=optional(GROUPS),
 )
+_LEARNED = record(
+    LearnedSd, rows=ARRAY, rank=COUNT, sd=NUMBER, log_error=NUMBER, draws=optional(ARRAY)
+)
 _PRIOR = record(
     GaussianPrior,
     mean=ARRAY,
@@ -102,16 +105,7 @@ _PRIOR = record(
     description=TEXT,
     depends_on_reference=FLAG,
     is_default=FLAG,
-    learned=optional(
-        record(
-            LearnedSd,
-            rows=ARRAY,
-            rank=COUNT,
-            sd=NUMBER,
-            log_error=NUMBER,
-            draws=optional(ARRAY),
-        )
-    ),
+    learned=optional(_LEARNED),
 )
 _RUN = record(
     Run,
@@ -124,14 +118,9 @@ _RUN = record(
     stats=codecs.named(ARRAY),
     problems=codecs.tuple_of(TEXT),
 )
+_SURVEY = record(SurveySize, rows=COUNT, df=NUMBER, strata=COUNT, psus=COUNT, single=COUNT)
 _SANDWICH = record(
-    Sandwich,
-    kind=TEXT,
-    column=optional(TEXT),
-    clusters=optional(COUNT),
-    survey=optional(
-        record(SurveySize, rows=COUNT, df=NUMBER, strata=COUNT, psus=COUNT, single=COUNT)
-    ),
+    Sandwich, kind=TEXT, column=optional(TEXT), clusters=optional(COUNT), survey=optional(_SURVEY)
 )
 _FINDINGS = {
     "curves_cross": FLAG,

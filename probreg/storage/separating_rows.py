@@ -66,9 +66,8 @@ def _names_only_levels(estimates: Estimates, separation: Separation) -> bool:
     parameters, encoder = estimates.parameters, estimates.schema.encoder
     basis, infinite = parameters.basis, (coefficient_limits(estimates) != 0) & parameters.identified
     numeric = numeric_columns(encoder, basis.width)
-    involved = (numeric & np.isin(np.arange(basis.width), parameters.columns[infinite]))[
-        basis.intercept :
-    ]
+    has_infinite = np.isin(np.arange(basis.width), parameters.columns[infinite])
+    involved = (numeric & has_infinite)[basis.intercept :]
     if not involved.any():
         return True
     # In other units, a ratio of two values could pass for 0 or 1.

@@ -7,12 +7,10 @@ from probreg.results.record import FitRecord
 
 def check_shape(name: str, array: Any, *shape: int | None) -> None:
     """None stands for any length."""
-    if array is not None and (
-        len(array.shape) != len(shape)
-        or any(
-            wanted not in (None, found) for found, wanted in zip(array.shape, shape, strict=True)
-        )
-    ):
+    if array is None:
+        return
+    sizes = zip(array.shape, shape, strict=False)
+    if len(array.shape) != len(shape) or any(want not in (None, size) for size, want in sizes):
         raise ValueError(f"{name} has the shape {array.shape} in place of {shape}")
 
 

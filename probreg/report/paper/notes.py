@@ -39,12 +39,8 @@ def marks(entry: Entry) -> str:
         return {"curve": "*", "no reference": "#"}.get(kind, "")
     if math.isnan(point):
         return "¶"
-    applies = (
-        kind == "interaction",
-        entry.line.condition,
-        point in (0, math.inf),
-        entry.is_redundant,
-    )
+    is_separated = point in (0, math.inf)
+    applies = kind == "interaction", entry.line.condition, is_separated, entry.is_redundant
     return "".join(itertools.compress("†‡§¶", applies))
 
 

@@ -139,11 +139,7 @@ class Numbers:
             is_ordinal = column.results[0].summary.schema.ordinal
             for place, entry in column.entries.items():
                 n, events, _ = np.round(self.count(entry, is_ordinal))
-                record: dict[str, Any] = {
-                    "method": column.name,
-                    "outcome": entry.outcome,
-                    "variable": entry.label,
-                }
+                record = {"method": column.name, "outcome": entry.outcome, "variable": entry.label}
                 record |= {"level": entry.line.level, "kind": entry.line.kind}
                 record |= {"condition": entry.line.condition, "n": n, "events": events}
                 if self.crude:

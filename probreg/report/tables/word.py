@@ -48,8 +48,6 @@ def write_docx(document: Document, path: Path) -> None:
         for run in caption.runs:
             run.font.size = Pt(_SIZE + 1)
         _add_table(file, part, (page.page_width - Inches(2)) / Pt(1))
-    for label, says in document.about:
-        file.add_paragraph(_text(f"{label}: {says}"))
     file.save(str(path))
 
 

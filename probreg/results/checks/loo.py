@@ -205,13 +205,12 @@ def efficiency(draws: Estimates, chains: int) -> float:
     """The effective share of the draws, as ArviZ's `loo` takes it. It sets the tail's length."""
     from arviz_stats.base import array_stats
 
-    beta = draws.parameters.to_data_units(draws.uncertainty.vectors).reshape(
-        chains, -1, draws.schema.size
-    )
+    theta = draws.uncertainty.vectors
+    beta = draws.parameters.to_data_units(theta).reshape(chains, -1, draws.schema.size)
     if chains == 1 or beta.shape[1] < 4:
         return 1.0
     effective = array_stats.ess(beta, chain_axis=0, draw_axis=1, method="mean")
-    return float(effective.mean() / len(draws.uncertainty.vectors))
+    return float(effective.mean() / len(theta))
 
 
 def good_k(draws: int) -> float:

@@ -56,10 +56,8 @@ def binned_residuals(estimates: Estimates, design: Design, variable: str | None)
 def observed_shares(estimates: Estimates, design: Design, curves: Curves) -> list[Bins]:
     """For each of the curves' groups. If `by` is a number, a row goes with the nearest value."""
     levels = None if curves.is_continuous else curves.values
-    along, parts = (
-        by_variable(design, curves.variable, levels),
-        with_probabilities(estimates, design),
-    )
+    along = by_variable(design, curves.variable, levels)
+    parts = with_probabilities(estimates, design)
     bins = levels or bin_count(design.schema.nobs // len(curves.groups) // 2, 10)
     if curves.by is None:
         return [binned(design, parts, along, bins).shown()]

@@ -79,11 +79,8 @@ def auc_error(ranking: Ranking) -> float:
     variance = 0.0
     for own, other in ((inside, outside), (outside, inside)):
         placements = (other.cumsum() - other / 2) / other.sum()
-        variance += (
-            np.square(placements - placements @ own / own.sum())
-            @ own
-            / (own.sum() * (own.sum() - 1))
-        )
+        count = own.sum()
+        variance += np.square(placements - placements @ own / count) @ own / (count * (count - 1))
     return float(np.sqrt(variance))
 
 
@@ -124,10 +121,5 @@ def decision_curve(ranking: Ranking, thresholds: Any) -> pd.DataFrame:
         raise DataError(f"thresholds must be probabilities below 1, not {thresholds!r}.")
     true, false = (np.append(each[::-1].cumsum()[::-1], 0) / total for each in (inside, outside))
     treated, odds = np.searchsorted(p, cuts), cuts / (1 - cuts)
-    return pd.DataFrame(
-        {
-            "threshold": cuts,
-            "net_benefit": true[treated] - false[treated] * odds,
-            "treat_all": true[0] - false[0] * odds,
-        }
-    )
+    by_model, treat_all = true[treated] - false[treated] * odds, true[0] - false[0] * odds
+    return pd.DataFrame({"threshold": cuts, "net_benefit": by_model, "treat_all": treat_all})

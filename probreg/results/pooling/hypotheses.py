@@ -15,7 +15,7 @@ from probreg.results.pooling.rules import d1_test, within_and_between
 from probreg.results.pooling.seam import Imputations
 from probreg.results.quantities import hypotheses, linear
 from probreg.results.quantities.coefficients import Coefficients
-from probreg.results.tables import long_table
+from probreg.results.tables import long_table, term_test_table
 from probreg.results.uncertainty import DeltaMethod, Draws, JointTest
 
 _NO_TEST = JointTest(np.nan, np.nan, None)
@@ -45,12 +45,9 @@ def pooled_test(pool: Imputations, labels: Sequence[str], equations: Array) -> p
         first = linear.on_theta(pool.each[0].parameters, kept[:, :-1])
         triangle = linalg.qr(first.T, mode="economic")[1]
         rows = linalg.solve_triangular(triangle, kept, trans="T")
-        own = [
-            e.uncertainty.of(
-                linear.Linear(linear.on_theta(e.parameters, rows[:, :-1]), rows[:, -1])
-            )
-            for e in pool.each
-        ]
+        on_theta = [linear.on_theta(each.parameters, rows[:, :-1]) for each in pool.each]
+        pairs = zip(pool.each, on_theta, strict=True)
+        own = [each.uncertainty.of(linear.Linear(w, rows[:, -1])) for each, w in pairs]
         result = _joint(pool, own, f"{len(kept)} hypotheses at once", is_asked=True)
     table = pd.DataFrame(
         {"df": [len(kept)], "statistic": result.statistic, "p_value": result.p_value}
@@ -76,9 +73,7 @@ def pooled_term_tests(pool: Imputations, unlike: Array) -> pd.DataFrame:
             result = _joint(pool, [_given_zero(each, own, held) for each in points], term.name)
         tests.append(TermTest(term.name, int(own.sum()), result.statistic, result.p_value))
     warn_unpooled(pool, untested)
-    table = pd.DataFrame(tests, columns=TermTest._fields).assign(test="D1 Wald F")
-    table.attrs["test"] = "D1 Wald F"
-    return table
+    return term_test_table(tests, "D1 Wald F").assign(test="D1 Wald F")
 
 
 def _given_zero(point: Any, own: Array, held: Array) -> DeltaMethod:
