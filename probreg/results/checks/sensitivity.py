@@ -23,6 +23,8 @@ from probreg.results.tables import long_table
 from probreg.threads import spans, thread_map
 
 _POWERS = (0.99, 1.01)
+# ArviZ's default tail, whose effective draws decide how many weights are smoothed.
+_TAIL = 0.055
 _THRESHOLD = 0.05
 _FEWEST_DRAWS = 100
 
@@ -90,6 +92,6 @@ def _sensitivity(beta: Array, log_density: Array) -> Array:
     from arviz_stats.base import array_stats
 
     series = np.moveaxis(beta, 0, -1)[..., None, :]
-    smoothed = (array_stats.power_scale_lw(log_density, power, prob=0.95) for power in _POWERS)
+    smoothed = (array_stats.power_scale_lw(log_density, a, prob=_TAIL) for a in _POWERS)
     lower, upper = (np.broadcast_to(np.exp(weights), series.shape) for weights, _ in smoothed)
     return array_stats.power_scale_sense(series, lower, upper, *_POWERS)

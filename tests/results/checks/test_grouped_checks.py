@@ -143,7 +143,8 @@ def test_prior_sensitivity_covers_the_sds_and_their_prior(sd, matters):
         ("prior", of_sd + stats.norm.logpdf(idata.posterior["beta"].values.ravel(), 0, 100)),
         ("likelihood", idata.log_likelihood["y"].values.sum(axis=-1).ravel()),
     ]:
-        weights = [np.exp(array_stats.power_scale_lw(density, a))[None] for a in (0.99, 1.01)]
+        smoothed = (array_stats.power_scale_lw(density, a, prob=0.055) for a in (0.99, 1.01))
+        weights = [np.exp(each)[None] for each, _ in smoothed]
         expected = array_stats.power_scale_sense(sds[None], *weights, 0.99, 1.01)
         assert row[name] == pytest.approx(expected, rel=1e-3)
     assert row.term == "sd(Intercept | g)"
