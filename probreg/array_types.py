@@ -22,3 +22,11 @@ def cholesky(matrix: Array) -> Array:
     if failed:
         raise linalg.LinAlgError("The matrix is not positive definite.")
     return root
+
+
+def inverse_from(root: Array) -> Array:
+    """Of the matrix whose upper Cholesky factor this is."""
+    upper = linalg.lapack.dpotri(root)[0]
+    inverse = upper + upper.T
+    inverse.flat[:: len(root) + 1] = upper.diagonal()
+    return inverse

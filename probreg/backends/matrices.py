@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probreg.array_types import Array, Matrix, Tensor
+from probreg.array_types import Array, Matrix, Tensor, dense
 from probreg.threads import spans
 
 _FEWEST_GRAMS_SHARING_PRODUCTS = 10
@@ -32,8 +32,9 @@ def _over_rows(left: Tensor, right: Tensor) -> Tensor:
     NumPy's @ keeps the interpreter's lock if the result has 500 entries or fewer. np.dot frees
     it, but copies a strided operand, so for one of those the result is made in pieces.
     """
-    entries, rows = len(left) * right.shape[1], len(right)
-    if not isinstance(right, np.ndarray) or not 0 < entries <= 500 or rows < 1_000:
+    entries, rows = left.shape[0] * right.shape[1], len(right)
+    in_numpy = isinstance(left, np.ndarray) and isinstance(right, np.ndarray)
+    if not in_numpy or not 0 < entries <= 500 or rows < 1_000:
         return left @ right
     if right.flags.forc:
         return np.dot(left, right)
@@ -78,7 +79,7 @@ class Dense(NamedTuple):
         return (_flat(theta) @ self.zt).reshape(*theta.shape[:-1], self.zt.shape[1])
 
     def transpose_times(self, by_row: Tensor) -> Tensor:
-        """The transpose of `times`: from a value for each row to one for each term."""
+        """The transpose of `times`: from values for each row, dense or sparse, to the terms'."""
         return _over_rows(_flat(by_row), self.zt.T).reshape(*by_row.shape[:-1], self.width)
 
     def gram(self, weights: Tensor | None) -> Tensor:
@@ -137,7 +138,7 @@ class Sparse(NamedTuple):
         return logits.reshape(*theta.shape[:-1], self.z.shape[0])
 
     def transpose_times(self, by_row: Array) -> Array:
-        return (_flat(by_row) @ self.z).reshape(*by_row.shape[:-1], self.width)
+        return dense(_flat(by_row) @ self.z).reshape(*by_row.shape[:-1], self.width)
 
     def gram(self, weights: Array | None) -> Array:
         return (self.z.T @ (self.z if weights is None else self._scaled(weights))).toarray()
@@ -190,7 +191,7 @@ class Uncopied(NamedTuple):
 
     def transpose_times(self, by_row: Array) -> Array:
         flat = _flat(by_row)
-        total = flat.sum(axis=1, keepdims=True)
+        total = flat.sum(axis=1)[:, None]
         slopes = (_over_rows(flat, self.x) - total * self.centre) / self.scale
         product = np.concatenate([total, slopes], axis=1) if self.intercept else slopes
         return product.reshape(*by_row.shape[:-1], self.width)

@@ -99,7 +99,9 @@ def rows_to_fit(rows: InputRows) -> InputRows | None:
 
 def _given_rows(fitted: InputRows) -> int:
     """A row of trials is one, though it is fitted as two."""
-    return len(fitted) if fitted.trials is None else len(np.unique(fitted.positions))
+    if fitted.trials is None:
+        return len(fitted)
+    return int(np.count_nonzero(np.bincount(fitted.positions)))
 
 
 def _sampled(fitted: InputRows) -> int:

@@ -282,12 +282,12 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
             f"With survey=, the errors come from the design, so leave "
             f"{'robust=' if robust else 'cluster='} out. Clusters go in Survey(psu=)."
         )
-    likelihood = training.likelihood()
+    design, likelihood = training.design_and_likelihood()
     mle, kind = maximum_likelihood(likelihood), None
     point = DeltaMethod(mle.theta, mle.covariance)
     estimates = Estimates(likelihood.parameters, point, mle.separation)
     if robust or cluster is not None or training.schema.sampling_weights is not None:
-        estimates, kind = with_sandwich(estimates, training, mle, cluster)
+        estimates, kind = with_sandwich(estimates, design, likelihood, mle, cluster)
     record = FitRecord("mle", estimates, mle.loglik, kind)
     if training.schema.each_cut:
         record.findings["curves_cross"] = curves_cross(likelihood, mle.theta, mle.separation)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from probreg.data.design import Design
 from probreg.errors import DataError, listing
 from probreg.fits.training import Training
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.variance import sandwich
+from probreg.likelihood.likelihood import Likelihood
 from probreg.report.mle_notes import errors_in_words
 from probreg.results.design_based import design_based
 from probreg.results.estimates import Estimates
@@ -18,10 +20,10 @@ from probreg.results.uncertainty import DeltaMethod
 
 
 def with_sandwich(
-    plain: Estimates, training: Training, mle: MaximumLikelihood, cluster: Any
+    plain: Estimates, design: Design, likelihood: Likelihood, mle: MaximumLikelihood, cluster: Any
 ) -> tuple[Estimates, Sandwich]:
-    design, parameters = training.design(), plain.parameters
-    of_rows = sandwich.RowScores.of(design, training.likelihood(), mle)
+    parameters = plain.parameters
+    of_rows = sandwich.RowScores.of(design, likelihood, mle)
     point: DeltaMethod
     if design.schema.survey:
         point, size, scores = design_based(design, of_rows)

@@ -40,11 +40,14 @@ class Training:
         return self._design
 
     def likelihood(self) -> Likelihood:
+        return self.design_and_likelihood()[1]
+
+    def design_and_likelihood(self) -> tuple[Design, Likelihood]:
         design = self.design()
         if self._likelihood is None:
             self._likelihood = Likelihood.of(design, self._basis).on(self.device)
             self._basis = self._likelihood.parameters.basis
-        return self._likelihood
+        return design, self._likelihood
 
     def marginal(self) -> "MarginalLikelihood":
         """With group-level effects, their integral. `likelihood()` is then of the fixed part."""

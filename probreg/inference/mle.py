@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, sparse
 
-from probreg.array_types import Array, Matrix
+from probreg.array_types import Array, Matrix, inverse_from
 from probreg.errors import ConvergenceError
 from probreg.inference.optimise.objective import Objective, Restricted
 from probreg.inference.optimise.optimiser import Optimum, maximise, maximise_from_nearby
@@ -80,8 +80,7 @@ class Subspace:
         """Of the whole theta, from a positive definite information on the axes."""
         inverse = information
         if len(information):
-            root = linalg.lapack.dpotrf(information)[0]
-            inverse = linalg.lapack.dpotrs(root, np.eye(len(information)))[0]
+            inverse = inverse_from(linalg.lapack.dpotrf(information)[0])
         return inverse if self.axes is None else self.axes @ inverse @ self.axes.T
 
     def damped_inverse(self, information: Array) -> Array:

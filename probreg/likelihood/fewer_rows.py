@@ -18,14 +18,20 @@ def subsample(rows: Observations, rates: Sequence[float]) -> Observations:
 
     A set is kept or left whole, at the first class's rate.
     """
-    chance = np.asarray(rates)[rows.labels if rows.sets is None else 0 * rows.labels]
+    count, step = len(rows.labels), 2.0**-16
+    draws = np.random.PCG64(count).random_raw(count // 4 + 1).view(np.uint16)[:count]
+    draws = draws if rows.sets is None else draws[rows.sets]
+    # The highest rate rules out most rows.
+    highest = max(rates) / step
+    bound = int(min(highest, 2**16)) if rows.weights is None else highest * rows.weights
+    some = np.flatnonzero(draws <= bound)
+    chance = np.asarray(rates)[rows.labels[some] * (rows.sets is None)]
     if rows.weights is not None:
-        chance *= rows.weights
-    draws = np.random.default_rng(len(chance)).random(len(chance))
-    kept = np.flatnonzero((draws if rows.sets is None else draws[rows.sets]) < chance)
-    sample = rows.take(kept)
+        chance *= rows.weights[some]
+    is_kept = draws[some] * step < chance
+    sample, chance = rows.take(some[is_kept]), np.ceil(chance[is_kept] / step) * step
     weights = 1.0 if sample.weights is None else sample.weights
-    return sample._replace(weights=weights / np.minimum(chance[kept], 1))
+    return sample._replace(weights=weights / np.minimum(chance, 1))
 
 
 def for_scales(rows: Observations) -> Matrix:

@@ -6,10 +6,12 @@ theta is (..., parameters) in every kernel but the information's, which takes no
 import numpy as np
 
 from probreg.array_types import Array, Tensor
+from probreg.backends.rows import add_up
 from probreg.likelihood.block import Block
 
 # A last step that moves no logit further than this leaves standard errors good to half of it.
 NEGLIGIBLE_LOGIT_CHANGE = 2e-6
+_LOGITS_AT_ONCE = 100_000
 
 
 def log_likelihood(block: Block, theta: Tensor) -> Tensor:
@@ -31,6 +33,14 @@ def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:
     block = block.in_float64()
     rows = block.distribution(theta)
     return rows.log_likelihood(block.weights), block.gradient(rows.score())
+
+
+def each_with_score(block: Block, thetas: Array) -> tuple[Array, Array]:
+    """`with_score` for a batch, on so few rows at a time that their logits stay in the cache."""
+    most = max(500, _LOGITS_AT_ONCE // (len(thetas) * block.predictor.shape[0]))
+    if block.xp is not np or block.size <= most:
+        return with_score(block, thetas)
+    return add_up(with_score(block.take(rows), thetas) for rows in block.spans(most))
 
 
 def with_information(block: Block, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:

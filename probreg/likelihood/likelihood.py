@@ -55,7 +55,9 @@ class Likelihood:
 
         if basis is not None:
             return cls(Parameters.of(schema, basis), rows_in(basis), n_rows)
-        pilot_size = min(max(2_000, 30 * schema.size, n_rows // 40), 20_000_000 // schema.shape[1])
+        # Its information needs rows for each term, and its estimates fewer for each coefficient.
+        wanted = max(2_000, 30 * schema.shape[1], 10 * schema.size, n_rows // 40)
+        pilot_size = min(wanted, 20_000_000 // schema.shape[1])
         is_wide = schema.size > MAX_DENSE_COEFFICIENTS
         has_pilot = not source.is_local or (n_rows >= 4 * pilot_size and not is_wide)
         # A subsample of a few large sets would not be like the whole.

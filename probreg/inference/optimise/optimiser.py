@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from probreg.array_types import Array, cholesky
+from probreg.array_types import Array, cholesky, inverse_from
 from probreg.inference.optimise.objective import Objective, Penalised, WorkingPrior
 from probreg.inference.optimise.quasi_newton import quasi_newton
 from probreg.likelihood.kernels import NEGLIGIBLE_LOGIT_CHANGE
@@ -28,7 +28,7 @@ class Optimum:
     converged: bool
 
     def covariance(self) -> Array:
-        return linalg.lapack.dpotrs(cholesky(self.information), np.eye(len(self.theta)))[0]
+        return inverse_from(cholesky(self.information))
 
 
 def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum:
@@ -39,7 +39,7 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
     starts = [(start, _NEAR)]
     if len(start) and (pilot := objective.pilot()):
         # A subsample's fit can be impossible for a row outside it.
-        starts.insert(0, (_approach(objective, pilot, start), _NEAR_AFTER_AN_APPROACH))
+        starts.insert(0, (_approach(objective, pilot, start), _NEAR_ENOUGH_TO_JUDGE))
     for theta, near in starts:
         point = _trust_region(objective, theta, near, exists)
         if point.value > -np.inf:
@@ -170,8 +170,11 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
         return origin
 
     def arrives(theta: Array, rest: Array, distance: float) -> bool:
-        if not _AS_NEAR_AS_GRADIENTS_GET < distance < _NEAR_AFTER_AN_APPROACH:
-            return distance < _NEAR_AFTER_AN_APPROACH
+        if distance > _NEAR_AFTER_AN_APPROACH:
+            # A long way that gains almost nothing is the mark of separation.
+            return distance < _NEAR_ENOUGH_TO_JUDGE / 10 and np.abs(rest).max() > 0.2
+        if distance < _AS_NEAR_AS_GRADIENTS_GET:
+            return True
         # The whole has more extreme rows than the subsample.
         return pilot.largest_logit_change(theta, rest) < NEGLIGIBLE_LOGIT_CHANGE / 3
 
@@ -180,16 +183,18 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
 
 def approach_roughly_curved(objective: Objective, start: Array) -> Array:
     """Nearly the optimum, where the information is approximate and Newton steps would crawl."""
+    has_arrived = False
 
     def arrives(theta: Array, rest: Array, distance: float) -> bool:
-        return distance < near
+        nonlocal has_arrived
+        return (has_arrived := distance < near)
 
     for _ in range(_MOST_RESTARTS):
         point = Point(objective, start)
-        near = 1e-16 * (1 + abs(point.value))
-        if point.decrement < 1e4 * near:
+        near = 1e-15 * (1 + abs(point.value))
+        if point.decrement < 1e3 * near:
             break
         start = quasi_newton(objective.rough_gradient, start, point.root, arrives)
-        if np.array_equal(start, point.theta):
+        if has_arrived or np.array_equal(start, point.theta):
             break
     return start

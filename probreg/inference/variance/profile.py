@@ -11,7 +11,7 @@ from probreg.inference.mle import MaximumLikelihood, Supremum, not_reached, supr
 from probreg.inference.optimise.optimiser import Optimum
 from probreg.inference.separation.directions import Separation
 from probreg.inference.separation.search import in_the_limit
-from probreg.likelihood.kernels import with_score
+from probreg.likelihood.kernels import each_with_score
 from probreg.likelihood.likelihood import Likelihood
 from probreg.threads import blas_for, spans
 
@@ -132,7 +132,7 @@ def _iterate_together(
     answers, last = np.full(len(thetas), np.nan), np.full(len(thetas), np.inf)
     open_ = np.arange(len(thetas))
     for _ in range(_MOST_GRADIENT_PASSES):
-        values, gradients = likelihood.rows.reduce(with_score, thetas[open_])
+        values, gradients = likelihood.rows.reduce(each_with_score, thetas[open_])
         # A step to where the likelihood is zero gives no answer.
         values = np.where(values > -np.inf, values, np.nan)
         lengths, answers[open_] = advance(open_, values, gradients)

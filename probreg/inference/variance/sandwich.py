@@ -1,5 +1,6 @@
 """Sandwich covariances: the inverse information on each side of the scores' own spread."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +25,7 @@ from probreg.likelihood.block import Block, make_blocks
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import check_memory
 from probreg.predictors.parameters import Parameters
-from probreg.threads import spans, thread_map
+from probreg.threads import in_shares, thread_map
 
 _NUMBERS_AT_A_TIME = 1_000_000
 
@@ -97,19 +98,29 @@ class RowScores:
 
     def sums(self, rows: InputRows, codes: Array, count: int) -> Array:
         """(count, coefficients): the weighted scores of the rows that have each code."""
-        sums, first = np.zeros((count, *self.parameters.schema.shape)), 0
-        for block in self.blocks(rows):
-            score = block.weighted(block.distribution(self.mle.theta).score())
-            for span in spans(block.size, _NUMBERS_AT_A_TIME // block.z.width):
-                members, present = codes[first:][span], np.arange(count)
-                if count > len(members):
+        blocks, shape = self.blocks(rows), self.parameters.schema.shape
+        firsts = itertools.accumulate((block.size for block in blocks), initial=0)
+
+        def of_share(share: Sequence[tuple[Block, int]]) -> Array:
+            sums = np.zeros((count, *shape))
+            for block, first in share:
+                members, present = codes[first : first + block.size], np.arange(count)
+                if count > block.size:
                     members, present = pd.factorize(members)
-                z = np.ascontiguousarray(block.z.take(span).dense().T)
-                layout, shape = (members, np.arange(len(z) + 1)), (len(present), len(z))
-                for outcome, values in enumerate(score[:, span]):
-                    sums[present, outcome] += sparse.csc_array((values, *layout), shape) @ z
-            first += block.size
+                sums[present] += self._sums_in(block.in_float64(), members, len(present))
+            return sums
+
+        sums = add_up(in_shares(of_share, list(zip(blocks, firsts, strict=False))))
         return self.parameters.predictor.gradient(sums)
+
+    def _sums_in(self, block: Block, codes: Array, count: int) -> Array:
+        """(count, logits, terms). A sparse matrix puts each row's scores in its code's places."""
+        score = block.weighted(block.distribution(self.mle.theta).score())
+        logits = len(score)
+        places = codes * logits + np.arange(logits)[:, None] if logits > 1 else codes
+        layout = places.T.ravel(), np.arange(0, score.size + 1, logits)
+        by_code = sparse.csc_array((score.T.ravel(), *layout), (count * logits, block.size))
+        return block.z.transpose_times(by_code).reshape(count, logits, -1)
 
 
 def robust_covariance(design: Design, scores: RowScores) -> Array:

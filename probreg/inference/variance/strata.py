@@ -7,7 +7,6 @@ totals from their mean. A PSU with no fitted rows is one of the n, and its total
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,6 @@ from scipy import sparse
 from probreg.array_types import Array
 from probreg.backends.rows import add_up
 from probreg.data.design import Design
-from probreg.data.frames.column import Column
 from probreg.data.frames.levels import Tally, check_groups
 from probreg.data.input_rows import InputRows
 from probreg.data.units import unit_edges, whole_units
@@ -52,17 +50,18 @@ class Strata:
         parts = design.inputs.collect(_cells)
         for tallies in zip(*(tallies for _, tallies in parts), strict=True):
             check_groups(Tally.merge(tallies))
-        cells = pd.concat([cells for cells, _ in parts], ignore_index=True)
-        (stratum, labels), (psu, psu_labels) = (pd.factorize(cells[k]) for k in ("stratum", "psu"))
-        keys, is_fitted = stratum * len(psu_labels) + psu, cells["fitted"].to_numpy() > 0
+        cells = {name: np.concatenate([part[name] for part, _ in parts]) for name in parts[0][0]}
+        (stratum, labels), (psu, psu_labels) = (_numbered(cells[k]) for k in ("stratum", "psu"))
+        keys, is_fitted = stratum * len(psu_labels) + psu, cells["fitted"] > 0
         psus = np.unique(keys) if plan.psu else None
+        sizes: Array
         if psus is None:
             sizes, used = np.bincount(stratum, cells["rows"]), cells["fitted"].sum()
         else:
             sizes, used = np.bincount(psus // len(psu_labels)), len(np.unique(keys[is_fitted]))
         unsampled = np.ones(len(sizes))
         if plan.fpc:
-            unsampled -= sizes / _populations(cells.groupby(stratum), labels, sizes)
+            unsampled -= sizes / _populations(stratum, cells, labels, sizes)
         if not unsampled.any():
             raise DataError(
                 "fpc= says that every PSU of the population was taken, which leaves no sampling "
@@ -105,15 +104,17 @@ class Strata:
         return (self.sizes > 1) / self.sizes
 
     def _of_psus(self, totals: Totals, rows: InputRows) -> tuple[Array, Array]:
-        assert rows.survey is not None and rows.survey.psu is not None and self.psus is not None
-        keys = _positions(rows.survey.strata, self.labels, rows) * len(self.psu_labels)
-        codes, present = pd.factorize(keys + _positions(rows.survey.psu, self.psu_labels, rows))
-        return np.searchsorted(self.psus, present), totals(rows, codes, len(present))
+        assert rows.survey is not None and self.psus is not None
+        cells = rows.survey.cells
+        keys = _positions(cells.strata, self.labels) * len(self.psu_labels)
+        keys += _positions(cells.psus, self.psu_labels)
+        return np.searchsorted(self.psus, keys), totals(rows, _cell_codes(rows), len(keys))
 
     def _of_rows(self, totals: Totals, width: int, rows: InputRows) -> tuple[Array, Array]:
         """Where each row is a PSU, only their products and each stratum's sums are kept."""
         assert rows.survey is not None
-        edges, strata = unit_edges(rows), _positions(rows.survey.strata, self.labels, rows)
+        edges = unit_edges(rows)
+        strata = _positions(rows.survey.cells.strata, self.labels)[_cell_codes(rows)]
 
         def of_span(span: slice) -> tuple[Array, Array]:
             starts, ends = edges[:-1][span], edges[1:][span]
@@ -132,39 +133,46 @@ def sums_by(codes: Array, count: int, values: Array, weights: Array | None = Non
     return sparse.csc_array(layout, shape=(count, len(codes))) @ values
 
 
-def _positions(column: Column, among: pd.Index, rows: InputRows) -> Array:
-    codes, labels = (column if rows.positions is None else column.take(rows.positions)).labelled()
-    return among.get_indexer(_objects(labels))[codes]
+def _numbered(labels: Array) -> tuple[Array, pd.Index]:
+    codes, distinct = pd.factorize(labels)
+    return codes, pd.Index(distinct, dtype=object)
 
 
-def _objects(labels: tuple[Any, ...]) -> pd.Index:
-    return pd.Index(labels, dtype=object, tupleize_cols=False)
+def _positions(labels: Array, among: pd.Index) -> Array:
+    return among.get_indexer(pd.Index(labels, dtype=object))
 
 
-def _cells(rows: InputRows) -> tuple[pd.DataFrame, list[Tally]] | None:
-    """A row for each pair of a stratum and a PSU in one part, and the tallies of text labels."""
+def _cell_codes(rows: InputRows) -> Array:
+    assert rows.survey is not None
+    codes = rows.survey.cells.codes
+    return codes if rows.positions is None else codes[rows.positions]
+
+
+def _cells(rows: InputRows) -> tuple[dict[str, Array], list[Tally]] | None:
+    """A table with a row for each of one part's cells, and the tallies of text labels."""
     found = rows.survey
     assert found is not None
     if not len(rows):
         return None
-    stratum, labels = found.strata.labelled()
-    psu, psu_labels = found.psu.labelled() if found.psu else (0, (0,))
-    codes, keys = pd.factorize(stratum.astype(np.int64) * len(psu_labels) + psu)
-    cells = {
-        "stratum": _objects(labels)[keys // len(psu_labels)],
-        "psu": _objects(psu_labels)[keys % len(psu_labels)],
-    }
-    table = pd.DataFrame(cells, dtype=object)
-    table["rows"], table["fitted"] = np.bincount(codes), np.bincount(codes, rows.usable)
+    codes, strata, psus = found.cells
+    sizes = np.bincount(codes)
+    fitted = sizes - np.bincount(codes[~rows.usable], minlength=len(sizes))
+    table = {"stratum": strata, "psu": psus, "rows": sizes, "fitted": fitted}
     if found.fpc is not None:
-        by_cell = pd.Series(found.fpc).groupby(codes)
-        table["least"], table["most"] = by_cell.min(), by_cell.max()
+        table["least"], table["most"] = _ranges(codes, found.fpc, found.fpc)
     texts = (each for each in (found.strata, found.psu) if each and each.kind == "text")
     return table, [Tally.of(each, None) for each in texts]
 
 
-def _populations(by_stratum: Any, labels: pd.Index, sizes: Array) -> Array:
-    least, most = by_stratum["least"].min().to_numpy(), by_stratum["most"].max().to_numpy()
+def _ranges(codes: Array, lows: Array, highs: Array) -> tuple[Array, Array]:
+    least, most = np.full(codes.max() + 1, np.inf), np.full(codes.max() + 1, -np.inf)
+    np.minimum.at(least, codes, lows)
+    np.maximum.at(most, codes, highs)
+    return least, most
+
+
+def _populations(stratum: Array, cells: dict[str, Array], labels: pd.Index, sizes: Array) -> Array:
+    least, most = _ranges(stratum, cells["least"], cells["most"])
     meaning = "fpc= is the number of PSUs in a stratum's whole population"
     if (varies := most - least > 1e-9 * np.abs(most)).any():
         raise DataError(
