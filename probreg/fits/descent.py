@@ -1,7 +1,6 @@
 """The textbook fit: gradient descent on the mean cross-entropy."""
 
 import copy
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probreg.array_types import Array
+from probreg.array_types import Array, Matrix, dense
 from probreg.data.design import Design
 from probreg.data.frames.source import in_memory
 from probreg.errors import (
@@ -26,11 +25,9 @@ from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference import descent
 from probreg.inference.descent import CrossEntropy, Epoch
-from probreg.inference.descent_check import ConvergenceMonitor, Ending, without_aliased
-from probreg.likelihood.likelihood import Likelihood
+from probreg.inference.descent_check import Ending, follow, without_aliased
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.predictors.basis import Basis
-from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
 from probreg.report.mle_notes import aliasing_note
@@ -39,12 +36,15 @@ from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord
 from probreg.results.tables import label_index
 from probreg.results.uncertainty import DeltaMethod
+from probreg.threads import blas_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _EPOCHS_OF_MINI_BATCHES = 100
+_MOST_DENSE_COLUMNS = 200
+_AUTOMATIC = "full batch, safe rate, Nesterov momentum"
 _PROBLEMS = {
     "diverged": "Gradient descent diverged: after {epochs} the loss is above where it began, or "
     "out of range, and the estimates mean nothing. {smaller}",
@@ -173,24 +173,13 @@ def fit_descent(
         )
     if batch_size is not None and batch_size >= design.schema.n_rows:
         batch_size = None
-    automatic = learning_rate is None and epochs is None and batch_size is None
-    whitened = automatic and standardize and working.size <= MAX_DENSE_COEFFICIENTS
-    own = working
-    if not whitened:
-        own = Likelihood.of(design, _basis(design, standardize)).on(training.device)
-    loss = CrossEntropy(own, stated)
-    if batch_size is not None:
+    elif batch_size is not None:
         epochs = epochs or _EPOCHS_OF_MINI_BATCHES
-        run, steps = _in_batches(loss, design, learning_rate, epochs, batch_size, seed)
-    elif automatic:
-        run = descent.accelerated(loss, loss.preconditioner() if standardize else np.asarray)
-        steps = "full batch, safe rate, Nesterov momentum"
-    else:
-        rate = float(learning_rate or 1 / loss.curvature_bound())
-        run, steps = descent.full_batch(loss, rate), f"full batch, rate {rate:.3g}"
-    steps += f", {'whitened' if whitened else 'standardized' if standardize else 'raw'} columns"
-    ending = ConvergenceMonitor(loss, working, stated).follow(run, epochs, batch_size is not None)
-    record = _record(ending, working.parameters, steps, stated)
+    with blas_for(working.size):
+        loss = CrossEntropy(working, stated)
+        run, steps = _descent(loss, design, learning_rate, epochs, batch_size, standardize, seed)
+        ending = follow(loss, run, epochs, noisy=batch_size is not None)
+    record = _record(ending, loss, steps, stated)
     fit = DescentFit(record, training, _settings={"prior": copy.copy(prior), "schedule": given})
     if note := aliasing_note(fit._tabulated()):
         warn(note, CollinearityWarning)
@@ -200,50 +189,72 @@ def fit_descent(
 
 
 def _record(
-    ending: Ending, working: Parameters, steps: str, prior: GaussianPrior | None
+    ending: Ending, loss: CrossEntropy, steps: str, prior: GaussianPrior | None
 ) -> FitRecord:
+    working, theta = loss.likelihood.parameters, ending.last.theta
     parameters = working if prior is None else working.regularised()
-    schema, basis = parameters.schema, parameters.basis
+    course = Descent(parameters.basis, ending.losses, loss.weights(theta), ending.status, steps)
     if ending.status == "converged":
-        covariance = None if schema.sampling_weights else ending.covariance
-        point = DeltaMethod(without_aliased(ending.theta, basis).ravel(), covariance)
+        covariance = None if working.schema.sampling_weights else ending.covariance
+        theta = without_aliased(theta.reshape(loss.shape), parameters.basis).ravel()
+        estimates = Estimates(parameters, DeltaMethod(theta, covariance))
     else:
-        parameters, point = parameters.regularised(), DeltaMethod(ending.theta.ravel(), None)
-    loglik = -ending.loss * sum(schema.class_weights)
-    course = Descent(basis, ending.losses, ending.weights, ending.status, steps)
-    estimates = Estimates(parameters, point)
+        estimates = Estimates(parameters.regularised(), DeltaMethod(theta, None))
+    loglik = -ending.last.loss * loss.total
     return FitRecord("gradient_descent", estimates, loglik, prior=prior, descent=course)
 
 
-def _in_batches(
-    loss: CrossEntropy, design: Design, rate: float | None, epochs: int, size: int, seed: int | None
+def _descent(
+    loss: CrossEntropy,
+    design: Design,
+    rate: float | None,
+    epochs: Any,
+    batch_size: int | None,
+    standardize: bool,
+    seed: int | None,
 ) -> tuple[Iterator[Epoch], str]:
     """The descent, and words for its steps."""
+    automatic = rate is None and epochs is None
+    if automatic and standardize and loss.likelihood.size <= MAX_DENSE_COEFFICIENTS:
+        return descent.accelerated(loss, loss.whitened()), f"{_AUTOMATIC}, whitened columns"
+    columns = _columns(design, loss.likelihood.parameters.basis, standardize)
+    on = f"{'standardized' if standardize else 'raw'} columns"
+    if automatic:
+        columns = loss.rescaled(columns) if standardize else columns
+        return descent.accelerated(loss, columns), f"{_AUTOMATIC}, {on}"
+    if batch_size is None:
+        rate = float(rate or 1 / loss.curvature_bound(columns))
+        return descent.full_batch(loss, columns, rate), f"full batch, rate {rate:.3g}, {on}"
     way_out = "Leave batch_size out, or pass frame.compute()."
     rows = descent.one_block(loss, in_memory(design.observations, "Drawing batches", way_out))
-    if rate is not None:
-        run = descent.mini_batch(loss, rows, size, itertools.repeat(float(rate)), seed)
-        return run, f"batches of {size:,}, rate {rate:.3g}"
-    # At a fixed rate, the batches' noise would never die down.
-    rate = descent.safe_batch_rate(loss, rows, size)
-    run = descent.mini_batch(loss, rows, size, np.linspace(rate, 0, epochs, endpoint=False), seed)
-    return run, f"batches of {size:,}, rate falling from {rate:.3g} to 0"
+    if rate is None:
+        # At a fixed rate, the batches' noise would never die down.
+        first = descent.safe_batch_rate(loss, columns, rows, batch_size)
+        rates = np.linspace(first, 0, epochs, endpoint=False)
+    else:
+        rates = np.full(epochs, float(rate))
+    pace = f"falling from {rates[0]:.3g} to 0" if rate is None else f"{rate:.3g}"
+    run = descent.mini_batch(loss, columns, rows, batch_size, rates, seed)
+    return run, f"batches of {batch_size:,}, rate {pace}, {on}"
 
 
-def _basis(design: Design, standardize: bool) -> Basis:
-    """The columns that the descent steps on: as they are, or with mean 0 and sd 1."""
-    intercept = design.schema.encoder.intercept
-    count = len(design.schema.terms) - intercept
-    if not standardize:
-        return Basis(intercept, np.zeros(count), np.ones(count))
-    moments = design.moments
-    centred = np.full(count, intercept)
-    rows = design.observations
-    if rows.is_local and rows.collect(lambda part: sparse.issparse(part.x))[0]:
-        # Centring a column that has zeros would fill it in.
-        centred &= (moments.low > 0) | (moments.high < 0)
-    scale = np.where(centred, moments.sd, np.sqrt(moments.variance + moments.mean**2))
-    return Basis(intercept, moments.mean * centred, np.where(scale > 0, scale, 1))
+def _columns(design: Design, working: Basis, standardize: bool) -> Matrix:
+    """What turns the working columns into the data's own, or into ones of mean 0 and sd 1."""
+    centre: Any = 0
+    scale: Any = 1
+    if standardize:
+        moments, rows = design.moments, design.observations
+        centred = np.full(len(working.scale), working.intercept)
+        if rows.is_local and rows.collect(lambda part: sparse.issparse(part.x))[0]:
+            # Centring a column that has zeros would fill it in.
+            centred &= (moments.low > 0) | (moments.high < 0)
+        scale = np.where(centred, moments.sd, np.sqrt(moments.variance + moments.mean**2))
+        centre, scale = moments.mean * centred, np.where(scale > 0, scale, 1)
+    own = Basis(working.intercept, (centre - working.centre) / working.scale, scale / working.scale)
+    columns = own.contrasts(slice(None)) if own.width <= _MOST_DENSE_COLUMNS else own.transform
+    return (
+        columns if working.rotation is None else np.linalg.solve(working.rotation, dense(columns))
+    )
 
 
 def _check_settings(rate: Any, epochs: Any, batch_size: Any, standardize: Any, seed: Any) -> None:
