@@ -70,9 +70,9 @@ class Bernoulli(Canonical):
 
     @classmethod
     def jacobian(cls, logits: Array) -> Jacobian:
-        """p (1 - p), which is the same for either class's odds. The smaller cannot overflow."""
-        odds = np.exp(-np.abs(logits))
-        return Jacobian(np.arange(2), np.zeros(2, int), odds / np.square(1 + odds) * _SIGNS)
+        """p (1 - p)."""
+        p = cls.probabilities(logits)
+        return Jacobian(p, np.ones(1, int), np.zeros(1, int), p[..., :1, :] * p[..., 1:, :])
 
     @classmethod
     def log_odds(cls, logits: Array) -> tuple[Array, Callable[[Array], Array]]:

@@ -90,7 +90,7 @@ class Categorical(Canonical):
     def jacobian(cls, logits: Array) -> Jacobian:
         """diag(p) - p p', without the reference's column."""
         p, j = cls.probabilities(logits), np.arange(logits.shape[-2])
-        return Jacobian(j + 1, j, p[..., 1:, :] * (1 - p[..., 1:, :]), p)
+        return Jacobian(p, j + 1, j, p[..., 1:, :] * (1 - p[..., 1:, :]), is_softmax=True)
 
     @staticmethod
     def starting_logits(class_weights: Array) -> Array:

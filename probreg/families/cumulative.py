@@ -109,9 +109,9 @@ class Cumulative(Family):
 
         That is smooth where logits cross, so it can be differenced where they touch.
         """
-        j, by_side = np.arange(logits.shape[-2]), Bernoulli.jacobian(logits[..., None, :]).values
-        values = by_side.reshape(*logits.shape[:-2], 2 * len(j), -1)
-        return Jacobian(np.add.outer(j, [0, 1]).ravel(), j.repeat(2), values)
+        j, moved = np.arange(logits.shape[-2]), Bernoulli.jacobian(logits[..., None, :]).values
+        values = np.concatenate([-moved[..., 0, :], moved[..., 0, :]], axis=-2)
+        return Jacobian(cls.probabilities(logits), np.append(j, j + 1), np.tile(j, 2), values)
 
     @property
     def _end_curvature(self) -> Tensor:

@@ -41,14 +41,17 @@ class Curvature(NamedTuple):
 
 
 class Jacobian(NamedTuple):
-    """Each row's (K, L) derivatives of its probabilities by its logits: `values[..., i, :]` is
-    entry (k[i], j[i]). Entries that are not listed are zero, or with `p` are -p[k] p[j + 1].
+    """The probabilities `p`, and each row's (K, L) derivatives of them by its logits.
+
+    `values[..., i, :]` is entry (k[i], j[i]). An entry that is not listed is zero, or for a softmax
+    -p[k] p[j + 1]. Two classes need list only the event's, since the other's are minus those.
     """
 
+    p: Array
     k: Array
     j: Array
     values: Array
-    p: Array | None = None
+    is_softmax: bool = False
 
 
 def unit_changes(logits: Array) -> Array:
@@ -140,11 +143,10 @@ class Family:
 
     @classmethod
     def jacobian(cls, logits: Array) -> Jacobian:
-        """Of `probabilities`."""
-        each = logits[..., None, :, :]
-        rates = cls.probabilities(each) * cls.log_probability_derivative(each, unit_changes(logits))
+        p, units = cls.probabilities(logits), unit_changes(logits)
+        rates = p[..., None, :, :] * cls.log_probability_derivative(logits[..., None, :, :], units)
         j, k = np.indices(rates.shape[-3:-1]).reshape(2, -1)
-        return Jacobian(k, j, rates.reshape(*logits.shape[:-2], len(k), -1))
+        return Jacobian(p, k, j, rates.reshape(*logits.shape[:-2], len(k), -1))
 
     @classmethod
     def log_odds(cls, logits: Array) -> tuple[Array, Callable[[Array], Array]]:

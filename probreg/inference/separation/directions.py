@@ -39,13 +39,17 @@ class Separation:
         """For new rows, the signs that `Block.limit` takes: NaN if a row has no one limit."""
         if block.family.sets is not None:
             return np.concatenate(list(map(self._signs_on_the_cone, self._deciding(block))), axis=1)
+        members, groups = self.alike(block)
+        runs = map(self._signs_on_the_cone, self._deciding(block.take(members)))
+        return np.concatenate(list(runs), axis=1)[:, groups]
+
+    def alike(self, block: Block) -> tuple[Array, Array]:
+        """One row of each group that move alike along every direction, and each row's group."""
         # Rows that move alike along two arbitrary mixtures of the directions do so along all.
         mixtures = np.sin(np.arange(1.0, 2 * len(self.directions) + 1) ** 2).reshape(2, -1)
         rates = block.predictor.logits(block.z, mixtures @ self.directions)
         keys = np.sin(np.arange(1.0, rates.shape[1] + 1)) @ rates
-        members, groups = distinct_keys(np.round(keys[0] + 1j * keys[1], 11))
-        runs = map(self._signs_on_the_cone, self._deciding(block.take(members)))
-        return np.concatenate(list(runs), axis=1)[:, groups]
+        return distinct_keys(np.round(keys[0] + 1j * keys[1], 11))
 
     def at_limit(self, block: Block) -> Block:
         """Training rows, whose limit is the same along every direction inside the cone."""

@@ -3,7 +3,7 @@
 In a set, a scenario changes one row at a time and holds the others.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,6 @@ from probreg.data.design import Design
 from probreg.data.input_rows import InputRows
 from probreg.families.family import Jacobian, unit_changes
 from probreg.likelihood.block import Block
-from probreg.predictors.parameters import Predictor
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.changes import Change, Changes
 from probreg.results.quantities.scenarios import Scenario
@@ -25,7 +24,7 @@ from probreg.threads import in_shares, spans
 # In logits. A central difference over this is good to about ten digits.
 _SMALL_STEP = 1e-5
 _BOTH_WAYS = np.array([1.0, -1.0])[:, None, None, None]
-_NUMBERS_AT_ONCE = 200_000
+_IN_A_BATCH = 500_000
 _FEW_LOGITS, _MOST_SLOPES = 8, 128
 
 
@@ -57,39 +56,39 @@ class AverageRisks:
     def with_jacobian(self, theta: Array) -> tuple[Array, Array]:
         """The Jacobian has the parameters as a last axis."""
         estimates, schema, scenarios = self.estimates, self.estimates.schema, self.scenarios
-        classes, (logits, terms) = len(schema.classes), estimates.parameters.predictor.shape
-        numbers = classes * min(logits, 2 * terms)
-        # Separation and aliasing are judged for one scenario at a time.
-        is_aliased = estimates.parameters.basis.null is not None
+        logits, terms = estimates.parameters.predictor.shape
+        numbers = len(schema.classes) * min(logits, 2 * terms)
         known = replace(estimates, separation=None) if schema.sets else estimates
-        most_slopes = 1 if is_aliased or logits > _FEW_LOGITS else _MOST_SLOPES
 
         def sums(block: Block, changes: Changes) -> Array:
             if schema.sets:
                 # A change to a finite term leaves a set's limit as it is.
                 block = estimates.at_limit(block).row_by_row(theta)
-            most_levels = max(1, _NUMBERS_AT_ONCE // (numbers * block.size))
-            most_levels = 1 if is_aliased or known.separation else most_levels
-            moved = changes.in_batches(scenarios, most_levels, most_slopes)
-            return np.concatenate([*_sums_and_jacobians(known, block, moved, theta)])
+            most_slopes = _MOST_SLOPES if logits <= _FEW_LOGITS else 1
+            moved = changes.in_batches(scenarios, _IN_A_BATCH // numbers // block.size, most_slopes)
+            return np.concatenate([_with_jacobian(known, block, each, theta) for each in moved])
 
-        length = 2 * _NUMBERS_AT_ONCE // (numbers + bool(schema.sets) * schema.size // 5)
+        length = _IN_A_BATCH // (numbers + bool(schema.sets) * schema.size // 5)
         both = self._means(sums, max(32, min(length, max(25_000, 20 * terms))))
         return both[..., 0], both[..., 1:]
 
     def shares_at_a_limit(self, theta: Array) -> Array:
         """Of the rows, whose risk separation takes to 0 or 1."""
 
+        classes = len(self.estimates.schema.classes)
+
         def share(block: Block, change: Change | None) -> Array:
-            block = self.estimates.at_limit(change.applied_to(block) if change else block)
-            p = block.family.probabilities(block.logits(theta))
-            moves = block.limit is not None and block.limit.any(axis=0)
-            return block.total(1.0 * (moves & ((p == 0) | (of_the_others(p, 0) == 0))))
+            logits, moves = _logits_at_limit(self.estimates, block, change, theta)
+            p = block.family.probabilities(logits)
+            vanished = p == 0
+            certain = ~vanished & (vanished.sum(axis=-2, keepdims=True) == classes - 1)
+            return block.total(1.0 * (moves & (vanished | certain))).reshape(-1, classes)
 
         def sums(block: Block, changes: Changes) -> Array:
-            return np.stack([share(block, each) for each in changes.each(self.scenarios)])
+            moved = changes.in_batches(self.scenarios, _IN_A_BATCH // classes // block.size, 1)
+            return np.concatenate([share(block, each) for each in moved])
 
-        return self._means(sums, 100_000 // len(self.estimates.schema.classes))
+        return self._means(sums, 100_000 // classes)
 
     def _means(self, sums: Callable[[Block, Changes], Array], block_length: int) -> Array:
         parameters, by, groups = self.estimates.parameters, self.by, self.groups
@@ -151,23 +150,36 @@ def _sums_for_each_draw(
     return sums
 
 
-def _sums_and_jacobians(
-    estimates: Estimates, given: Block, changes: Iterable[Change | None], theta: Array
-) -> Iterator[Array]:
-    """(scenarios, K, 1 + parameters) for each change."""
-    block, basis = estimates.at_limit(given), estimates.parameters.basis
-    for change in changes:
-        if change is None or not change.is_slope:
-            moved = block if change is None else estimates.at_limit(change.applied_to(given))
-            at = moved.logits(theta)
-            value = moved.total(moved.family.probabilities(at))
-            by_entry = _summed(moved.family.jacobian(at), moved.z, moved.weights, moved.predictor)
-        else:
-            value, by_entry = _slopes(block, change, theta)
-            if basis.null is not None and basis.unidentified_rows(change).any():  # type: ignore[arg-type]
-                value[:] = np.nan
-        both = np.concatenate([value[..., None], block.predictor.gradient(by_entry)], axis=-1)
-        yield both.reshape(-1, *both.shape[-2:])
+def _logits_at_limit(
+    estimates: Estimates, block: Block, change: Change | None, theta: Array
+) -> tuple[Array, Any]:
+    """Under a change, as separation leaves them, and which rows it takes to a limit."""
+    moved = change.applied_to(block) if change else block
+    if not (change and change.is_batch and estimates.separation):
+        moved = estimates.at_limit(moved)
+        return moved.logits(theta), moved.limit is not None and moved.limit.any(axis=0)
+    # The family takes the rows of all the levels as one run.
+    signs, logits = change.limits(estimates.separation, block), moved.logits(theta).swapaxes(0, 1)
+    unknown = np.isnan(signs).any(axis=0)
+    signs[:, unknown], logits[:, unknown] = 0, np.nan
+    flat = block.family.at_limit(logits.reshape(len(logits), -1), signs.reshape(len(signs), -1))
+    return flat.reshape(logits.shape).swapaxes(0, 1), signs.any(axis=0)[:, None]
+
+
+def _with_jacobian(
+    estimates: Estimates, block: Block, change: Change | None, theta: Array
+) -> Array:
+    """The sums over the block, (scenarios, K, 1 + parameters)."""
+    if change is None or not change.is_slope:
+        jacobian = block.family.jacobian(_logits_at_limit(estimates, block, change, theta)[0])
+        z = change.applied_to(block).z if change else block.z
+        value, by_entry = block.total(jacobian.p), _summed(jacobian, z, block.weights, block)
+    else:
+        value, by_entry = _slopes(estimates.at_limit(block), change, theta)
+        if estimates.parameters.basis.unidentified_rows(change).any():  # type: ignore[arg-type]
+            value[:] = np.nan
+    both = np.concatenate([value[..., None], block.predictor.gradient(by_entry)], axis=-1)
+    return both.reshape(-1, *both.shape[-2:])
 
 
 def _slopes(block: Block, change: Change, theta: Array) -> tuple[Array, Array]:
@@ -178,21 +190,22 @@ def _slopes(block: Block, change: Change, theta: Array) -> tuple[Array, Array]:
     else:
         # A batch's rates are the same in every row, so each slope is a mixture of these.
         directions, shares = unit_changes(logits), rates[..., 0]
-    by_row = family.probabilities(logits) * family.log_probability_derivative(logits, directions)
+    jacobian = family.jacobian(logits)
+    by_row = jacobian.p * family.log_probability_derivative(logits, directions)
     step = _SMALL_STEP / np.maximum(np.abs(directions).max(axis=-2, keepdims=True), 1)
     nearby = family.jacobian(logits + _BOTH_WAYS * (step * directions))
-    above, below = _summed(nearby, block.z, block.weighted(0.5 / step), block.predictor)
+    above, below = _summed(nearby, block.z, block.weighted(0.5 / step), block)
     by_entry = np.tensordot(shares, above - below, 1)
-    by_entry += _summed(family.jacobian(logits), change, block.weights, block.predictor)
+    by_entry += _summed(jacobian, change, block.weights, block)
     return shares @ block.total(by_row), by_entry
 
 
-def _summed(jacobian: Jacobian, z: Any, weights: Array | None, predictor: Predictor) -> Array:
+def _summed(jacobian: Jacobian, z: Any, weights: Array | None, block: Block) -> Array:
     """(..., K, L, terms): the sum over rows of weight × Jacobian × z."""
-    (k, j, values, p), (logits, terms) = jacobian, predictor.shape
+    (p, k, j, values, is_softmax), (logits, terms) = jacobian, block.predictor.shape
     listed = z.transpose_times(values if weights is None else values * weights)
-    sums = np.zeros((*listed.shape[:-2], k.max() + 1, logits, terms))
-    if p is not None:
+    sums = np.zeros((*listed.shape[:-2], p.shape[-2], logits, terms))
+    if is_softmax:
         left, right = -p if weights is None else -p * weights, p[..., 1:, :]
         if logits <= max(_FEW_LOGITS, 2 * terms):
             pairs = left[..., None, :] * right[..., None, :, :]
@@ -205,4 +218,6 @@ def _summed(jacobian: Jacobian, z: Any, weights: Array | None, predictor: Predic
                 if column.any():
                     sums[..., term] = left * column[..., None, :] @ right.mT
     sums[..., k, j, :] = listed
+    if p.shape[-2] == 2:
+        sums[..., 0, :, :] = -sums[..., 1, :, :]
     return sums

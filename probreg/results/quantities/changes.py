@@ -15,10 +15,14 @@ from probreg.data.formula.encoder import Fixed, Term
 from probreg.data.frames.column import Column
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError
+from probreg.inference.separation.directions import Separation
 from probreg.likelihood.block import Block
 from probreg.predictors.parameters import Parameters
 from probreg.results.quantities.scenarios import Scenario, column_of, transforms_of
 from probreg.results.quantities.smoothness import bracket
+from probreg.threads import spans
+
+_NUMBERS_AT_ONCE = 1_000_000
 
 
 class Uniform(NamedTuple):
@@ -42,7 +46,7 @@ class Uniform(NamedTuple):
         return common if self.observed is None else common - self.observed.transpose_times(by_row)
 
     def dense(self) -> Array:
-        common = self.values[:, None].repeat(self.size, axis=1)
+        common = self.values[..., None].repeat(self.size, axis=-1)
         return common if self.observed is None else common - self.observed.dense()
 
     def take(self, rows: Any) -> "Uniform":
@@ -72,6 +76,10 @@ class Change(NamedTuple):
     def size(self) -> int:
         return self.delta.size
 
+    @property
+    def is_batch(self) -> bool:
+        return isinstance(self.delta, Uniform) and self.delta.values.ndim == 2
+
     def logits(self, theta: Array) -> Array:
         change = self.times(self.parameters.predictor.matrix(theta))
         return change if self.shift is None else change + self.shift.astype(change.dtype)
@@ -79,6 +87,19 @@ class Change(NamedTuple):
     def applied_to(self, block: Block) -> Block:
         offset = block.offset if self.shift is None else block.offset + self.shift
         return block._replace(z=self._replace(base=block.z), offset=offset)  # type: ignore[arg-type]
+
+    def limits(self, separation: Separation, block: Block) -> Array:
+        """`separation.limit` of the block at each of a batch of levels: (pairs, levels, rows)."""
+        uniform: Any = self.delta
+        first = self._replace(delta=uniform._replace(values=uniform.values[0]))
+        # Rows that move alike at one level do so at every level.
+        members, groups = separation.alike(first.applied_to(block))
+        levels, parts = len(uniform.values), []
+        for span in spans(len(members), _NUMBERS_AT_ONCE // (levels * block.z.width)):
+            z = self.applied_to(block).z.take(members[span]).dense()
+            stacked = block._replace(z=Dense(np.hstack(list(z))), weights=None, offset=None)
+            parts.append(separation.limit(stacked).reshape(-1, levels, z.shape[-1]))
+        return np.concatenate(parts, axis=-1).take(groups, axis=-1)
 
     def times(self, coefficients: Array) -> Array:
         beta = self.parameters.basis.to_data_units(coefficients)[..., self.columns]
@@ -95,9 +116,10 @@ class Change(NamedTuple):
 
     def dense(self) -> Array:
         basis = self.parameters.basis
-        by_beta = np.zeros((self.size, basis.width))
-        by_beta[:, self.columns] = self.delta.dense().T
-        change = basis.gradient_to_working(by_beta).T
+        by_row = self.delta.dense().mT
+        by_beta = np.zeros((*by_row.shape[:-1], basis.width))
+        by_beta[..., self.columns] = by_row
+        change = basis.gradient_to_working(by_beta).mT
         return change if self.base is None else change + self.base.dense()
 
     def take(self, rows: Any) -> "Change":
@@ -129,12 +151,15 @@ class Changes:
         self, scenarios: Sequence[Scenario], most_levels: int, most_slopes: int
     ) -> Iterator[Change | None]:
         """The same, with adjacent scenarios that are alike in every row joined into batches."""
+        if self._parameters.basis.null is not None:
+            # What aliasing leaves open is judged for one scenario at a time.
+            most_levels = most_slopes = 1
         for key, group in itertools.groupby(scenarios, self._batch_key):
             alike = list(group)
             if key is None:
                 yield from map(self._row_by_row, alike)
             elif key[0] == "set":
-                yield from self._levels(alike, most_levels)
+                yield from self._levels(alike, max(1, most_levels))
             else:
                 yield from map(self._slopes, itertools.batched(alike, most_slopes))
 

@@ -11,7 +11,7 @@ from probreg.array_types import Array
 from probreg.data.formula.encoder import Encoder, FormulaEncoder
 from probreg.data.frames.column import Column, check_finite, plain, require_numbers
 from probreg.errors import DataError, check_choice
-from probreg.results.tables import label_index
+from probreg.results.tables import frame, label_column, label_index, name_column
 
 _MOST_COMBINATIONS = 100_000
 
@@ -70,12 +70,12 @@ def table_by_outcome(
     """`values` run over the rows, and within each over the outcomes."""
     count = len(next(iter(rows.values())))
     row, outcome = np.indices((count, len(outcomes))).reshape(2, -1)
-    table = pd.DataFrame({"outcome": label_index(outcomes).take(outcome)})
-    table = table.assign(**{name: each.ravel() for name, each in values.items()})
+    columns = {"outcome": name_column(outcomes, outcome)}
+    columns |= {name: each.flatten() for name, each in values.items()}
     for keys, suffix in ((rows, "_value"), (groups, "_group")):
         for name, labels in reversed(list(keys.items())):
             heading = name
-            while heading in table:
+            while heading in columns:
                 heading += suffix
-            table.insert(0, heading, label_index(labels).take(row))
-    return table
+            columns = {heading: label_column(label_index(labels), row)} | columns
+    return frame(columns)
