@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from probreg.data.schema import Schema
@@ -252,10 +253,8 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
             columns = self._printed_columns(level, rebase)
             shown = classes[1:]
             order = [(outcomes or schema.classes[1:]).index(label) for label in shown]
-            columns = {
-                name: values.reshape(schema.shape)[order].ravel()
-                for name, values in columns.items()
-            }
+            entries = np.arange(schema.size).reshape(schema.shape)[order].ravel()
+            columns = {name: values[entries] for name, values in columns.items()}
             schema = self._schema_against(classes)
         slopes = schema.terms[schema.encoder.intercept :]
         description = self._describe()

@@ -107,9 +107,8 @@ class Comparison(Printable):
         from probreg.fits.coefficient_shapes import coefficient_shapes, contrasts
         from probreg.report.plots.curves import coefficient_plot
 
-        check_choice(
-            "term", term, dict.fromkeys(t for fit in self._fits.values() for t in fit.terms)
-        )
+        terms = dict.fromkeys(name for fit in self._fits.values() for name in fit.terms)
+        check_choice("term", term, terms)
         fits = {column_title(name, fit.method): fit for name, fit in self._fits.items()}
         heading, weights = contrasts(fits, term, outcome, self._shown_classes)
         if not (shapes := coefficient_shapes(fits, weights)):
@@ -204,9 +203,8 @@ class Comparison(Printable):
         for rival in losses:
             # The estimate of an error can be half its size, as on the toenail trial.
             error = 2 * abs(errors[first] - errors[rival])
-            if _model(self[rival]) != _model(self[first]) and error > max(
-                1, losses[rival] - losses[first]
-            ):
+            is_other_model = _model(self[rival]) != _model(self[first])
+            if is_other_model and error > max(1, losses[rival] - losses[first]):
                 return (
                     "These fits are not ranked: the error of their integrals over the groups, "
                     f"perhaps {error:,.1f} in the AIC, is more than the lead. Compare their "

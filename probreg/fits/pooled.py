@@ -200,8 +200,7 @@ class PooledFit(Gaps, Fit):
     def _table(self, question: Callable[[Any, Any], pd.DataFrame]) -> pd.DataFrame:
         return answers.pooled_table(self._pool, lambda own, i: question(own, self.fits[i]._design))
 
-    def _table_of_coefficients(self, question: Callable[..., pd.DataFrame]) -> pd.DataFrame:
-        return self._table(question)
+    _table_of_coefficients = _table
 
     def _curves(self, what: str, variable: str, curves: Callable[..., Any], estimates: Any) -> Any:
         return pooled_rows.pooled_curves(self._pool, self.fits, what, variable, curves)

@@ -112,9 +112,7 @@ def enough_imputations(count: int, missing_information: Array) -> Check:
     """One for each percent missing: White, Royston and Wood (2011, Stat. Med. 30:377)."""
     largest = np.fmax.reduce([0, *missing_information])
     figures = f"There are {count:,}, and up to {largest:.0%} of the information is missing."
-    if count >= round(100 * largest):
+    if count >= (needed := round(100 * largest)):
         return Check("Imputations", "Passed", figures)
-    advice = (
-        f"Other imputations would give visibly different limits: make at least {100 * largest:.0f}."
-    )
+    advice = f"Other imputations would give visibly different limits: make at least {needed}."
     return Check("Imputations", "Warning", f"{figures} {advice}")

@@ -16,6 +16,7 @@ from probreg.report.tables.summary import column_titles
 from probreg.results.description import Check, FitSummary
 from probreg.results.terms import ratio_terms
 
+_FOREST = "A forest plot of the odds ratios in the table above"
 _PAGE_STYLE = """\
 body { font: 16px system-ui, sans-serif; color: #1a1a1a; background: #fff; margin: 2em auto;
   padding: 0 1em; }
@@ -39,10 +40,11 @@ def page(
     titles = column_titles(summaries)
     *_, last = summaries
     plotted = titles[last] + ", averaged over groups" * bool(summaries[last].groups)
+    has_ratios = ratio_terms(summary.schema for summary in summaries.values())
     sections = {
         escape(opening.title if opening else ""): html.body(opening) if opening else "",
         "Results": html.body(document),
-        "Forest plot": _forest_image(summaries),
+        "Forest plot": _image(forest(summaries), _FOREST, scale=115) if has_ratios else "",
         "Group effects": "".join(
             _image(figure, "Each group's effect", scale=100) + f"<p>{escape(titles[name])}.</p>"
             for name, figure in of_groups.items()
@@ -61,14 +63,6 @@ def page(
         "</body>\n</html>",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _forest_image(summaries: Mapping[str, FitSummary]) -> str:
-    if not ratio_terms(summary.schema for summary in summaries.values()):
-        return ""
-    return _image(
-        forest(summaries), "A forest plot of the odds ratios in the table above", scale=115
-    )
 
 
 def _check_images(plotted: str, plots: Mapping[str, Figure]) -> str:

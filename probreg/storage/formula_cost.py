@@ -80,9 +80,8 @@ class _Trial(ast.NodeTransformer):
         value, name = self._value(node), f"_{len(self.values)}"
         for each in _leaves(value):
             _limit(not isinstance(each, int) or abs(each) < 2**63, "has a whole number past 2**63")
-            _limit(
-                not isinstance(each, np.ndarray) or each.dtype != object, "has an array of objects"
-            )
+            has_objects = isinstance(each, np.ndarray) and each.dtype == object
+            _limit(not has_objects, "has an array of objects")
             _limit(not isinstance(each, range) or not each[_MOST_VALUES:], _TOO_MANY)
         self.values[name] = value
         return ast.Name(name, ast.Load())
@@ -204,8 +203,7 @@ def _check_call(name: str, args: list[Any], keywords: dict[Any, Any]) -> None:
 
 def _check_transform(function: Any, args: list[Any], keywords: dict[Any, Any], state: Any) -> None:
     options = inspect.signature(function).bind(*args, **keywords).arguments
-    _limit(
-        _at_most(_HIGHEST_DEGREE, options.get("degree")), f"has a degree above {_HIGHEST_DEGREE}"
-    )
+    is_low = _at_most(_HIGHEST_DEGREE, options.get("degree"))
+    _limit(is_low, f"has a degree above {_HIGHEST_DEGREE}")
     few = _at_most(_MOST_KNOTS, options.get("df")) and np.size(state.get("knots")) <= _MOST_KNOTS
     _limit(few, f"has more than {_MOST_KNOTS:,} knots")

@@ -22,14 +22,12 @@ def _covariance(groups: GroupEstimates) -> Any:
     return None if isinstance(joint, Draws) else joint.covariance[-groups.scales.size :]
 
 
+_SPARSE = record(dict, data=ARRAY, indices=ARRAY, indptr=ARRAY)
 _MODES = record(
     dict,
     modes=(lambda own: own.effects.modes, ARRAY),
     jacobian=(lambda own: own.effects.jacobian, ARRAY),
-    explained=(
-        lambda own: own.effects.explained,
-        record(dict, data=ARRAY, indices=ARRAY, indptr=ARRAY),
-    ),
+    explained=(lambda own: own.effects.explained, _SPARSE),
 )
 GROUPS = record(
     dict,

@@ -55,10 +55,10 @@ def _block(table: Table) -> str:
     lines = [*(_line(cells, widths, left) for cells in upwards)][::-1]
     lines.append("-" * (sum(widths) - _GAP))
     for position, row in enumerate(table.rows):
-        is_heading = isinstance(row, str)
-        lines.append(
-            "\n" * (position > 0) + paragraph(str(row)) if is_heading else _line(row, widths, left)
-        )
+        if isinstance(row, str):
+            lines.append("\n" * (position > 0) + paragraph(row))
+        else:
+            lines.append(_line(row, widths, left))
     return "\n".join(lines)
 
 

@@ -41,9 +41,8 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
     terms = shown_terms([summary])
     table, ratios = summary.coefficients, ratio_lookup(summary, terms)
     # An estimate of 0 comes out of the optimiser as something like 1e-17.
-    table = table.assign(
-        estimate=table.estimate.mask(table.estimate.abs() < 1e-9 * table.std_error, 0)
-    )
+    is_zero = table.estimate.abs() < 1e-9 * table.std_error
+    table = table.assign(estimate=table.estimate.mask(is_zero, 0))
     columns: dict[str, tuple[str, Callable[[float], str]]] = {"estimate": ("Log-odds", text.number)}
     if description.interval:
         label = "SD" if summary.method == "posterior" else "Std. error"
@@ -65,15 +64,11 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
     caption = f"Coefficients, and odds ratios with {wording.intervals(summary)}"
     if summary.method == "posterior":
         caption = f"Mean coefficients, and median odds ratios with {wording.intervals(summary)}"
-    header = [
-        "Term",
-        *(label for label, _ in columns.values()),
-        f"Odds ratio{limits}",
-        *(label for label, _ in tests.values()),
-    ]
+    labels, of_tests = ([label for label, _ in each.values()] for each in (columns, tests))
+    header = ["Term", *labels, f"Odds ratio{limits}", *of_tests]
     tables = [Table(header, rows, caption=caption)] * bool(rows)
     if summary.cutpoints is not None:
-        header = ["Between", *(label for label, _ in columns.values())]
+        header = ["Between", *labels]
         if description.interval:
             header += [f"Lower{limits}", f"Upper{limits}"]
         numbers = summary.cutpoints.set_index("between").iloc[:, : len(header) - 1]
@@ -90,9 +85,8 @@ def summary_document(summary: FitSummary, most_rows: int | None = None) -> Docum
 def _own_groups(summary: FitSummary) -> list[Table | str]:
     level, kind = text.percent(summary.level), summary.groups and summary.groups.interval
     title = ("Median" if summary.method == "posterior" else "Estimate") + f" ({level})" * bool(kind)
-    return group_parts(
-        {title: summary}, f"with {level} {kind} intervals" if kind else "with no intervals"
-    )
+    caption = f"with {level} {kind} intervals" if kind else "with no intervals"
+    return group_parts({title: summary}, caption)
 
 
 def comparison_document(

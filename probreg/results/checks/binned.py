@@ -55,11 +55,6 @@ def _with_probabilities(estimates: Estimates, rows: InputRows) -> tuple[InputRow
     return rows, np.vstack([1 - p, p])
 
 
-def bin_count(nobs: int, most: int) -> int:
-    """About as many bins as each has rows, and at least ten rows in each."""
-    return max(1, min(most, int(nobs**0.5), nobs // 10))
-
-
 def binned(design: Design, parts: Source, key: Key, bins: int | Sequence[Any]) -> Bins:
     """`bins` is a number of bins of equal weight, or the levels whose positions `key` gives.
 
@@ -108,25 +103,6 @@ def _sums(schema: Schema, key: Key, cuts: Array, part: tuple[InputRows, Array]) 
     known = ~np.isnan(keys + p[0])
     cells, values = np.searchsorted(cuts, keys[known]), np.vstack([counts, means * weights])
     return np.stack([np.bincount(cells, each, len(cuts) + 1) for each in values[:, known]])
-
-
-def by_probability(position: int) -> Key:
-    """Rounded, so that equal rows stay together whatever the order of a sum."""
-    return lambda rows, p: p[position].round(12)
-
-
-def by_variable(design: Design, name: str, levels: Sequence[Any] | None) -> Key:
-    """A number's value, or a level's position."""
-    encoder = design.schema.encoder
-
-    def key(rows: InputRows, p: Array) -> Array:
-        column = rows.column(name, encoder)
-        if levels is None:
-            return column.values.astype(float)
-        positions = column.positions_in(levels)
-        return np.where(positions < 0, np.nan, positions)
-
-    return key
 
 
 def hosmer_lemeshow(estimates: Estimates, design: Design) -> tuple[float, int, bool]:

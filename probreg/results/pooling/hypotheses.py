@@ -49,10 +49,8 @@ def pooled_test(pool: Imputations, labels: Sequence[str], equations: Array) -> p
         pairs = zip(pool.each, on_theta, strict=True)
         own = [each.uncertainty.of(linear.Linear(w, rows[:, -1])) for each, w in pairs]
         result = _joint(pool, own, f"{len(kept)} hypotheses at once", is_asked=True)
-    table = pd.DataFrame(
-        {"df": [len(kept)], "statistic": result.statistic, "p_value": result.p_value}
-    )
-    df = result.denominator_df
+    statistic, p_value, df = result
+    table = pd.DataFrame({"df": [len(kept)], "statistic": statistic, "p_value": p_value})
     table.attrs["test"] = "Wald chi-square" if pool.are_draws else "D1 Wald F"
     table.attrs["test"] += "" if df is None else f", with {df:,.1f} denominator df"
     return table
