@@ -16,6 +16,9 @@ from probreg.threads import spans
 
 _FEWEST_GRAMS_SHARING_PRODUCTS = 10
 _NUMBERS_IN_THE_CACHE = 70_000
+_PAIRS_AT_A_TIME = 2_000_000
+# With this share of its entries stored, a sparse block's Gram matrices are quicker dense.
+_SHARE_WORTH_FILLING = 0.2
 
 
 @functools.lru_cache(maxsize=16)
@@ -52,6 +55,18 @@ def _column_products(zt: Array) -> Array:
     for j in range(terms):
         np.multiply(zt[j], zt[j:], out=products[end : (end := end + terms - j)])
     return products
+
+
+def _entry_products(z: Matrix) -> Matrix:
+    """(terms², rows): for each row a matrix that, with its transpose, adds up to z z'."""
+    entries = np.arange(z.nnz)
+    partners = np.repeat(z.indptr[1:], np.diff(z.indptr)) - entries
+    edges = np.append(0, partners.cumsum())
+    second = np.arange(edges[-1]) - np.repeat(edges[:-1] - entries, partners)
+    products = np.repeat(z.data, partners) * z.data[second]
+    products[edges[:-1]] /= 2
+    cells = np.repeat(z.indices.astype(int) * z.shape[1], partners) + z.indices[second]
+    return sparse.csc_array((products, cells, edges[z.indptr]), (z.shape[1] ** 2, z.shape[0]))
 
 
 def _flat(values: Tensor) -> Tensor:
@@ -144,7 +159,18 @@ class Sparse(NamedTuple):
         return (self.z.T @ (self.z if weights is None else self._scaled(weights))).toarray()
 
     def grams(self, weights: Array) -> Array:
-        return np.stack([self.gram(each) for each in weights])
+        if self.z.nnz > _SHARE_WORTH_FILLING * self.size * self.width:
+            return Dense(self.dense()).grams(weights)
+        if len(weights) < _FEWEST_GRAMS_SHARING_PRODUCTS:
+            return np.stack([self.gram(each) for each in weights])
+        most = (
+            _PAIRS_AT_A_TIME * self.size // (np.square(np.diff(self.z.indptr), dtype=int).sum() + 1)
+        )
+        half: Any = sum(
+            _entry_products(self.z[span]) @ weights[:, span].T for span in spans(self.size, most)
+        )
+        half = half.T.reshape(len(weights), self.width, self.width)
+        return half + half.mT
 
     def _scaled(self, by_row: Array) -> Matrix:
         return self._holding(self.z.data * np.repeat(by_row, np.diff(self.z.indptr)))

@@ -8,12 +8,15 @@ from cases import simulated
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
+from probreg.backends.matrices import Sparse
 from probreg.backends.rows import MemoryRows, PartitionedRows
 from probreg.data.design import Design, Options
 from probreg.data.frames.source import LocalSource
 from probreg.families.bernoulli import Bernoulli
 from probreg.families.categorical import Categorical
+from probreg.likelihood import kernels
 from probreg.likelihood.block import make_blocks
+from probreg.likelihood.fewer_rows import subsample
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.basis import Basis
 
@@ -69,6 +72,47 @@ def test_a_logit_of_2000_stays_finite(family, dtype):
     rows = family(logits, family.encode(np.array([1, 0, 1, 0]), 2))
     assert_allclose(rows.log_prob(), [0, -2000, -2000, 0])
     assert_allclose(rows.score(), [[0, -1, 1, 0]], atol=1e-30)
+
+
+@pytest.mark.parametrize(("family", "classes"), [(Bernoulli, 2), (Categorical, 4)])
+@pytest.mark.parametrize("centre", [-40, 0, 28, 29.5, 800])
+def test_the_sum_over_many_rows_is_the_textbook_one_at_any_size_of_logit(family, classes, centre):
+    rng = np.random.default_rng(0)
+    logits, labels = centre + rng.random((3, classes - 1, 2_003)), rng.integers(classes, size=2_003)
+    log_p = special.log_softmax(np.insert(logits, 0, 0, axis=1), axis=1)
+    expected = log_p[:, labels, np.arange(2_003)].sum(axis=1)
+    rows = family(logits, family.encode(labels, classes))
+    assert_allclose(rows.log_likelihood(None), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_quicker_passes_give_the_same_gradients(classes):
+    likelihood = Likelihood.of(design_of(classes, rows=5_000))
+    thetas = somewhere(likelihood, 64)
+    values, gradients = likelihood.rows.reduce(kernels.each_with_score, thetas)
+    assert_allclose(values, likelihood.value(thetas))
+    assert_allclose(gradients, likelihood.gradient(thetas), atol=1e-8)
+    assert_allclose(likelihood.rough_gradient(thetas[0]), gradients[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_subsample_keeps_each_class_total(weighted):
+    (rows,) = design_of(2, rows=100_000).observations.parts
+    rows = rows if weighted else rows._replace(weights=None)
+    totals = np.bincount(rows.labels, rows.weights)
+    sample = subsample(rows, 2_500 / totals)
+    assert_allclose(np.bincount(sample.labels), 2_500, rtol=0.08)
+    assert_allclose(np.bincount(sample.labels, sample.weights), totals, rtol=0.08)
+
+
+@pytest.mark.parametrize("density", [0, 0.05, 0.5])
+@pytest.mark.parametrize("count", [3, 12])
+def test_sparse_gram_matrices_are_the_sums_of_outer_products(density, count):
+    rng = np.random.default_rng(0)
+    z = sparse.random_array((300, 30), density=density, format="csr", rng=rng)
+    weights = rng.normal(size=(count, 300))
+    expected = np.einsum("cn,nj,nk->cjk", weights, z.toarray(), z.toarray())
+    assert_allclose(Sparse(z).grams(weights), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("classes", [2, 4])

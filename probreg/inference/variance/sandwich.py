@@ -79,6 +79,9 @@ class RowScores:
     def _products_of_rows(self, block: Block) -> Array:
         score = block.distribution(self.mle.theta).score()
         j, k = np.triu_indices(len(score))
+        if self.parameters.schema.ordinal:
+            # A row's score is zero but for the two cuts around its class.
+            j, k = j[k - j < 2], k[k - j < 2]
         products = Curvature(j, k, score[j] * score[k]).weighted(block.weights)
         if self.parameters.schema.sampling_weights:
             products = products.weighted(block.weights)
