@@ -18,6 +18,7 @@ from probreg.inference.sampling.transitions import (
 
 # Of the Student-t proposal. With tails lighter than the posterior's, a chain would stick in them.
 _DEGREES_OF_FREEDOM = 5
+_LEAST_CURVATURE = 0.1
 
 
 class Proposal(NamedTuple):
@@ -50,39 +51,48 @@ class Proposal(NamedTuple):
 class Drift(NamedTuple):
     """How z follows psi, where groups are too small for their effects to be Gaussian.
 
-    Each of z's entries has a shift and a log stretch for each of psi's: (scales, entries).
+    Each of z's entries moves at a velocity of shift + stretch z + skew √(1 + z²), for each of
+    psi's. The three are (scales, entries).
     """
 
     shift: Array
     stretch: Array
+    skew: Array
 
     @classmethod
-    def of(cls, linearised: Linearised, psi: Array, z: Array) -> "Drift":
+    def of(cls, linearised: Linearised, psi: Array, z: Array, rng: np.random.Generator) -> "Drift":
         """The least squares fit that keeps the log density level, from draws in batches.
 
-        With g an entry's gradient, a shift changes the log density at the rate g, and a stretch
-        at z g + 1. Stein's identity gives their covariances with its slope in psi.
+        With g an entry's gradient, a velocity v changes the log density at the rate v g + v'. By
+        Stein's identity, two such rates have the covariance E[v w curvature + v' w'], and one has
+        -E[v dg/dpsi] with the slope in psi. These need far fewer draws than the rates would.
         """
         steps = 0.05 * psi.std(axis=(0, 1))
-        sums = np.zeros((5, psi.shape[-1], z.shape[-1]))
+        gram, across = np.zeros((z.shape[-1], 3, 3)), np.zeros((z.shape[-1], 3, len(steps)))
         for own, at in zip(psi, z, strict=True):
-            force = linearised.given(own).force(at)
-            slopes = np.array(
-                [linearised.given(own + step).force(at) - force for step in np.diag(steps)]
-            )
-            g, slopes = force - at, slopes / steps[:, None, None]
-            h = at * g + 1
-            for total, each in zip(sums, (g * g, g * h, h * h, slopes, at * slopes), strict=True):
-                total += each.sum(axis=-2)
-        gg, gh, hh, first, second = sums
-        determinant = gg * hh - gh**2
-        fitted = np.array([hh * first - gh * second, gg * second - gh * first]) / determinant
+            given, nudge = linearised.given(own), rng.choice([-0.05, 0.05], at.shape)
+            force = given.force(at)
+            # Hutchinson's estimate of the diagonal, which is precise since z is nearly white.
+            curvature = np.fmax(1 - (given.force(at + nudge) - force) / nudge, _LEAST_CURVATURE)
+            moved = np.array([linearised.given(own + step).force(at) for step in np.diag(steps)])
+            ones, root = np.ones(at.shape), np.sqrt(1 + at**2)
+            velocity, slope = np.array([ones, at, root]).T, np.array([0 * at, ones, at / root]).T
+            gram += (velocity * curvature.T[..., None]).mT @ velocity + slope.mT @ slope
+            across += velocity.mT @ ((moved - force).T / steps)
+        fitted = np.ascontiguousarray(np.linalg.solve(gram, across).transpose(1, 2, 0))
         return cls(*np.where(np.isfinite(fitted), fitted, 0))
 
     def __call__(self, z: Array, step: Array) -> tuple[Array, Array]:
-        """The moved z and the log Jacobian. The opposite step undoes it."""
-        half, stretch = step @ self.shift / 2, step @ self.stretch
-        return (z + half) * np.exp(stretch) + half, stretch.sum(axis=1)
+        """The moved z and the log Jacobian. The opposite step undoes it.
+
+        The skew adds to arcsinh(z), between two halves of the shift and the stretch.
+        """
+        shift, log_stretch, sinh = step / 2 @ self.shift, step / 2 @ self.stretch, step @ self.skew
+        stretch, cosh = np.exp(log_stretch), np.sqrt(1 + sinh**2)
+        z = (z + shift) * stretch
+        root = np.sqrt(1 + z**2)
+        log_jacobian = (2 * log_stretch + np.log(cosh + z / root * sinh)).sum(axis=1)
+        return (z * cosh + root * sinh) * stretch + shift, log_jacobian
 
 
 class Draw(NamedTuple):

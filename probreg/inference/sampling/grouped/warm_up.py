@@ -53,13 +53,13 @@ def warm_up(
     # Laplace's mode can be many sds from the posterior's, so the chains first have to arrive.
     for _ in range(_MOST_SHORT_WINDOWS):
         before, window = sweeps.proposal, run(_SHORT_WINDOW)
-        _refit(sweeps, window)
+        _refit(sweeps, window, rng)
         moved = before.inverse @ (window.psi.mean(axis=(0, 1)) - before.centre)
         if np.abs(moved).max() < 0.6 and window.acceptance.mean(axis=0).min() > 0.6:
             break
     for length in _LONG_WINDOWS:
         window = run(length)
-        _refit(sweeps, window)
+        _refit(sweeps, window, rng)
         slow = np.concatenate([window.x[..., given.joint.first :], window.psi], axis=-1)
         efficiency = _efficiency(slow)
         if length * efficiency > 20 and length > _LONG_WINDOWS[0]:
@@ -69,7 +69,7 @@ def warm_up(
     return sweeps, count
 
 
-def _refit(sweeps: Sweeps, window: _Window) -> None:
+def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
     length = len(window.x)
     # The rejection rate is proportional to the square of the step's length.
     growth = math.sqrt((1 - window.acceptance.mean()) / (1 - _ACCEPTANCE))
@@ -85,7 +85,7 @@ def _refit(sweeps: Sweeps, window: _Window) -> None:
     some = slice(None, None, math.ceil(length / _FOR_THE_GAUSSIAN))
     if length > _SHORT_WINDOW:
         few = slice(None, None, math.ceil(length / _FOR_THE_DRIFT))
-        sweeps.drift = Drift.of(sweeps.linearised, window.psi[few], window.z[few])
+        sweeps.drift = Drift.of(sweeps.linearised, window.psi[few], window.z[few], rng)
     sweeps.linearised = sweeps.linearised.refitted(window.x[some], window.psi[some])
     _place(sweeps, sweeps.given.psi, sweeps.state.position)
 
