@@ -18,7 +18,6 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.data.frames.moments import Moments
@@ -123,16 +122,16 @@ class GroupScales:
 
     def correlation_matrix(self, phi: Array) -> Array:
         """In working units. With three terms or more in a block it may be indefinite."""
-        below = self.root(np.append(np.zeros(self.n_terms), np.tanh(phi[self.n_terms :])))
-        return np.eye(self.n_terms) + below + below.T
+        below = self.root(np.where(np.arange(self.size) < self.n_terms, 0, np.tanh(phi)))
+        return np.eye(self.n_terms) + below + below.mT
 
     def entries(self, phi: Array) -> Array:
-        """phi must have a positive prior density."""
-        sds = np.exp(phi[: self.n_terms])
+        """phi, which may have a batch in front, must have a positive prior density."""
+        sds = np.exp(phi[..., : self.n_terms])
         if self.size == self.n_terms:
             return sds
-        root = linalg.cholesky(self.correlation_matrix(phi), lower=True, check_finite=False)
-        return (sds[:, None] * root)[self.positions]
+        root = np.linalg.cholesky(self.correlation_matrix(phi))
+        return (sds[..., None] * root)[(..., *self.positions)]
 
     def phi(self, entries: Array) -> tuple[Array, Array]:
         """phi and its Jacobian by the entries, away from the boundary."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from probreg.array_types import Array
 from probreg.errors import check_choice, names_its_keywords
@@ -13,6 +12,8 @@ from probreg.predictors.group_scales import GroupScales
 from probreg.priors.spec import DEFAULT_SD, positive_number
 
 LKJ_SHAPE = 2.0
+# A correlation matrix with a smaller eigenvalue may have no Cholesky factor in float64.
+_SINGULAR = 1e-14
 
 
 @names_its_keywords
@@ -59,18 +60,18 @@ class ScalesPrior:
             clauses = [f"HalfNormal({self.sds[0]:.4g}) on each group sd"]
         return "; ".join(clauses + ["LKJ(2) on their correlations"] * bool(self.scales.pairs.size))
 
-    def value(self, phi: Array) -> float:
+    def value(self, phi: Array) -> Array:
         """The log density up to a constant. It is -inf where no matrix has these correlations."""
-        log_sds, correlations = phi[: len(self.sds)], np.tanh(phi[len(self.sds) :])
+        log_sds = phi[..., : len(self.sds)]
         # The Jacobians are σ and 1 - ρ².
-        value = (log_sds - (np.exp(log_sds) / self.sds) ** 2 / 2).sum()
-        if not len(correlations):
-            return float(value)
-        root, failed = linalg.lapack.dpotrf(self.scales.correlation_matrix(phi))
-        if failed:
-            return -np.inf
-        log_determinant = 2 * np.log(root.diagonal()).sum()
-        return float(value + (LKJ_SHAPE - 1) * log_determinant + np.log1p(-(correlations**2)).sum())
+        value = (log_sds - (np.exp(log_sds) / self.sds) ** 2 / 2).sum(axis=-1)
+        if not self.scales.pairs.size:
+            return value
+        spectrum = np.linalg.eigvalsh(np.nan_to_num(self.scales.correlation_matrix(phi), nan=1))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value += (LKJ_SHAPE - 1) * np.log(spectrum).sum(axis=-1)
+            value += np.log1p(-(np.tanh(phi[..., len(self.sds) :]) ** 2)).sum(axis=-1)
+        return np.where(spectrum[..., 0] > _SINGULAR, value, -np.inf)
 
     def log_density(self, entries: Array) -> Array:
         """For draws, as it is stated: in the sds and correlations, and up to a constant."""

@@ -92,7 +92,7 @@ def marginal_map(
     counted, adapts = _with_nodes(likelihood, nodes)
     peak = climb(Target(counted, np.eye(len(start)), adapts, (prior, scales_prior)), start)
     theta, entries = np.split(peak.vector, [len(theta)])
-    log_prior = float(prior.value(theta)) + scales_prior.value(scales.phi(entries)[0])
+    log_prior = float(prior.value(theta) + scales_prior.value(scales.phi(entries)[0]))
     return MarginalFit(*_tidied(peak), peak.value - log_prior, None, peak)
 
 

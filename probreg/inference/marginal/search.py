@@ -64,7 +64,7 @@ class Target:
         theta, entries = np.split(vector, [len(on_theta.mean)])
         with np.errstate(divide="ignore", invalid="ignore"):
             phi, jacobian = on_scales.scales.phi(entries)
-            value += float(on_theta.value(theta)) + on_scales.value(phi)
+            value += float(on_theta.value(theta) + on_scales.value(phi))
         if not np.isfinite(value):
             return Evaluation(-np.inf, gradient)
         pull = np.append(on_theta.gradient(theta), on_scales.gradient(phi) @ jacobian)

@@ -19,9 +19,11 @@ class Levels:
 
     def __init__(self, codes: Array, count: int) -> None:
         self.codes, self.count = codes.astype(np.intp, copy=False), count
-        # Where the items come in runs, one for each level, sums and copies are quicker.
+        # Where the items come in runs, one for each level, sums and copies are quicker, unless
+        # the runs are many and very short.
         steps = np.diff(self.codes, prepend=-1, append=count)
         in_runs = steps.min() >= 0 and steps.max() == steps[0] == steps[-1] == 1
+        in_runs &= count < 200 + len(codes) / 3
         edges = np.flatnonzero(steps)
         self._runs = (edges[:-1], np.diff(edges)) if in_runs else None
 
@@ -36,7 +38,7 @@ class Levels:
         """The transpose of `sum`: each item's value is that of its level."""
         if self._runs is not None:
             return by_level.repeat(self._runs[1], axis=-1)
-        return by_level.take(self.codes, axis=-1)
+        return by_level.take(self.codes, axis=-1, mode="clip")
 
     def within(self, outer: "Levels") -> "Levels | None":
         """The outer level of each of these levels, if none of them lies in two."""

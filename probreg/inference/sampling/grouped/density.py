@@ -17,11 +17,10 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.families.family import Curvature, Family
 from probreg.inference.optimise.objective import WorkingPrior
-from probreg.inference.sampling.grouped.gaussian import Factorisation, times
+from probreg.inference.sampling.grouped.gaussian import Factorisation, Tables, times
 from probreg.inference.sampling.ordering import Ordering
 from probreg.inference.sampling.transitions import State
 from probreg.likelihood.grouped.block import GroupedBlock
-from probreg.likelihood.grouped.cholesky import Products
 from probreg.likelihood.grouped.layout import joined
 from probreg.priors.groups import ScalesPrior
 
@@ -106,7 +105,7 @@ class Joint:
         np.add.at(curved, k[j < k], (values * logits[j])[j < k])
         at_mean = _transpose_times(block, curved)
         at_mean[first:] = at_mean[first:] @ jacobian + precision @ mean[first:]
-        return Linearised(self, products, linear + at_mean)
+        return Linearised(self, Tables.of(products), linear + at_mean)
 
 
 def _rows(block: GroupedBlock, x: Array) -> Family:
@@ -120,10 +119,10 @@ def _transpose_times(block: GroupedBlock, by_logit: Array) -> Array:
 
 
 class Linearised(NamedTuple):
-    """A Gaussian in place of `Joint.value`: linear'x - x' products x / 2."""
+    """A Gaussian in place of `Joint.value`: linear'x - x' tables x / 2."""
 
     joint: Joint
-    products: Products
+    tables: Tables
     linear: Array
 
     def refitted(self, x: Array, psi: Array) -> "Linearised":
@@ -135,10 +134,10 @@ class Linearised(NamedTuple):
         layout, prior = self.joint.block.layout, self.joint.scales_prior
         phi, log_roots = psi.copy(), np.log(psi[:, : len(prior.sds)])
         phi[:, : len(prior.sds)] = 3 * log_roots
-        constant = np.array([prior.value(each) for each in phi]) - log_roots.sum(axis=1)
+        constant = prior.value(phi) - log_roots.sum(axis=1)
         # Scales with no prior density will be rejected. Zeros stand in, to keep the algebra finite.
         usable = np.where(constant[:, None] > -np.inf, phi, 0)
-        entries = np.array([prior.scales.entries(each) for each in usable])
+        entries = prior.scales.entries(usable)
         root, precisions = prior.scales.root(entries), []
         for terms, levels in zip(layout.terms, layout.levels, strict=True):
             own = root[:, terms, terms]
@@ -148,7 +147,7 @@ class Linearised(NamedTuple):
                 precision = np.kron(precision, np.eye(layout.channels))
             precisions.append(precision[..., None])
             constant -= levels.count * layout.channels * np.log(entries[:, terms]).sum(axis=1)
-        factor = Factorisation.of(layout, self.products, precisions)
+        factor = Factorisation.of(layout, self.tables, precisions)
         shift = factor.whiten(self.linear[None].repeat(len(phi), axis=0))
         constant += factor.log_jacobian
         return Conditional(self.joint, psi, entries, tuple(precisions), factor, shift, constant)

@@ -17,8 +17,21 @@ from probreg.likelihood.grouped.cholesky import Products, inverse_cholesky
 from probreg.likelihood.grouped.layout import Layout, joined
 
 
+class Tables(NamedTuple):
+    """`Products` for all the chains to share, with `across` as (1, border, width, levels)."""
+
+    front: Array
+    across: Array
+    corner: Array
+
+    @classmethod
+    def of(cls, products: Products) -> "Tables":
+        across = np.ascontiguousarray(products.across.transpose(2, 0, 1))
+        return cls(products.front[None], across[None], products.corner[None])
+
+
 class Stage(NamedTuple):
-    """One nested factor: its blocks of L⁻¹, and its rows of H by its ancestors and the border."""
+    """One nested factor: its blocks of L⁻¹, and H's rows for its ancestors and the border."""
 
     inverse: Array
     up: Array
@@ -34,29 +47,25 @@ class Factorisation(NamedTuple):
     log_jacobian: Array
 
     @classmethod
-    def of(cls, layout: Layout, products: Products, priors: Sequence[Array]) -> "Factorisation":
+    def of(cls, layout: Layout, tables: Tables, priors: Sequence[Array]) -> "Factorisation":
         """`priors` has each factor's precision, (chains, width, width, 1)."""
-        front, across, corner = (each[None] for each in products)
-        stages, log_jacobian, chains = [], 0, len(priors[0])
+        front, across, corner = tables
+        stages, log_jacobian = [], 0
         for depth, f in enumerate(layout.chain):
             width = layout.widths[f]
             blocks = (front[:, :width, :width] + priors[f]).transpose(1, 2, 0, 3)
             inverse = inverse_cholesky(blocks.reshape(width, width, -1))
             inverse = inverse.reshape(blocks.shape).transpose(2, 0, 1, 3)
             log_jacobian += np.log(inverse.diagonal(0, 1, 2)).sum(axis=(1, 2))
-            stages.append(Stage(inverse, front[:, :width, width:], across[:, :width]))
-            out = _times_table(inverse, across[:, :width])
-            flat = out.reshape(chains, -1, out.shape[-1])
-            corner = corner - flat.mT @ flat
+            up, own = front[:, :width, width:], across[:, :, :width]
+            stages.append(Stage(inverse, up.swapaxes(1, 2), _flat(own)))
+            out = times(inverse[:, None], own)
+            flat = _flat(out)
+            corner = corner - flat @ flat.mT
             if depth < len(layout.parents):
-                down, parents = (
-                    np.einsum("cijn,cjkn->ckin", inverse, stages[-1].up),
-                    layout.parents[depth],
-                )
-                front = parents.sum(
-                    front[:, width:, width:] - np.einsum("cijn,ckjn->cikn", down, down)
-                )
-                across = parents.sum((across[:, width:] - _times_table(down, out)).mT).mT
+                down, parents = times(inverse[:, None], stages[-1].up), layout.parents[depth]
+                front = parents.sum(front[:, width:, width:] - times(down[:, None], down))
+                across = parents.sum(across[:, :, width:] - times(down[:, None], out))
         end = 0
         for f in layout.crossed:
             shape = layout.widths[f], layout.levels[f].count
@@ -81,9 +90,9 @@ class Factorisation(NamedTuple):
             part = times(inverse, part if passed is None else part - passed[:, :width])
             parts.append(part.reshape(len(part), -1))
             solved = times(inverse.swapaxes(1, 2), part)
-            left = left - solved.reshape(len(part), 1, -1) @ _flat(across)
+            left = left - solved.reshape(len(part), 1, -1) @ across.mT
             if depth < len(layout.parents):
-                own = times(up.swapaxes(1, 2), solved)
+                own = times(up, solved)
                 passed = layout.parents[depth].sum(
                     own if passed is None else own + passed[:, width:]
                 )
@@ -97,9 +106,9 @@ class Factorisation(NamedTuple):
         for span in [*(layout.spans[f] for f in layout.crossed), slice(layout.size, z.shape[1])]:
             result[:, span] = border[:, 0, first : (first := first + span.stop - span.start)]
         for depth, (inverse, up, across) in reversed(list(enumerate(self.stages))):
-            known = (border @ _flat(across).mT).reshape(len(z), inverse.shape[1], -1)
+            known = (border @ across).reshape(len(z), inverse.shape[1], -1)
             if ancestors is not None:
-                known += times(up, ancestors)
+                known += times(up.swapaxes(1, 2), ancestors)
             own = z[:, end - known[0].size : end].reshape(known.shape)
             part, end = (
                 times(inverse.swapaxes(1, 2), own - times(inverse, known)),
@@ -113,15 +122,11 @@ class Factorisation(NamedTuple):
 
 
 def times(blocks: Array, vectors: Array) -> Array:
-    """At each level, (chains, i, j, levels) times (chains, j, levels)."""
-    if blocks.shape[2] == 1:
-        return blocks[:, :, 0] * vectors
-    return np.einsum("cijn,cjn->cin", blocks, vectors)
-
-
-def _times_table(blocks: Array, table: Array) -> Array:
-    return np.einsum("cijn,cjnb->cinb", blocks, table)
+    """At each level, (..., i, j, levels) times (..., j, levels)."""
+    if blocks.shape[-2] == 1:
+        return blocks[..., 0, :] * vectors
+    return np.einsum("...ijn,...jn->...in", blocks, vectors)
 
 
 def _flat(table: Array) -> Array:
-    return table.reshape(len(table), -1, table.shape[-1])
+    return table.reshape(*table.shape[:2], -1)
