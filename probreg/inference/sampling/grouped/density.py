@@ -8,6 +8,7 @@ The scales are psi: the sds' cube roots, and then the atanh correlations. The cu
 Normal even where an sd may be 0, and the log then has a long tail.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ class Joint:
     def value(self, x: Array) -> Array:
         """The log density, but for the effects' prior."""
         x, log_jacobian = self.ordered(x)
-        likelihood = self.block.fixed.total(_rows(self.block, x).log_prob())
+        likelihood = _rows(self.block, x).log_likelihood(self.block.fixed.weights)
         return likelihood + self.prior.value(x[:, self.first :]) + log_jacobian
 
     def gradient(self, x: Array) -> Array:
@@ -191,11 +192,10 @@ class Conditional(NamedTuple):
         return joined([part.reshape(len(x), -1) for part in parts], axis=1)
 
 
-def chosen(moves: Array, new: Any, old: Any) -> Any:
-    """Nested tuples of arrays, from `new` for the chains that move and from `old` for the rest."""
-    if isinstance(new, tuple):
-        parts = [chosen(moves, *pair) for pair in zip(new, old, strict=True)]
-        return type(new)(*parts) if hasattr(new, "_fields") else tuple(parts)
-    if isinstance(new, np.ndarray) and len(new) == len(moves):
-        return np.where(moves.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-    return new
+def by_chain(function: Callable[..., Array], chains: int, *nests: Any) -> Any:
+    """Map over nested tuples of arrays. What the chains share is taken from the first nest."""
+    first = nests[0]
+    if isinstance(first, tuple):
+        parts = [by_chain(function, chains, *each) for each in zip(*nests, strict=True)]
+        return type(first)(*parts) if hasattr(first, "_fields") else tuple(parts)
+    return function(*nests) if isinstance(first, np.ndarray) and len(first) == chains else first

@@ -1,13 +1,14 @@
 """The transition: a split Hamiltonian step on z, and then Metropolis steps on psi that hold z."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from probreg.array_types import Array
 from probreg.backends.rows import Rows, stacked
-from probreg.inference.sampling.grouped.density import Conditional, Linearised, chosen
+from probreg.inference.sampling.grouped.density import Conditional, Linearised, by_chain
 from probreg.inference.sampling.transitions import (
     Noise,
     State,
@@ -15,18 +16,16 @@ from probreg.inference.sampling.transitions import (
     hamiltonian_draw,
     metropolis,
 )
+from probreg.threads import spans
 
 # Of the Student-t proposal. With tails lighter than the posterior's, a chain would stick in them.
 _DEGREES_OF_FREEDOM = 5
 _LEAST_CURVATURE = 0.1
+_ENTRIES_AHEAD, _MOST_AHEAD = 12_000, 25
 
 
 class Proposal(NamedTuple):
-    """A move that leaves a multivariate t unchanged. At a right `angle` it is independent.
-
-    A t is a Normal with an unknown variance. The move draws that variance given the position, and
-    then turns the position towards a fresh Normal draw.
-    """
+    """Moves that leave a multivariate t unchanged. At a right `angle` they are `fresh` draws."""
 
     centre: Array
     root: Array
@@ -38,14 +37,27 @@ class Proposal(NamedTuple):
         root = np.linalg.cholesky(covariance)
         return cls(centre, root, np.linalg.inv(root), angle)
 
-    def __call__(self, psi: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The proposed psi, and the log of the Hastings correction."""
-        old, freedom = (psi - self.centre) @ self.inverse.T, _DEGREES_OF_FREEDOM + psi.shape[1]
-        before = _DEGREES_OF_FREEDOM + np.vecdot(old, old)
-        sd = np.sqrt(before / rng.chisquare(freedom, len(psi)))[:, None]
-        new = np.cos(self.angle) * old + np.sin(self.angle) * sd * rng.standard_normal(old.shape)
-        after = _DEGREES_OF_FREEDOM + np.vecdot(new, new)
-        return self.centre + new @ self.root.T, freedom / 2 * np.log(after / before)
+    def fresh(self, count: int, rng: np.random.Generator) -> Array:
+        sd = np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, (count, 1)))
+        return self.centre + sd * rng.standard_normal((count, len(self.centre))) @ self.root.T
+
+    def turned(self, psi: Array, rng: np.random.Generator) -> Array:
+        """A t is a Normal with an unknown variance. This draws that variance given psi, and then
+        turns psi towards a new Normal draw.
+        """
+        squares = rng.chisquare(_DEGREES_OF_FREEDOM + psi.shape[1], len(psi))
+        sd = np.sqrt(self._spread(psi) / squares)[:, None]
+        new = sd * rng.standard_normal(psi.shape) @ self.root.T
+        return self.centre + np.cos(self.angle) * (psi - self.centre) + np.sin(self.angle) * new
+
+    def log_correction(self, old: Array, new: Array) -> Array:
+        """Hastings's."""
+        growth = self._spread(new) / self._spread(old)
+        return (_DEGREES_OF_FREEDOM + old.shape[1]) / 2 * np.log(growth)
+
+    def _spread(self, psi: Array) -> Array:
+        white = (psi - self.centre) @ self.inverse.T
+        return _DEGREES_OF_FREEDOM + np.vecdot(white, white)
 
 
 class Drift(NamedTuple):
@@ -110,7 +122,7 @@ class Sweeps:
     """Where the chains are, and how they move. Only the warm-up changes the settings.
 
     `chance` is the one that the last Hamiltonian step had. A sweep has `tries` steps on psi, and a
-    draw has `repeats` sweeps.
+    draw has `repeats` sweeps. `ahead` has proposals that are factorised and not yet tried.
     """
 
     linearised: Linearised
@@ -122,6 +134,7 @@ class Sweeps:
     tries: int
     repeats: int = 1
     drift: Drift | None = None
+    ahead: list[Conditional] = field(default_factory=list)
 
     most_draws: ClassVar[int] = 10
 
@@ -141,21 +154,42 @@ class Sweeps:
 
     def draw(self) -> "Draw":
         joint, (z, log_density, _) = self.given.joint, self.state
-        effects, theta = np.split(joint.ordered(self.given.x(z))[0], [joint.first], axis=1)
-        return Draw(theta, self.given.entries, effects.astype(np.float32), log_density, self.chance)
+        x = joint.ordered(self.given.x(z))[0]
+        effects, theta = x[:, : joint.first].astype(np.float32), x[:, joint.first :]
+        return Draw(theta, self.given.entries, effects, log_density, self.chance)
 
     def sweep(self, rng: np.random.Generator) -> None:
         noise = Noise.of(self.state.position.shape, self.steps, rng)
+        # The force that is left swings within a step, so its value at the middle overstates it.
+        noise = noise._replace(kick=1j * np.sin(noise.kick.imag))
         of_position = self.given.force, self.given.log_density
         self.state = hamiltonian_draw(Rows(), *of_position, self.steps, self.state, noise)
         self.chance = self.state.acceptance
         for _ in range(self.tries):
-            z, (psi, log_ratio) = self.state.position, self.proposal(self.given.psi, rng)
-            if self.drift is not None:
-                z, log_jacobian = self.drift(z, psi - self.given.psi)
-                log_ratio += log_jacobian
-            other, uniform = self.linearised.given(psi), rng.random(len(z))
-            log_density = other.log_density(z)
-            log_ratio += log_density - self.state.log_density
-            self.state = metropolis(self.state, z, log_density, log_ratio, uniform)
-            self.given = chosen(uniform < self.state.acceptance, other, self.given)
+            self._move_scales(self._proposed(rng), rng.random(len(self.chance)))
+
+    def _proposed(self, rng: np.random.Generator) -> Conditional:
+        """In a small model, factorising many proposals costs little more than one."""
+        if self.proposal.angle < np.pi / 2:
+            return self.linearised.given(self.proposal.turned(self.given.psi, rng))
+        if not self.ahead:
+            chains, sweeps = len(self.chance), _ENTRIES_AHEAD // self.state.position.size
+            count = chains * min(max(sweeps, 1), _MOST_AHEAD)
+            batch = self.linearised.given(self.proposal.fresh(count, rng))
+            self.ahead = [by_chain(itemgetter(span), count, batch) for span in spans(count, chains)]
+        return self.ahead.pop()
+
+    def _move_scales(self, other: Conditional, uniform: Array) -> None:
+        z, log_ratio = self.state.position, self.proposal.log_correction(self.given.psi, other.psi)
+        if self.drift is not None:
+            z, log_jacobian = self.drift(z, other.psi - self.given.psi)
+            log_ratio += log_jacobian
+        log_density = other.log_density(z)
+        log_ratio += log_density - self.state.log_density
+        self.state = metropolis(self.state, z, log_density, log_ratio, uniform)
+        moves = uniform < self.state.acceptance
+
+        def chosen(new: Array, old: Array) -> Array:
+            return np.where(moves.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+        self.given = other if moves.all() else by_chain(chosen, len(z), other, self.given)

@@ -15,6 +15,8 @@ _SHORT_WINDOW, _MOST_SHORT_WINDOWS, _LONG_WINDOWS = 15, 30, (40, 100, 200, 400)
 _ACCEPTANCE, _SCALES_ACCEPTANCE = 0.85, 0.3
 # Effective draws for each kept one. With fewer, R-hat would fail by chance.
 _EFFICIENCY = 0.35
+# Scales that mix as well as this would gain nothing from a drift.
+_WITHOUT_A_DRIFT = 0.5
 _MOST_STEPS, _MOST_TRIES, _MOST_REPEATS = 64, 4, 10
 # The most sweeps of a window that the refit reads.
 _FOR_THE_GAUSSIAN, _FOR_THE_DRIFT = 50, 25
@@ -83,7 +85,7 @@ def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
     sweeps.proposal = Proposal.of(psi.mean(axis=0), covariance, min(old.angle * growth, np.pi / 2))
 
     some = slice(None, None, math.ceil(length / _FOR_THE_GAUSSIAN))
-    if length > _SHORT_WINDOW:
+    if length > _SHORT_WINDOW and (sweeps.drift or _efficiency(window.psi) < _WITHOUT_A_DRIFT):
         few = slice(None, None, math.ceil(length / _FOR_THE_DRIFT))
         sweeps.drift = Drift.of(sweeps.linearised, window.psi[few], window.z[few], rng)
     sweeps.linearised = sweeps.linearised.refitted(window.x[some], window.psi[some])
@@ -91,7 +93,7 @@ def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
 
 
 def _place(sweeps: Sweeps, psi: Array, z: Array) -> None:
-    sweeps.given = sweeps.linearised.given(psi)
+    sweeps.given, sweeps.ahead = sweeps.linearised.given(psi), []
     sweeps.state, sweeps.chance = sweeps.given.state(z), sweeps.chance[: len(z)]
 
 
