@@ -91,7 +91,7 @@ class Grid:
         u = self.affine[0, 1] + self.affine[2, 1] * parents.spread(outer)
         prior = parents.sum(u**2 / -2) / np.bincount(parents.codes)
         terms = self.rule.log_weights[:, None] + prior + parents.sum(inner)
-        log_integrals = special.logsumexp(terms, axis=0)
+        log_integrals = np.logaddexp.reduce(terms)
         weights = parents.spread(np.exp(terms - log_integrals))
         of_score = np.einsum("kn,kiln->iln", layout.innermost.spread(weights), of_score)
         return log_integrals.sum(), np.einsum("kn,kijn->ijn", weights, of_z), of_score

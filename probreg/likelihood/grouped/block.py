@@ -50,7 +50,7 @@ def chain_of(groups: Sequence[GroupRows], scales: GroupScales) -> tuple[int, ...
 
 @dataclass(frozen=True, eq=False)
 class GroupedBlock:
-    """Rows sorted by the innermost factor: row i here is row `order[i]` of those given.
+    """Rows sorted by the nested factors: row i here is row `order[i]` of those given.
 
     `x` has the stacked terms' working values, (terms, rows), or (terms, 1) if all are intercepts.
     `level_ids` has, for each factor, the code that each level here was given.
@@ -72,16 +72,21 @@ class GroupedBlock:
         scales: GroupScales,
         chain: tuple[int, ...] | None = None,
     ) -> "GroupedBlock":
-        """Levels keep their order, and those with no rows are left out."""
+        """Levels with no rows are left out."""
         chain = chain or chain_of(groups, scales)
         # NumPy sorts short integers by radix.
-        codes = groups[chain[0]].codes - groups[chain[0]].codes.min()
-        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        keys = (groups[f].codes - groups[f].codes.min() for f in chain)
+        order = np.lexsort([each.astype(np.min_scalar_type(each.max())) for each in keys])
         groups, levels, level_ids = [each.take(order) for each in groups], [], []
-        for each in groups:
-            is_present = np.bincount(each.codes) > 0
-            level_ids.append(np.flatnonzero(is_present))
-            levels.append(Levels((is_present.cumsum() - 1)[each.codes], len(level_ids[-1])))
+        for f, each in enumerate(groups):
+            if f in chain:
+                is_first = np.append(True, each.codes[1:] != each.codes[:-1])
+                ids, codes = each.codes[is_first].astype(np.intp), is_first.cumsum() - 1
+            else:
+                is_present = np.bincount(each.codes) > 0
+                ids, codes = np.flatnonzero(is_present), (is_present.cumsum() - 1)[each.codes]
+            level_ids.append(ids)
+            levels.append(Levels(codes, len(ids)))
         to_logits = loading(parameters)
         layout = Layout(tuple(levels), scales.terms, to_logits.shape[1], chain)
         fixed, x = Block.of(parameters, rows.take(order)), scales.working_columns(groups)

@@ -70,7 +70,7 @@ class Cholesky:
         self._border = corner
         if len(corner):
             corner = self._scaled(root.T, self._scaled(root.T, corner).T).copy()
-            effects = sum(layout.widths[f] * layout.levels[f].count for f in layout.crossed)
+            effects = sum(layout.sizes[f] for f in layout.crossed)
             corner[np.diag_indices(effects)] += 1
             if precision is not None:
                 corner[effects:, effects:] += precision

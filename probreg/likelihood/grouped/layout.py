@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Layout:
     chain: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        crossed = sum(self.widths[f] * self.levels[f].count for f in self.crossed)
+        crossed = sum(self.sizes[f] for f in self.crossed)
         way_out = "Leave out a crossed factor or its slopes, or merge some of its levels."
         if crossed > MAX_CROSSED_EFFECTS:
             raise DataError(
@@ -98,17 +99,21 @@ class Layout:
         return tuple((terms.stop - terms.start) * self.channels for terms in self.terms)
 
     @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """How many effects each factor has."""
+        return tuple(w * each.count for w, each in zip(self.widths, self.levels, strict=True))
+
+    @cached_property
     def spans(self) -> tuple[slice, ...]:
         """Where each factor lies in a vector of effects."""
-        sizes = [width * each.count for width, each in zip(self.widths, self.levels, strict=True)]
-        ends = np.cumsum([0, *sizes]).tolist()
+        ends = [0, *accumulate(self.sizes)]
         return tuple(map(slice, ends[:-1], ends[1:]))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.spans[-1].stop
 
-    @property
+    @cached_property
     def innermost(self) -> Levels:
         return self.levels[self.chain[0]]
 
@@ -153,7 +158,7 @@ class Layout:
         parts, end, batch = [], 0, vector.shape[:-1]
         for f in range(len(self.levels)) if factors is None else factors:
             own = root[self.terms[f], self.terms[f]]
-            part = vector[..., end : (end := end + self.widths[f] * self.levels[f].count)]
+            part = vector[..., end : (end := end + self.sizes[f])]
             if len(own) == 1:
                 parts.append(part * own[0, 0])
             else:

@@ -48,7 +48,7 @@ class Joint:
         x, loading = block.x.astype(np.float32), block.loading.astype(np.float32)
         return replace(block, fixed=block.fixed.astype(np.float32), x=x, loading=loading)
 
-    @property
+    @cached_property
     def first(self) -> int:
         """Where the coefficients start in x."""
         return self.block.layout.size

@@ -2,8 +2,8 @@
 
 Its precision is H = [Z X]' W [Z X] + the prior's = L L', eliminated in the order of `Cholesky`.
 Here the effects are b and not u, so the scales only add to H's diagonal blocks, and all the chains
-share its large tables. `Cholesky` scales those tables for one set of scales, and so cannot serve.
-Every array has the chains first, or a 1 if they share it.
+start from the same tables. `Cholesky` scales those for one set of scales, and so cannot serve.
+Every array has the chains first.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Tables(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One nested factor: its blocks of L⁻¹, and H's rows for its ancestors and the border."""
+    """One nested factor: its blocks of L⁻¹, and L's rows for its ancestors and the border."""
 
     inverse: Array
     up: Array
@@ -57,22 +57,17 @@ class Factorisation(NamedTuple):
             inverse = inverse_cholesky(blocks.reshape(width, width, -1))
             inverse = inverse.reshape(blocks.shape).transpose(2, 0, 1, 3)
             log_jacobian += np.log(inverse.diagonal(0, 1, 2)).sum(axis=(1, 2))
-            up, own = front[:, :width, width:], across[:, :, :width]
-            stages.append(Stage(inverse, up.swapaxes(1, 2), _flat(own)))
-            out = times(inverse[:, None], own)
-            flat = _flat(out)
+            up = times(inverse[:, None], front[:, width:, :width])
+            out = times(inverse[:, None], across[:, :, :width])
+            stages.append(Stage(inverse, up, flat := out.reshape(*out.shape[:2], -1)))
             corner = corner - flat @ flat.mT
             if depth < len(layout.parents):
-                down, parents = times(inverse[:, None], stages[-1].up), layout.parents[depth]
-                front = parents.sum(front[:, width:, width:] - times(down[:, None], down))
-                across = parents.sum(across[:, :, width:] - times(down[:, None], out))
+                parents = layout.parents[depth]
+                front = parents.sum(front[:, width:, width:] - times(up[:, None], up))
+                across = parents.sum(across[:, :, width:] - times(up[:, None], out))
         end = 0
         for f in layout.crossed:
-            shape = layout.widths[f], layout.levels[f].count
-            places, end = (
-                end + np.arange(shape[0] * shape[1]).reshape(shape),
-                end + shape[0] * shape[1],
-            )
+            places = np.arange(end, end := end + layout.sizes[f]).reshape(layout.widths[f], -1)
             corner[:, places[:, None], places] += priors[f]
         for each in corner:
             root, failed = lapack.dpotrf(each, lower=True)
@@ -84,41 +79,37 @@ class Factorisation(NamedTuple):
         """L⁻¹ v. The result has the nested factors in their order, and then the border."""
         layout, parts, passed = self.layout, [], None
         border = [vector[:, layout.spans[f]] for f in layout.crossed]
-        left = joined([*border, vector[:, layout.size :]], axis=1)[:, None]
+        left = joined([*border, vector[:, layout.size :]], axis=1)
         for depth, (inverse, up, across) in enumerate(self.stages):
             part, width = layout.part(vector, layout.chain[depth]), inverse.shape[1]
             part = times(inverse, part if passed is None else part - passed[:, :width])
             parts.append(part.reshape(len(part), -1))
-            solved = times(inverse.swapaxes(1, 2), part)
-            left = left - solved.reshape(len(part), 1, -1) @ across.mT
+            left = left - np.matvec(across, parts[-1])
             if depth < len(layout.parents):
-                own = times(up, solved)
-                passed = layout.parents[depth].sum(
-                    own if passed is None else own + passed[:, width:]
-                )
-        return np.concatenate([*parts, (left @ self.border.mT)[:, 0]], axis=1)
+                own = times(up, part) if passed is None else times(up, part) + passed[:, width:]
+                passed = layout.parents[depth].sum(own)
+        return np.concatenate([*parts, np.matvec(self.border, left)], axis=1)
 
     def unwhiten(self, z: Array) -> Array:
         """L⁻ᵀ z: the effects as in `Layout`, and then the coefficients."""
-        layout, result, ancestors = self.layout, np.empty(z.shape), None
-        end = z.shape[1] - self.border.shape[1]
-        border, first = z[:, None, end:] @ self.border, 0
-        for span in [*(layout.spans[f] for f in layout.crossed), slice(layout.size, z.shape[1])]:
-            result[:, span] = border[:, 0, first : (first := first + span.stop - span.start)]
-        for depth, (inverse, up, across) in reversed(list(enumerate(self.stages))):
-            known = (border @ across).reshape(len(z), inverse.shape[1], -1)
+        layout, ancestors, end = self.layout, None, z.shape[1] - self.border.shape[1]
+        border = (z[:, None, end:] @ self.border)[:, 0]
+        parts, first = [border] * (len(layout.levels) + 1), 0
+        for f in layout.crossed:
+            parts[f] = border[:, first : (first := first + layout.sizes[f])]
+        parts[-1] = border[:, first:]
+        for depth in reversed(range(len(self.stages))):
+            (inverse, up, across), f = self.stages[depth], layout.chain[depth]
+            own, end = z[:, end - layout.sizes[f] : end], end - layout.sizes[f]
+            own = (own - (border[:, None] @ across)[:, 0]).reshape(len(z), layout.widths[f], -1)
             if ancestors is not None:
-                known += times(up.swapaxes(1, 2), ancestors)
-            own = z[:, end - known[0].size : end].reshape(known.shape)
-            part, end = (
-                times(inverse.swapaxes(1, 2), own - times(inverse, known)),
-                end - own[0].size,
-            )
-            result[:, layout.spans[layout.chain[depth]]] = part.reshape(len(z), -1)
+                own -= times(up.swapaxes(1, 2), ancestors)
+            part = times(inverse.swapaxes(1, 2), own)
+            parts[f] = part.reshape(len(z), -1)
             if depth:
                 both = [part] if ancestors is None else [part, ancestors]
                 ancestors = layout.parents[depth - 1].spread(joined(both, axis=1))
-        return result
+        return np.concatenate(parts, axis=1)
 
 
 def times(blocks: Array, vectors: Array) -> Array:
@@ -126,7 +117,3 @@ def times(blocks: Array, vectors: Array) -> Array:
     if blocks.shape[-2] == 1:
         return blocks[..., 0, :] * vectors
     return np.einsum("...ijn,...jn->...in", blocks, vectors)
-
-
-def _flat(table: Array) -> Array:
-    return table.reshape(*table.shape[:2], -1)
