@@ -125,7 +125,7 @@ def few_rows(classes):
     return pd.DataFrame(columns).assign(y=y, n=1 + (a == 5), shift=rng.normal(0, 0.3, 12))
 
 
-def from_the_prior(model, frame, count=60_000):
+def from_the_prior(model, frame, count):
     """Draws of beta, the sds, correlations and effects, and the likelihood of each."""
     (target, design, prior), rng = model, np.random.default_rng(0)
     groups = design.observations.parts[0].groups
@@ -195,7 +195,9 @@ def checked_run(formula, structure, classes, options):
     run, groups = sample_grouped(*model, seed=1)
     effects = [each[:, :, [0, -1]].reshape(4, 1000, -1) for each in groups.effects]
     ours = np.concatenate([beta_of(model, run), groups.reported, *effects], axis=-1)
-    values, weights = from_the_prior(model, frame)
+    # With one sd the weights have a long tail, which few draws miss. Those draws are cheap.
+    count = 600_000 if model[2].scales.size == 1 else 60_000
+    values, weights = from_the_prior(model, frame, count)
     is_used, levels = weights > 1e-4 * weights.mean(), LEVELS[1:-1]
     weights = weights[is_used] / weights.sum()
     assert 1 / (weights @ weights) > 500
