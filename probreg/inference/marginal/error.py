@@ -55,7 +55,7 @@ def _rule(dimensions: int, sd: float, seed: int) -> Rule:
     draws = np.random.default_rng(seed).normal(size=(pairs, dimensions))
     draws = linalg.qr(draws, mode="economic")[0] * np.sqrt(pairs)
     nodes = np.vstack([draws, -draws])
-    return Rule(nodes, (nodes**2).sum(axis=1) / 2 - np.log(len(nodes)))
+    return Rule.of(nodes, (nodes**2).sum(axis=1) / 2 - np.log(len(nodes)))
 
 
 def _correction(run: Run, theta: Array, root: Array, seed: int) -> tuple[float, Array, Array]:

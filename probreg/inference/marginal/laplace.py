@@ -39,11 +39,7 @@ def through_curvature(joint: Joint, spread: Array) -> tuple[Array, Array]:
     if len(loading) > 1:
         variance = loading @ np.tensordot(loading, variance, 1)
     by_logit = block.fixed.weighted(joint.rows.leverage_gradient(variance)) / -2
-    return by_logit, -np.einsum("cdn,tcdn->tn", _by_channel(joint), half)
-
-
-def _by_channel(joint: Joint) -> Array:
-    return joint.block.to_channels(joint.block.loaded(joint.curvature))
+    return by_logit, -np.einsum("cdn,tcdn->tn", block.to_channels(joint.loaded), half)
 
 
 def with_gradient(mode: Mode, integral: Integral) -> tuple[float, Array, Array]:
@@ -58,7 +54,7 @@ def with_gradient(mode: Mode, integral: Integral) -> tuple[float, Array, Array]:
     adjoint = cholesky.solve(integral.by_mode + joint.to_effects(by_logit))
     by_row = block.layout.by_row(adjoint)
     change = np.einsum("tn,tcn->cn", joint.root.T @ block.x, by_row)
-    by_logit -= np.einsum("cln,cn->ln", block.loaded(joint.curvature), change)
+    by_logit -= np.einsum("cln,cn->ln", joint.loaded, change)
     by_term += integral.by_term
     by_term += np.einsum("cn,tcn->tn", block.to_channels(by_logit), block.layout.by_row(joint.u))
     by_term += np.einsum("cn,tcn->tn", block.to_channels(joint.score), by_row)

@@ -206,7 +206,7 @@ def _rough_information(
 
 def effects_by_coefficients(joint: Joint) -> Array:
     """X' W Z, (coefficients, effects)."""
-    block, loaded = joint.block, joint.block.loaded(joint.curvature)
+    block, loaded = joint.block, joint.loaded
     parts = (block.with_coefficients(loaded, *each) for each in enumerate(block.layout.terms))
     return joined([part.reshape(-1, part.shape[-1]) for part in parts], axis=0).T
 
@@ -215,4 +215,4 @@ def through_the_rows(joint: Joint, effects: Array) -> tuple[Array, Array]:
     """For a batch of b: Z b in each channel, and W Z b for each logit."""
     block = joint.block
     changes = block.over_terms(block.layout.by_row(effects))
-    return changes, np.einsum("cln,ecn->eln", block.loaded(joint.curvature), changes)
+    return changes, np.einsum("cln,ecn->eln", joint.loaded, changes)

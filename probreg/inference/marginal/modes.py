@@ -18,6 +18,8 @@ _SAFE_CHANGE = 0.5
 _LAST_CHANGE, _LAST_CHANGE_FROM_COLD = 1e-6, 1e-9
 # With very large counts, even such a step gains much.
 _LAST_GAIN = 1e-9
+# For each effect. A tenth of an sd from the mode is near enough to place a search's first nodes.
+_ROUGH_GAIN = 0.01
 
 
 class NoMode(Exception):
@@ -56,6 +58,11 @@ class Joint:
         return self.rows.curvature().weighted(self.block.fixed.weights)
 
     @cached_property
+    def loaded(self) -> Array:
+        """The curvature, as from `GroupedBlock.loaded`."""
+        return self.block.loaded(self.curvature)
+
+    @cached_property
     def gradient(self) -> Array:
         return self.to_effects(self.score) - self.u
 
@@ -78,7 +85,7 @@ class Mode(NamedTuple):
     cholesky: Cholesky
 
 
-def conditional_mode(run: Run, theta: Array, root: Array) -> Mode:
+def conditional_mode(run: Run, theta: Array, root: Array, roughly: bool = False) -> Mode:
     """Newton's method. The first step is from the last mode, with the last factor."""
     block, layout, where = run.block, run.block.layout, theta.tobytes() + root.tobytes()
     before, last, is_polished = run.last or (None, None, False)
@@ -99,6 +106,9 @@ def conditional_mode(run: Run, theta: Array, root: Array) -> Mode:
         size = max(step.max(), -step.min(), change.max(), -change.min())
         if is_fresh and size < tolerance and joint.gradient @ step < _LAST_GAIN:
             run.last = where, (mode := Mode(joint, cholesky)), before == where or not last
+            return mode
+        if is_fresh and roughly and joint.gradient @ step < _ROUGH_GAIN * layout.size:
+            run.last = b"", (mode := Mode(joint, cholesky)), False
             return mode
         if not np.isfinite(size):
             break

@@ -26,11 +26,20 @@ _FEWEST_NODES_TO_RECENTRE = 7
 class Rule(NamedTuple):
     """The integral of f over z, divided by (2π)^(d/2), is about the sum of weights * f(nodes).
 
-    `nodes` is (count, d).
+    `basis` is (1 + d, count): a 1 and then z, for each node, from the centre outwards.
     """
 
-    nodes: Array
+    basis: Array
     log_weights: Array
+
+    @classmethod
+    def of(cls, nodes: Array, log_weights: Array) -> "Rule":
+        order = np.argsort((nodes**2).sum(axis=1))
+        return cls(np.vstack([np.ones(len(order)), nodes[order].T]), log_weights[order])
+
+    @property
+    def nodes(self) -> Array:
+        return self.basis[1:].T
 
 
 @functools.cache
@@ -38,7 +47,7 @@ def gauss_hermite(count: int, dimensions: int) -> Rule:
     nodes, weights = special.roots_hermitenorm(count)
     log_weights = np.log(weights / weights.sum()) + nodes**2 / 2
     grid = np.indices([count] * dimensions).reshape(dimensions, -1).T
-    return Rule(nodes[grid], log_weights[grid].sum(axis=1))
+    return Rule.of(nodes[grid], log_weights[grid].sum(axis=1))
 
 
 def quadrature(mode: Mode, rule: Rule) -> Integral:
@@ -63,8 +72,8 @@ def quadrature(mode: Mode, rule: Rule) -> Integral:
 class Grid:
     """The nodes of every innermost level, as linear functions of (1, z).
 
-    `affine` gives the front's u, (1 + width, width, levels). `effects` gives each row's u, and
-    `logits` its logits.
+    `affine` gives the front's u, (1 + width, width, levels), and `effects` gives each row's u.
+    `slopes` are those of its logits.
     """
 
     def __init__(self, mode: Mode, rule: Rule) -> None:
@@ -74,10 +83,6 @@ class Grid:
         self.affine = np.concatenate([_to_fronts(layout, joint.u)[None], root])
         vectors = _to_vector(layout, self.affine)
         self.effects, self.slopes = layout.by_row(vectors), joint.to_logits(vectors[1:])
-
-    def rows_at(self, node: Array) -> Family:
-        logits = self.mode.joint.rows.logits + combined(node, self.slopes)
-        return self.block.fixed.family(logits, self.block.fixed.y)
 
     def moments(self) -> tuple[float, Array, Array]:
         """The log of the integral over z; E[(1, z) (1, z)'] by level; E[(1, z) score] by row."""
@@ -109,23 +114,32 @@ class Grid:
             len(self.rule.nodes) >= _FEWEST_NODES_TO_RECENTRE
         )
 
-    def _inner(self, outer: Array) -> tuple[Array, Array, Array]:
-        """`moments` at one value of the outer z, with a log integral for each innermost level."""
+    def at_nodes(self, outer: Array) -> Iterator[tuple[Array, Family, Array]]:
+        """For batches of inner nodes: (1, z), the rows, and each innermost level's log term.
+
+        A batch stays in the cache, and the central nodes come first.
+        """
         levels, fixed = self.block.layout.innermost, self.block.fixed
         width, logits = self.rule.nodes.shape[1], self.mode.joint.rows.logits
         centre, slopes = self.affine[0, :width], self.affine[1 : 1 + width, :width]
         if len(outer):
             centre = centre + self.affine[-1, :width] * outer
             logits = logits + self.slopes[-1] * levels.spread(outer)
-        peak, of_z = None, np.zeros((1 + width, 1 + width, levels.count))
-        of_score = np.zeros((1 + width, *logits.shape))
-        linear = np.empty_like(of_score)
+        linear = np.empty((1 + width, *logits.shape))
         linear[0], linear[1:] = logits, self.slopes[:width]
-        for basis, log_weights in _batches(self.rule, logits.size):
+        for span in spans(len(self.rule.nodes), max(3, _LOGITS_AT_ONCE // logits.size)):
+            basis = self.rule.basis[:, span]
             rows = fixed.family(combined(basis.T, linear), fixed.y)
             u = centre + combined(basis[1:].T, slopes)
             terms = levels.sum(fixed.weighted(rows.log_prob())) - (u * u).sum(axis=1) / 2
-            terms += log_weights[:, None]
+            yield basis, rows, terms + self.rule.log_weights[span, None]
+
+    def _inner(self, outer: Array) -> tuple[Array, Array, Array]:
+        """`moments` at one value of the outer z, with a log integral for each innermost level."""
+        levels, size = self.block.layout.innermost, len(self.rule.basis)
+        peak, of_z = None, np.zeros((size, size, levels.count))
+        of_score = np.zeros((size, *self.mode.joint.rows.logits.shape))
+        for basis, rows, terms in self.at_nodes(outer):
             # The central nodes set the scale, and no other's term is far above theirs.
             peak = terms.max(axis=0) if peak is None else peak
             weights = np.exp((terms - peak).clip(-np.inf, 500))
@@ -138,14 +152,6 @@ class Grid:
             of_z = np.concatenate([of_z, of_z[:, :1] * outer], axis=1)
             of_score = np.concatenate([of_score, of_score[:1] * levels.spread(outer)])
         return peak + np.log(total), of_z, of_score
-
-
-def _batches(rule: Rule, logits: int) -> Iterator[tuple[Array, Array]]:
-    """(1, z) and log weights, for few enough nodes to stay in the cache, the central ones first."""
-    order = np.argsort((rule.nodes**2).sum(axis=1))
-    basis = np.vstack([np.ones(len(order)), rule.nodes.T])
-    for span in spans(len(order), max(3, _LOGITS_AT_ONCE // logits)):
-        yield basis[:, order[span]], rule.log_weights[order[span]]
 
 
 def combined(weights: Array, arrays: Array) -> Array:

@@ -13,8 +13,9 @@ from scipy import linalg, optimize
 
 from probreg.array_types import Array
 from probreg.errors import ConvergenceError
-from probreg.inference.marginal.information import coefficient_information
+from probreg.inference.marginal.information import by_formula, has_louis, louis
 from probreg.inference.marginal.likelihood import LARGEST_SD, MarginalLikelihood
+from probreg.inference.marginal.modes import NoMode
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.inference.optimise.optimiser import Arrived
 from probreg.likelihood.likelihood import Evaluation
@@ -40,6 +41,8 @@ _FEWEST_FOR_A_FORMULA, _FORMULA_ERROR = 6, 2e-3
 # Less information than this share of the rough one is none.
 _FLAT = 1e-3
 _MOST_ROUNDS = 20
+# Up to this many logits times parameters, Louis's information costs no more than a gradient.
+_MOST_WORK_FOR_NEWTON = 15_000
 # Relative to the value. A line search cannot see such a gain.
 _GAIN_LOST_IN_ROUNDING = 1e-11
 
@@ -132,6 +135,7 @@ class Peak:
 def climb(target: Target, vector: Array) -> Peak:
     """BFGS, and then the information, which certifies the peak or shows the way on."""
     is_first, judged = target.adapts and target.likelihood.nodes == 1, None
+    rough = None  # Where `root` is the rough one.
     if is_first and (pilot := _pilot(target, vector)):
         target, vector, root = pilot
         here = target.evaluate(vector)
@@ -139,7 +143,8 @@ def climb(target: Target, vector: Array) -> Peak:
         if is_first and target.likelihood.dimensions == 1:
             # So few nodes cost little more than Laplace's rule, and end much nearer.
             target = target.with_nodes(_LADDER[1][0])
-        vector, here, root = _with_smaller_sds(target, vector)
+        vector, here, root = _with_smaller_sds(target, _nearer(target, vector))
+        rough = vector
     near = _ROUGH_STEP if is_first and target.likelihood.nodes == 1 else _LAST_STEP / 2
     for _ in range(_MOST_ROUNDS):
         vector, here = _quasi_newton(target, vector, here, root, near)
@@ -148,7 +153,8 @@ def climb(target: Target, vector: Array) -> Peak:
             break
         is_first = False
         if judged is None or target.length(vector - judged) > _SAME_PLACE:
-            coarser, judged, root = target, vector, target.rough_root(vector)
+            coarser, judged = target, vector
+            root, rough = root if vector is rough else target.rough_root(vector), None
             target, here, error, is_exact = target.refined(vector, here, root)
             if is_far or near == _ROUGH_STEP or target is not coarser:
                 near = _LAST_STEP / 2
@@ -182,6 +188,27 @@ def _pilot(target: Target, vector: Array) -> tuple[Target, Array, Array] | None:
                 root = peak.root * np.sqrt(sample.n_rows / target.likelihood.n_rows)
                 return target.with_nodes(peak.target.likelihood.nodes), peak.vector, root
     return None
+
+
+def _nearer(target: Target, vector: Array) -> Array:
+    """Newton's steps on Louis's information, for as long as they gain."""
+    likelihood, axes = target.likelihood, target.axes
+    work = likelihood.n_rows * likelihood.parameters.predictor.shape[0] * len(vector)
+    if not has_louis(likelihood) or target.priors or work > _MOST_WORK_FOR_NEWTON:
+        return vector
+    best, value = vector, -np.inf
+    with contextlib.suppress(NoMode, linalg.LinAlgError), np.errstate(all="ignore"):
+        for _ in range(_MOST_ROUNDS):
+            here = louis(likelihood, vector, roughly=True)
+            if not here.value > value or runs_off(target, vector):
+                break
+            best, value = vector, here.value
+            root = np.linalg.inv(np.linalg.cholesky(axes.T @ here.information @ axes)) @ axes.T
+            step = root @ here.gradient @ root
+            vector = vector + step / max(target.length(step), 1)
+            if target.length(step) < _ROUGH_STEP:
+                return vector
+    return best
 
 
 def _with_smaller_sds(target: Target, vector: Array) -> tuple[Array, Evaluation, Array]:
@@ -225,16 +252,20 @@ def _information(target: Target, vector: Array, here: Evaluation, root: Array) -
         size = difference / target.length(direction)
         return (here.gradient - target.evaluate(vector + size * direction).gradient) @ root / size
 
-    count, known = int(target.axes[: target.likelihood.parameters.size].any(axis=0).sum()), None
+    likelihood, known = target.likelihood, None
+    count = int(target.axes[: likelihood.parameters.size].any(axis=0).sum())
     if count >= _FEWEST_FOR_A_FORMULA:
-        known = coefficient_information(target.likelihood, vector)
+        known = by_formula(likelihood, vector)
     if known is not None:
-        known = known if target.priors is None else known + target.priors[0].precision
+        if target.priors is not None:
+            known = known[: likelihood.parameters.size, : likelihood.parameters.size]
+            known = known + target.priors[0].precision
+        count = len(root.T) if len(known) == len(vector) else count
         known = root[: len(known), :count].T @ known @ root[: len(known), :count]
         signs = np.sign(np.sin(np.arange(1.0, count + 1) ** 2))
         gaps = along(root[:, :count] @ signs)[:count] - known @ signs
         if (np.abs(gaps) < _FORMULA_ERROR * known.diagonal()).all():
-            rest = np.array([along(column) for column in root.T[count:]])
+            rest = np.reshape([along(column) for column in root.T[count:]], (-1, len(root.T)))
             information = np.block([[known, rest[:, :count].T], [rest]])
             return (information + information.T) / 2
     information = np.array([along(column) for column in root.T])
@@ -247,7 +278,7 @@ def _quasi_newton(
     """BFGS in the units that `root` whitens, until a step in those units is shorter than `near`."""
     whitened = first.gradient @ root
     newton, best = target.length(root @ whitened), (origin, first)
-    if newton < near / 10:
+    if newton < near:
         return best
     # SciPy's first step has length 1. In these units that is the Newton step, if that is modest.
     unit = np.linalg.norm(whitened) / max(newton, 1)

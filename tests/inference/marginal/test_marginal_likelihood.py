@@ -12,7 +12,7 @@ from scipy import special, stats
 from probreg.backends.rows import MemoryRows
 from probreg.errors import DataError
 from probreg.inference.marginal import likelihood as module
-from probreg.inference.marginal.information import coefficient_information
+from probreg.inference.marginal.information import by_formula
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 
 GRID = np.linspace(-7, 7, 141)
@@ -118,13 +118,14 @@ def test_gradients_are_exact_for_any_count_of_nodes(structure, outcome):
 )
 def test_formulas_for_the_information_of_one_factor(structure, outcome, nodes):
     likelihood = MarginalLikelihood.of(*small_case(structure, outcome)).with_nodes(nodes)
-    vector, size, evaluate = somewhere(likelihood), likelihood.parameters.size, likelihood.evaluate
+    vector, evaluate = somewhere(likelihood), likelihood.evaluate
+    size = len(vector) if nodes > 1 else likelihood.parameters.size
     steps = 1e-5 * np.eye(size, len(vector))
     changes = np.array(
         [evaluate(vector - h).gradient - evaluate(vector + h).gradient for h in steps]
     )
     assert_allclose(
-        coefficient_information(likelihood, vector), changes[:, :size] / 2e-5, atol=1e-4
+        by_formula(likelihood, vector), changes[:, :size] / 2e-5, atol=1e-4
     )
 
 
