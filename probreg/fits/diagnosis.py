@@ -1,6 +1,7 @@
 """What `diagnose()` gives: a verdict from every check that bears on a fit."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -170,7 +171,7 @@ def _few_events(fit: FitCore) -> Finding:
             below = counts.cumsum()[:-1]
             rarest = np.minimum(below, counts.sum() - below).min()
             is_own = np.array([outcome != HIGHER for outcome in parameters.outcomes])
-            own = -(-(is_slope & is_own).sum() // len(below))
+            own = math.ceil((is_slope & is_own).sum() / len(below))
             if rarest * slopes < events * own:
                 events, which, slopes = rarest, "beyond the outermost cut", own
     else:
