@@ -1,7 +1,6 @@
 """Learn a schema from the training rows, in as few passes over them as possible."""
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from probreg.data.formula.parser import Finding, ParsedFormula, check_names, lea
 from probreg.data.formula.transforms import learn_state
 from probreg.data.frames.levels import Tally, outcome_classes, refuse_counts_of_events
 from probreg.data.frames.source import Source
-from probreg.data.groups import group_labels, label_key, learn_levels
+from probreg.data.groups import Grouping, group_labels, label_key, learn_levels
 from probreg.data.input_rows import InputRows
 from probreg.data.learning_groups import learn_groupings
 from probreg.data.options import Options
@@ -133,7 +132,7 @@ def _outcome(plan: Plan) -> Expression | None:
 
 
 def _survey(plan: Plan, options: Options, with_checksum: bool, rows: InputRows) -> _Part:
-    dropped, usable = int(rows.is_dropped.sum()), rows_to_fit(rows)
+    dropped, usable = int(np.count_nonzero(rows.is_dropped)), rows_to_fit(rows)
     outcome, sampled = _outcome(plan), options.sampling_weights is not None
     tested = rows.outcome_labels(outcome) if outcome else {}
     columns = tested | (rows.predictors if outcome or _expressions(plan) else {})
@@ -247,7 +246,8 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
     has_predictors = isinstance(plan, ArrayEncoder) or plan.expressions
     if all(events) and has_predictors and not on_purpose:
         refuse_counts_of_events(Tally.merge([each for each in events if each]))
-    dropped_by = sum((Counter(part.dropped_by) for part in parts), Counter[str]())
+    names = {name for part in parts for name in part.dropped_by}
+    dropped_by = {name: sum(part.dropped_by.get(name, 0) for part in parts) for name in names}
     if options.is_ordinal:
         classes, empty_classes = ordered_classes(tally, options.ordinal)
     else:
@@ -257,6 +257,10 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
     findings = [part.findings for part in parts if part.fitted]
     absorbed = parts[0].absorbed
     encoder = plan if isinstance(plan, ArrayEncoder) else learn_encoder(plan, findings, absorbed)
+    groups: tuple[Grouping, ...] = ()
+    if isinstance(plan, ParsedFormula) and isinstance(encoder, FormulaEncoder):
+        tallies = _merged(part.groups for part in parts if part.fitted)
+        groups = learn_groupings(plan, encoder, tallies)
     schema = Schema(
         formula=text,
         outcome_name=tally.name,
@@ -274,12 +278,10 @@ def _schema(text: str | None, plan: Plan, parts: Sequence[_Part], options: Optio
         is_ordered=tally.is_ordered,
         empty_classes=empty_classes,
         each_cut=getattr(plan, "each_cut", ()),
+        groups=groups,
         **{name: Argument.of(given) for name, given in options.by_row.items()},  # type: ignore[arg-type]
         dropped_by=tuple(sorted(dropped_by.items(), key=lambda item: (-item[1], item[0]))),
     )
-    if isinstance(plan, ParsedFormula) and isinstance(encoder, FormulaEncoder):
-        tallies = _merged(part.groups for part in parts if part.fitted)
-        schema = replace(schema, groups=learn_groupings(plan, encoder, tallies))
     _check(schema)
     return schema
 

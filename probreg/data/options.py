@@ -11,6 +11,7 @@ from probreg.data.survey import Survey
 from probreg.errors import DataError
 
 BY_ROW = ("weights", "sampling_weights", "offset", "trials", "sets")
+_FLAG = bool | np.bool_ | None
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Options:
             self._take_survey_weights()
         if self.weights is not None and self.sampling_weights is not None:
             raise DataError("Pass weights= (counts of rows) or sampling_weights=, not both.")
-        if not isinstance(self.ordinal, bool | np.bool_ | None) and not self.lists_an_order:
+        if not isinstance(self.ordinal, _FLAG) and not self.lists_an_order:
             raise DataError(
                 f"ordinal must be True, or the labels from lowest to highest, not {self.ordinal!r}."
             )
@@ -64,7 +65,7 @@ class Options:
 
     @property
     def lists_an_order(self) -> bool:
-        return not isinstance(self.ordinal, bool) and pd.api.types.is_list_like(self.ordinal)
+        return not isinstance(self.ordinal, _FLAG) and pd.api.types.is_list_like(self.ordinal)
 
     @property
     def is_ordinal(self) -> bool:

@@ -142,12 +142,12 @@ class Schema:
             return "cumulative" if self.ordinal else "conditional"
         return "bernoulli" if len(self.classes) == 2 else "categorical"
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         """Of the coefficients: (logits, terms)."""
         return len(self.classes) - 1, len(self.terms)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of parameters."""
         return self.shape[1] + (self.shape[0] - 1) * len(self.own_columns)

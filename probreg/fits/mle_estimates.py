@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from probreg.data.design import Design
 from probreg.errors import DataError, listing
@@ -35,8 +36,11 @@ def with_sandwich(
         scores = sandwich.cluster_scores(design, of_rows, cluster)
         kind = Sandwich("clustered", cluster if isinstance(cluster, str) else None, len(scores))
         point = DeltaMethod(mle.theta, sandwich.clustered_covariance(scores, mle), len(scores) - 1)
-    covariances: Any = [point.covariance, mle.covariance]
-    by_beta = parameters.to_data_units(parameters.to_data_units(np.array(covariances)).mT)
+    covariances: Any = np.array([point.covariance, mle.covariance])
+    # Where no direction's variance has nearly vanished, no coefficient's has.
+    if not linalg.lapack.dpotrf(covariances[0] - 1e-6 * covariances[1])[1]:
+        return replace(plain, uncertainty=point), kind
+    by_beta = parameters.to_data_units(parameters.to_data_units(covariances).mT)
     variances, usual = by_beta.diagonal(axis1=1, axis2=2)
     has_error = (coefficient_limits(plain) == 0) & ~without_estimate(parameters)
     usual = np.where(has_error, usual, np.nan)

@@ -57,7 +57,8 @@ class Block(NamedTuple):
     @property
     def xp(self) -> Any:
         """NumPy, or jax.numpy on a device."""
-        return np if self.y is None else self.y.__array_namespace__()
+        y = self.y
+        return np if y is None or isinstance(y, np.ndarray) else y.__array_namespace__()
 
     def logits(self, theta: Tensor) -> Tensor:
         logits = self.predictor.logits(self.z, theta)

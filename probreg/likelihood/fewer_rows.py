@@ -1,5 +1,6 @@
 """Fewer rows that stand for many: a weighted subsample, and repeated rows as counts."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -87,6 +88,12 @@ def collapse_repeats(rows: Observations) -> Observations:
     return rows.take(first)._replace(weights=np.bincount(groups, rows.weights).astype(float))
 
 
+@functools.lru_cache(maxsize=8)
+def mixing_weights(count: int) -> Array:
+    """Weights under which different rows seldom have the same sum."""
+    return np.sin(np.arange(1.0, count + 1))
+
+
 def _keys(rows: Observations) -> Array:
-    keys = rows.x @ np.sin(np.arange(1.0, rows.x.shape[1] + 1)) + np.pi * rows.labels
+    keys = rows.x @ mixing_weights(rows.x.shape[1]) + np.pi * rows.labels
     return keys if rows.offset is None else keys + 1j * rows.offset

@@ -11,6 +11,7 @@ from probreg.backends.rows import Rows
 from probreg.data.formula.encoder import Term
 from probreg.data.schema import Schema
 from probreg.likelihood.block import Block
+from probreg.likelihood.fewer_rows import mixing_weights
 from probreg.predictors.basis import Basis
 from probreg.threads import spans, thread_map
 
@@ -34,7 +35,7 @@ def has_far_rows(x: Matrix) -> bool:
     if not (count := x.shape[0]):
         return False
     scale = Basis.of(x[:: count // 100 + 1], intercept=True).scale
-    weights = np.sin(np.arange(1.0, len(scale) + 1)) / scale
+    weights = mixing_weights(len(scale)) / scale
     sums = thread_map(lambda span: x[span] @ weights, spans(count, 20_000))
     return bool(np.ptp(np.concatenate(sums)) > _FAR)
 

@@ -75,7 +75,7 @@ class Basis:
 
     def regularised(self) -> "Basis":
         """For a fit whose prior determines the aliased terms too."""
-        return replace(self, aliased=(), null=None) if self.aliased else self
+        return replace(self, aliased=(), null=None)
 
     @cached_property
     def transform(self) -> Matrix:

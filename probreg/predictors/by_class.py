@@ -25,7 +25,7 @@ class ByClass:
         return np.arange(self.shape[0] * self.shape[1]) % self.shape[1]
 
     def matrix(self, theta: Tensor) -> Tensor:
-        return theta.reshape(*theta.shape[:-1], *self.shape)
+        return theta.reshape(theta.shape[:-1] + self.shape)
 
     def sparse_matrix(self) -> Matrix:
         """`matrix` as a linear map from theta to its cells, one row after another."""

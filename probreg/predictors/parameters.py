@@ -90,14 +90,16 @@ class Parameters:
 
     def regularised(self) -> "Parameters":
         """For a fit whose prior determines the aliased terms too."""
-        return replace(self, basis=self.basis.regularised())
+        return replace(self, basis=self.basis.regularised()) if self.basis.aliased else self
 
     def start(self) -> Array:
         """The fit of the intercepts alone, were there no offset."""
         beta = np.zeros(self.predictor.shape)
         if self.basis.intercept and (self.schema.offset is None or self.schema.ordinal):
             beta[:, 0] = self.family.starting_logits(np.array(self.schema.class_weights))
-        return self.to_working(self.predictor.vector(beta))
+        # With no slopes, centring and scaling change nothing.
+        flat = self.predictor.vector(beta)
+        return flat if self.basis.rotation is None else self.to_working(flat)
 
     def to_data_units(self, theta: Array) -> Array:
         """beta for theta, along the last axis."""

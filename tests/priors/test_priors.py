@@ -398,3 +398,17 @@ def test_bad_values_are_refused(make, message):
 def test_bad_priors_are_refused(frame, prior, message):
     with pytest.raises(DataError, match=message):
         resolve_prior(prior, design_of("k ~ x + smoke + g", frame))
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("prior", [None, {"x": Normal(1, 2), "g": ScaledNormal(1)}])
+def test_dense_and_sparse_roots_are_one_prior(classes, prior, monkeypatch):
+    rng = np.random.default_rng(3)
+    data = {"y": rng.integers(classes, size=200), "x": rng.normal(5, 2, 200)}
+    data["g"] = rng.choice(list("abc"), 200)
+    design = Design.from_formula("y ~ x * g", data, Options(), {})
+    small = resolve_prior(prior, design).root
+    monkeypatch.setattr("probreg.priors.roots.MOST_COLUMNS_OF_A_DENSE_ROOT", 0)
+    large = resolve_prior(prior, design).root
+    assert sparse.issparse(large) and not sparse.issparse(small)
+    np.testing.assert_allclose(small.T @ small, (large.T @ large).toarray(), atol=1e-12)

@@ -1,5 +1,6 @@
 """Takes terms such as (1 + x | g) out of a formula, which formulaic does not read."""
 
+import functools
 import itertools
 import re
 from typing import NamedTuple
@@ -19,7 +20,8 @@ class GroupTerm(NamedTuple):
     correlated: bool
 
 
-def split_group_terms(text: str) -> tuple[str, list[GroupTerm]]:
+@functools.lru_cache(maxsize=256)
+def split_group_terms(text: str) -> tuple[str, tuple[GroupTerm, ...]]:
     """The formula without them, and the terms, with `a/b` as `a` and `a:b`."""
     found: list[GroupTerm] = []
     for start, bar, end in reversed(_barred_parentheses(text) if "|" in text else []):
@@ -32,7 +34,7 @@ def split_group_terms(text: str) -> tuple[str, list[GroupTerm]]:
         factors = _factors(text[bar + 2 - correlated : end])
         found[:0] = [GroupTerm(text[start + 1 : bar], each, correlated) for each in factors]
         text = f"{before[:-1] if before.endswith('+') else before + ' 1'} {after}"
-    return text, found
+    return text, tuple(found)
 
 
 def _barred_parentheses(text: str) -> list[tuple[int, int, int]]:

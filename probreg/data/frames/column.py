@@ -221,9 +221,9 @@ def row_label(index: pd.Index, position: Any) -> str:
 
 def check_finite(name: str, values: Array, index: pd.Index) -> bool:
     """Refuse infinity, and numbers whose squares would overflow. False if there may be a NaN."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if values @ values < MAX_MAGNITUDE**2:
-            return True
+    # Unlike @, vdot overflows without a warning.
+    if np.vdot(values, values) < MAX_MAGNITUDE**2:
+        return True
     bad = np.flatnonzero(np.abs(values) > MAX_MAGNITUDE)
     if len(bad):
         value = values[bad[0]]

@@ -104,7 +104,7 @@ class Frame:
 
 def by_row(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series | Array:
     """A copy, with one value for each row. A series is paired by index if the rows have one."""
-    if hasattr(values, "to_delayed"):
+    if hasattr(type(values), "to_delayed"):
         values = values.compute()
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
@@ -113,15 +113,11 @@ def by_row(values: Any, name: str, index: pd.Index, by_index: bool) -> pd.Series
     elif not isinstance(values, np.ndarray) and nw.dependencies.is_into_series(values):
         values = _to_pandas(nw.from_native(values, series_only=True))
     else:
-        if not isinstance(values, list | tuple | pd.api.extensions.ExtensionArray):
+        listed = isinstance(values, list | tuple)
+        if not listed and not isinstance(values, pd.api.extensions.ExtensionArray):
             values = np.asanyarray(values)
-        shape = (
-            np.asarray(values, dtype=object).shape
-            if isinstance(values, list | tuple)
-            else values.shape
-        )
+        shape = np.asarray(values, dtype=object).shape if listed else values.shape
         if shape[1:] == (1,):
-            listed = isinstance(values, list | tuple)
             values = [row[0] for row in values] if listed else np.ravel(values)
         elif len(shape) != 1:
             raise DataError(f"{name} must hold one value for each row, but has shape {shape}.")

@@ -195,6 +195,8 @@ def folded(label: Any) -> str:
 
 
 def refuse_spellings(tally: Tally, alternative: str) -> None:
+    if tally.kind in NUMERIC_KINDS:
+        return
     spellings = defaultdict(list)
     for label in tally.counts:
         spellings[folded(label)].append(label)

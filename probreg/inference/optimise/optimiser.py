@@ -83,6 +83,20 @@ class Point:
     def is_regular(self) -> bool:
         return self.curvature is self.information
 
+    def curved_step(self, before: "Point") -> Array:
+        """Newton's step with Chebyshev's correction, which saves about one pass in six.
+
+        The change in the information since `before` gives the third derivatives along that move.
+        """
+        move = self.theta - before.theta
+        slope = self.gradient @ move
+        share = slope / (before.gradient @ move - slope)
+        # Under separation the steps do not shrink, and a cubic is no guide.
+        if not abs(share) < 0.5:
+            return self.step
+        bend = (self.information - before.information) @ (self.step - share / 2 * move)
+        return self.step - share * linalg.lapack.dpotrs(self.root, bend)[0]
+
 
 class Arrived(Exception):
     """Ends a SciPy search by our own test of distance."""
@@ -106,12 +120,14 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
 
     if best.decrement >= near and best.value > -np.inf:
         radius = 10 + len(start) ** 0.5
-        with contextlib.suppress(Arrived), np.errstate(over="ignore", invalid="ignore"):
+        with contextlib.suppress(Arrived), np.errstate(all="ignore"):
             # Dogleg would take these same full steps, at twice a small fit's cost.
-            while best.is_regular and best.step @ best.step < radius**2:
-                promised = best.value + best.decrement / 8
-                if not at(best.theta + best.step).value > promised:
+            step = best.step
+            while best.is_regular and step @ step < radius**2:
+                before = best
+                if not at(best.theta + step).value > before.value + before.decrement / 8:
                     break
+                step = best.curved_step(before)
             optimize.minimize(
                 lambda theta: -at(theta).value,
                 best.theta,

@@ -203,12 +203,13 @@ def _read_clusters(cluster: str | Column, rows: InputRows, schema: Schema) -> tu
     column.check_ids()
     codes, labels = column.labelled()
     sizes = np.bincount(codes, minlength=len(labels))
-    codes = ((sizes > 0).cumsum() - 1)[codes]
+    counts = {label: 1.0 * n for label, n in zip(labels, sizes.tolist(), strict=True) if n}
+    if len(counts) < len(labels):
+        codes = ((sizes > 0).cumsum() - 1)[codes]
     if rows.sets and (apart := (np.diff(codes) != 0) & (np.diff(rows.sets.values) == 0)).any():
         raise DataError(
             f"The set {rows.sets.label_at(apart.argmax())!r} has rows in more than one cluster of "
             f"{column.name!r}. A cluster must hold whole sets: cluster on a column that is "
             "constant within each, or use robust=True, which takes each set as a cluster."
         )
-    counts = {label: 1.0 * n for label, n in zip(labels, sizes.tolist(), strict=True) if n}
     return codes, Tally(column.name, column.kind, counts)

@@ -211,3 +211,12 @@ def test_a_dropped_row_past_a_splines_range_has_no_prediction():
     frame.loc[[40, 79], "y"] = np.nan
     predicted = pr.Model("y ~ bs(x, df=4)", frame).mle().predict_proba()
     assert predicted.index[predicted.isna().any(axis=1)].tolist() == [79]
+
+
+def test_a_formula_seen_before_is_coded_for_its_own_data_and_order():
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame(rng.integers(2, size=(40, 3)), columns=["y", "a", "b"])
+    labels = numbers.assign(a=np.where(numbers.a, "p", "q"))
+    assert list(pr.Model("y ~ a:b", numbers).terms) == ["Intercept", "a:b"]
+    assert list(pr.Model("y ~ b:a", numbers).terms) == ["Intercept", "b:a"]
+    assert list(pr.Model("y ~ a:b", labels).terms) == ["Intercept", "a[p]:b", "a[q]:b"]
