@@ -86,8 +86,8 @@ class Likelihood:
         """Of one class against the others, on the same columns."""
         parameters = Parameters.of(self.schema.against_the_rest(position), self.parameters.basis)
         change = operator.methodcaller("against_the_rest", parameters, position)
-        rows, pilot = (each and each.transformed(change) for each in (self.rows, self.pilot_rows))
-        return Likelihood(parameters, rows, self.n_rows, pilot)
+        pilot = self.pilot_rows and self.pilot_rows.transformed(change)
+        return Likelihood(parameters, self.rows.transformed(change), self.n_rows, pilot)
 
     @property
     def schema(self) -> Schema:

@@ -124,9 +124,7 @@ def test_formulas_for_the_information_of_one_factor(structure, outcome, nodes):
     changes = np.array(
         [evaluate(vector - h).gradient - evaluate(vector + h).gradient for h in steps]
     )
-    assert_allclose(
-        by_formula(likelihood, vector), changes[:, :size] / 2e-5, atol=1e-4
-    )
+    assert_allclose(by_formula(likelihood, vector), changes[:, :size] / 2e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("structure", ["slope", "nested"])
