@@ -33,7 +33,7 @@ def curved_factors(schema: Schema) -> dict[str, Factor]:
     """Splines and polynomials, whether written as poly(x, 2) or as x + I(x**2)."""
     numeric = {source: f for source, f in schema.factors.items() if f.levels is None}
     # A jump such as I(x > 50) has an odds ratio of its own.
-    smooth = [s for s in numeric if not any(sign in s for sign in ("<", ">", "==", "!="))]
+    smooth = {s for s in numeric if not any(sign in s for sign in ("<", ">", "==", "!="))}
     uses = Counter(frozenset(numeric[source].expression.variables) for source in smooth)
     return {
         source: factor

@@ -128,10 +128,11 @@ class DeltaMethod:
         """Tests that the whole vector is zero. NaN if its covariance is singular."""
         assert self.covariance is not None
         count, errors = len(self.theta), np.sqrt(np.maximum(self.covariance.diagonal(), 1e-300))
-        variances, axes = linalg.eigh(self.covariance / np.outer(errors, errors))
+        correlation, scores = self.covariance / np.outer(errors, errors), self.theta / errors
+        variances = linalg.eigvalsh(correlation)
         if variances[0] <= 1e-12 * variances[-1] or count > (self.df or np.inf):
             return JointTest(np.nan, np.nan, self.df)
-        distance = float(np.square((self.theta / errors) @ axes) @ (1 / variances))
+        distance = float(scores @ np.linalg.solve(correlation, scores))
         if self.df is None:
             return JointTest(distance, special.chdtrc(count, distance), None)
         return JointTest(distance / count, special.fdtrc(count, self.df, distance / count), self.df)
@@ -146,9 +147,10 @@ class DeltaMethod:
         sd = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
         sd[sd == 0] = 1
         root, order, rank, _ = linalg.lapack.dpstrf(self.covariance / (sd[:, None] * sd), 1e-16)
-        # The factor is upper triangular, with its columns in the order of the pivots.
-        columns = order.argsort()
-        return root[:rank].take(columns, axis=1) * (columns >= np.arange(rank)[:, None]) * sd
+        # The factor is upper triangular, with its columns in the order of the pivots. Each column
+        # stays contiguous, as a product with sparse rows needs.
+        pivots = order.argsort()
+        return (root.T[pivots, :rank] * (pivots[:, None] >= np.arange(rank)) * sd[:, None]).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -114,7 +114,7 @@ class FormulaEncoder:
             for product, span in zip(self.products, self.spans, strict=True)
             if any(variable in self.factors[f].expression.variables for f, _ in product.factors)
         ]
-        positions = np.array([position for _, span in chosen for position in span], dtype=int)
+        positions = np.fromiter(itertools.chain(*(span for _, span in chosen)), int)
         products = [product for product, _ in chosen]
         as_sparse = self.is_sparse and len(positions) > 64
         return positions, self.build(products, columns, index, as_sparse, True, fixed)
@@ -168,8 +168,16 @@ class FormulaEncoder:
 
 
 def _row_products(fast: Matrix, slow: Matrix) -> Matrix:
+    """The Kronecker product of each pair of rows."""
     a, b = fast.shape[1], slow.shape[1]
-    return fast[:, np.tile(np.arange(a), b)] * slow[:, np.repeat(np.arange(b), a)]
+    if not sparse.issparse(fast):
+        return fast[:, np.tile(np.arange(a), b)] * slow[:, np.repeat(np.arange(b), a)]
+    # Each stored value of `slow` multiplies a copy of its row of `fast`.
+    copies = fast[np.repeat(np.arange(slow.shape[0]), np.diff(slow.indptr))]
+    counts = np.diff(copies.indptr)
+    values = copies.data * slow.data.repeat(counts)
+    columns = copies.indices + a * slow.indices.repeat(counts)
+    return sparse.csr_array((values, columns, copies.indptr[slow.indptr]), (slow.shape[0], a * b))
 
 
 @dataclass(frozen=True)

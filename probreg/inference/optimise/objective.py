@@ -47,7 +47,9 @@ class WorkingPrior:
 
     @cached_property
     def precision(self) -> Array:
-        return dense(self.root.T @ self.root)
+        # A factor of many levels fills its part of the root, and then a sparse product is slow.
+        root = dense(self.root) if 20 * self.root.size > np.prod(self.root.shape) else self.root
+        return dense(root.T @ root)
 
     def value(self, theta: Array, factors: Array | None = None) -> Array:
         """theta is (coefficients,) or (batch, coefficients), here and in `gradient`.

@@ -56,9 +56,9 @@ class Labels:
         _check_labels(given, schemas)
         numbers = [
             source
-            for schema in schemas
+            for schema, curved in zip(schemas, map(curved_factors, schemas), strict=True)
             for source, factor in as_formula(schema).factors.items()
-            if factor.levels is None and source not in curved_factors(schema)
+            if factor.levels is None and source not in curved
         ]
         for name in per:
             check_choice("number with one odds ratio, for per=, named", name, numbers)

@@ -100,7 +100,7 @@ def independent(equations: Array) -> Array:
     scaled /= np.linalg.norm(scaled[:, :-1], axis=1, keepdims=True)
     triangle, order = linalg.qr(scaled[:, :-1].T, mode="r", pivoting=True)
     kept = order[: (np.abs(triangle.diagonal()) > 1e-10).sum()]
-    if np.linalg.matrix_rank(scaled, rtol=1e-9) > len(kept):
+    if len(kept) < len(scaled) and np.linalg.matrix_rank(scaled, rtol=1e-9) > len(kept):
         raise DataError("These hypotheses contradict each other, so they cannot all be true.")
     return equations[kept]
 
