@@ -64,6 +64,20 @@ def test_tall_data_with_rare_levels_and_events_match_statsmodels(classes, shift)
     assert_allclose(fit.coefficients().std_error, errors, rtol=1e-5)
 
 
+@pytest.mark.parametrize("code", [99_999, 1e9])
+def test_an_outlier_against_the_trend_of_tall_data_takes_few_newton_steps(code, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30_000, 2))
+    y = x @ [1, 0.5] + rng.logistic(size=len(x)) > 0
+    x[5, 0], y[5] = code, False
+    points, point = [], optimiser.Point
+    monkeypatch.setattr(optimiser, "Point", lambda *at: points.append(at) or point(*at))
+    beta = pr.Model.from_arrays(x, y).mle().coefficients().estimate.to_numpy()
+    design = sm.add_constant(x)
+    assert_allclose((y - pr.sigmoid(design @ beta)) @ design, 0, atol=1e-4)
+    assert len(points) < 60
+
+
 def test_two_by_two_has_the_closed_form():
     row = pr.Model("y ~ x", two_by_two()).mle().coefficients().iloc[1]
     assert_allclose(

@@ -194,23 +194,25 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
         # The whole has more extreme rows than the subsample.
         return pilot.largest_logit_change(theta, rest) < NEGLIGIBLE_LOGIT_CHANGE / 3
 
-    return quasi_newton(objective.rough_gradient, origin, rough.root, arrives)
+    theta, has_arrived = quasi_newton(objective.rough_gradient, origin, rough.root, arrives)
+    if has_arrived:
+        return theta
+    # An outlier that the subsample lacks can lead both it and the gradients far astray.
+    return max(start, origin, theta, key=lambda each: objective.evaluate(each, False).value)
 
 
 def approach_roughly_curved(objective: Objective, start: Array) -> Array:
     """Nearly the optimum, where the information is approximate and Newton steps would crawl."""
-    has_arrived = False
 
     def arrives(theta: Array, rest: Array, distance: float) -> bool:
-        nonlocal has_arrived
-        return (has_arrived := distance < near)
+        return distance < near
 
     for _ in range(_MOST_RESTARTS):
         point = Point(objective, start)
         near = 1e-15 * (1 + abs(point.value))
         if point.decrement < 1e3 * near:
             break
-        start = quasi_newton(objective.rough_gradient, start, point.root, arrives)
+        start, has_arrived = quasi_newton(objective.rough_gradient, start, point.root, arrives)
         if has_arrived or np.array_equal(start, point.theta):
             break
     return start
