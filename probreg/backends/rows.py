@@ -96,7 +96,8 @@ def _in_cache_sized_parts(block: Any, kernel: Kernel, batch: Array) -> Array:
     # Each part reads the block again, which for many terms costs more than leaving the cache.
     logits, terms = block.predictor.shape
     most = max(4, min(24, terms // (2 * logits)), _LOGITS_AT_ONCE // (logits * block.size))
-    return np.concatenate([kernel(block, batch[part]) for part in spans(len(batch), most)])
+    results = [kernel(block, batch[part]) for part in spans(len(batch), most)]
+    return np.concatenate(results, dtype=float)
 
 
 class MemoryRows(Rows):
@@ -111,6 +112,13 @@ class MemoryRows(Rows):
         return add_up(
             in_shares(lambda share: add_up(kernel(b, *arguments) for b in share), self.blocks)
         )
+
+    def reduce_batch(self, kernel: Kernel, batch: Array) -> Array:
+        """With a single block, the threads share out the batch."""
+        of_some = functools.partial(super().reduce_batch, kernel)
+        if len(self.blocks) > 1 or len(batch) * self.blocks[0].size < 4 * _LOGITS_AT_ONCE:
+            return of_some(batch)
+        return np.concatenate(in_shares(of_some, batch))  # type: ignore[arg-type]
 
     def map(self, kernel: Kernel, *arguments: Any) -> list[Any]:
         return thread_map(lambda block: kernel(block, *arguments), self.blocks)

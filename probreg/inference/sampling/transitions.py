@@ -127,7 +127,7 @@ class Hamiltonian:
         # A device would compile a run of another length afresh, so it gets noise to spare.
         length = draws if rows.device is None else max(draws, DRAWS_IN_A_RUN)
         noise = Noise.of((length, *state.position.shape), self.steps, rng)
-        given = posterior.force_rows, posterior.resident_frame, self.steps, state, noise, draws
+        given = posterior.coarse_rows, posterior.resident_frame, self.steps, state, noise, draws
         return State(*(part[:draws] for part in rows.run(_hamiltonian_run, *given)))
 
     def __str__(self) -> str:
@@ -135,9 +135,9 @@ class Hamiltonian:
 
 
 def _hamiltonian_run(
-    rows: Rows, force_rows: Rows, frame: Frame, steps: int, state: State, noise: Noise, draws: int
+    rows: Rows, coarse_rows: Rows, frame: Frame, steps: int, state: State, noise: Noise, draws: int
 ) -> State:
-    of_position = partial(force, force_rows, frame), partial(log_density, rows, frame)
+    of_position = partial(force, coarse_rows, frame), partial(log_density, rows, frame)
     return rows.scan(draws, partial(hamiltonian_draw, rows, *of_position, steps), state, noise)
 
 
@@ -146,34 +146,58 @@ class Independence:
     """Metropolis-Hastings with standard Normal proposals, `tries` of them for each draw.
 
     The proposals do not depend on the state, so one pass over the rows scores those of a run.
+    If `is_skewed`, a proposal is u or -u, chosen in proportion to their densities. That removes
+    the posterior's skew from the weights (Pozza, Durante and Szabo 2024).
     """
 
     key: ClassVar[str] = "independence"
     most_draws: ClassVar[int] = 250
     posterior: Whitened
     tries: int
+    is_skewed: bool
 
     def __call__(self, state: State, rng: np.random.Generator, draws: int) -> State:
         (chains, size), count = state.position.shape, draws * self.tries
-        proposals = rng.standard_normal((count * chains, size))
-        position = np.concatenate([state.position, proposals])
-        density = np.concatenate([state.log_density, self.posterior.log_densities(proposals)])
-        weights = (density + half_square(position)).reshape(-1, chains)
-        thresholds = weights[1:] - np.log(rng.random((count, chains)))
-        held = np.array([*map(_held, weights.T.tolist(), thresholds.T.tolist())]).T
-        held = held * chains + np.arange(chains)
-        chance, kept = _chance(weights[1:] - weights.flat[held[:-1]]), held[:: self.tries][1:]
-        return State(position[kept], density[kept], chance[self.tries - 1 :: self.tries])
+        position = np.concatenate([state.position, rng.standard_normal((count * chains, size))])
+        density, log_proposal = self._scored(position, chains, rng)
+        log_uniform = np.log(rng.random((count, chains)))
+        is_exact = np.zeros(len(position), dtype=bool)
+        while True:
+            weights = (density - log_proposal).reshape(-1, chains)
+            held = np.array([*map(_held, weights.T.tolist(), log_uniform.T.tolist())]).T
+            held = held * chains + np.arange(chains)
+            log_ratio = weights[1:] - weights.flat[held[:-1]]
+            # Where rounding could decide a move, both of its points are scored again in float64.
+            close = np.flatnonzero(np.abs(log_ratio - log_uniform) < self.posterior.coarse_error)
+            doubtful = np.union1d(close + chains, held.flat[close])
+            if not len(doubtful := doubtful[~is_exact[doubtful]]):
+                break
+            density[doubtful] = self.posterior.log_densities(position[doubtful])
+            is_exact[doubtful] = True
+        kept, last_tries = held[self.tries :: self.tries], slice(self.tries - 1, None, self.tries)
+        return State(position[kept], density[kept], _chance(log_ratio[last_tries]))
+
+    def _scored(self, u: Array, chains: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The coarse log densities, and the proposal's. Signs are chosen in place."""
+        if not self.is_skewed:
+            return self.posterior.coarse_log_densities(u), -half_square(u)
+        own, mirrored = self.posterior.coarse_log_densities(np.vstack([u, -u])).reshape(2, -1)
+        flips = rng.logistic(size=len(u)) < mirrored - own
+        flips[:chains] = False
+        u[flips] *= -1
+        density = np.where(flips, mirrored, own)
+        return density, density - np.logaddexp(own, mirrored) - half_square(u)
 
     def __str__(self) -> str:
-        return "Metropolis-Hastings with proposals from the Laplace approximation"
+        kind = "skewed " * self.is_skewed
+        return f"Metropolis-Hastings with proposals from the {kind}Laplace approximation"
 
 
-def _held(log_weights: list[float], thresholds: list[float]) -> list[int]:
+def _held(log_weights: list[float], log_uniforms: list[float]) -> list[int]:
     """Which point one chain holds, at first and after each proposal. Point 0 is its start."""
     held, current = [0], 0
-    for proposal, threshold in enumerate(thresholds, start=1):
-        if threshold > log_weights[current]:
+    for proposal, log_uniform in enumerate(log_uniforms, start=1):
+        if log_uniform < log_weights[proposal] - log_weights[current]:
             current = proposal
         held.append(current)
     return held

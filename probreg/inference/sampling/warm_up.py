@@ -16,10 +16,14 @@ from probreg.threads import spans
 # Acceptance, R-hat and effective sample size all miss a tail that the proposals never reach,
 # so only the probe of the tails can allow them. Past a slight gap they linger in the tails, and
 # pay only where passes are costly.
-_SLIGHT_GAP, _LARGEST_GAP_FOR_PROPOSALS = 0.5, 1.0
+_SLIGHT_GAP, _LARGEST_GAP_IF_COSTLY, _LARGEST_GAP_TO_SKEW = 0.5, 1.0, 1.5
+# Below this, a second density for each proposal costs little beside the rest of a run.
+_FEW_LOGITS = 2_000
 _PROPOSAL_WARM_UP = 32
 _LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 4.0, 3
 _ACCEPTANCE, _ACCEPTANCE_AFTER_REFIT = 0.87, 0.92
+# Skewed proposals are refused mostly in the tails, where refusals cost most.
+_ACCEPTANCE_IF_SKEWED = 0.97
 _WINDOW, _REFIT_WINDOW, _MOST_REFITS = 25, 150, 6
 _MOST_STEPS = 128
 _FEWEST_CHAINS = 4
@@ -37,13 +41,13 @@ def warm_up(
     laplace: Whitened, chains: int, draws: int, rng: np.random.Generator, tick: Callable[[], None]
 ) -> Tuned:
     """The cheapest transition that is safe. `tick` is called after each warm-up draw."""
-    gap, passes_are_costly = probe_gap(laplace), laplace.target.likelihood.passes_are_costly
-    may_propose = gap < (_LARGEST_GAP_FOR_PROPOSALS if passes_are_costly else _SLIGHT_GAP)
-    posterior = laplace.recentred(rng) if may_propose else laplace
+    gaps, passes_are_costly = _gaps(laplace), laplace.target.likelihood.passes_are_costly
+    gap = float(np.abs(gaps).max())
+    posterior = laplace.recentred(rng) if gap < _LARGEST_GAP_TO_SKEW else laplace
     tuner = _Tuner(posterior, max(chains, _FEWEST_CHAINS), rng, tick)
     transition: Hamiltonian | Independence | None = None
-    if may_propose:
-        transition = tuner.independence()
+    if gap < _LARGEST_GAP_TO_SKEW:
+        transition = tuner.independence(gaps if gap < _SLIGHT_GAP else _gaps(posterior))
     if transition is None:
         if passes_are_costly:
             _announce_passes(draws)
@@ -52,17 +56,18 @@ def warm_up(
 
 
 def tuned_hamiltonian(laplace: Whitened, rng: np.random.Generator) -> Hamiltonian:
-    return _Tuner(laplace, _FEWEST_CHAINS, rng, lambda: None).hamiltonian(probe_gap(laplace))
+    gap = float(np.abs(_gaps(laplace)).max())
+    return _Tuner(laplace, _FEWEST_CHAINS, rng, lambda: None).hamiltonian(gap)
 
 
-def probe_gap(laplace: Whitened) -> float:
-    """The worst gap from a standard Normal, along each coefficient and each gap between cuts."""
+def _gaps(laplace: Whitened) -> Array:
+    """From a standard Normal, both ways along each coefficient and each gap between cuts."""
     steps = laplace.target.likelihood.parameters.to_data_units(laplace.axes).T
     centre, ordering = np.zeros(laplace.size), laplace.frame.ordering
     if ordering is not None:
         steps = np.vstack([steps, ordering.gradients(centre)])
     steps = PROBE_SDS * steps / np.linalg.norm(steps, axis=1, keepdims=True)
-    return float(probe_gaps(laplace.log_densities, centre, steps).max())
+    return probe_gaps(laplace.log_densities, centre, steps)
 
 
 def _announce_passes(draws: int) -> None:
@@ -83,13 +88,25 @@ class _Tuner:
         self.state = State.at(posterior, 0.1 * rng.standard_normal((chains, posterior.size)))
         self.draws = 0
 
-    def independence(self) -> Independence | None:
-        """None if too few proposals are accepted. Where passes are costly, a draw may try four."""
-        passes_are_costly = self._posterior.target.likelihood.passes_are_costly
-        acceptance, _ = self._run(Independence(self._posterior, 1), _PROPOSAL_WARM_UP)
-        for tries in range(1, 5 if passes_are_costly else 2):
-            if 1 - (1 - acceptance) ** tries >= _ACCEPTANCE:
-                return Independence(self._posterior, tries)
+    def independence(self, gaps: Array) -> Independence | None:
+        """The cheapest whose tails are safe and whose draws move often enough, if there is one."""
+        likelihood = self._posterior.target.likelihood
+        is_costly = likelihood.passes_are_costly
+        largest = _LARGEST_GAP_IF_COSTLY if is_costly else _SLIGHT_GAP
+        if np.abs(np.logaddexp(*gaps) - np.log(2)).max() >= largest:
+            return None
+        trial = self._rng.standard_normal((_PROPOSAL_WARM_UP, self._posterior.size))
+        self._posterior = self._posterior.with_fast_density(trial)
+        logits = likelihood.n_rows * likelihood.schema.shape[0]
+        if np.abs(gaps).max() < _SLIGHT_GAP and logits > _FEW_LOGITS:
+            plain = Independence(self._posterior, 1, is_skewed=False)
+            if self._run(plain, _PROPOSAL_WARM_UP)[0] >= _ACCEPTANCE:
+                return plain
+        acceptance, _ = self._run(Independence(self._posterior, 1, True), _PROPOSAL_WARM_UP)
+        wanted, most_tries = (_ACCEPTANCE, 4) if is_costly else (_ACCEPTANCE_IF_SKEWED, 2)
+        for tries in range(1, most_tries + 1):
+            if 1 - (1 - acceptance) ** tries >= wanted:
+                return Independence(self._posterior, tries, is_skewed=True)
         return None
 
     def hamiltonian(self, gap: float) -> Hamiltonian:

@@ -16,6 +16,9 @@ from probreg.likelihood.kernels import log_likelihood, score
 
 _FEWEST_NUMBERS_FOR_FLOAT32 = 10_000
 _LARGEST_FLOAT32_ERROR = 0.02
+# A log density's error is a sum of many roundings, so it stays within this many of its sds.
+_ROUNDING_SDS = 10
+_LARGEST_COARSE_ERROR = 0.15
 
 
 class Frame(NamedTuple):
@@ -52,7 +55,8 @@ class Whitened:
     """free = centre + u @ axes, with the axes turned so that the Gaussian prior is independent.
 
     theta is the free vector itself, unless an `ordering` maps that to ordered logits. Every method
-    takes u as (batch, coefficients). `force` reads `force_rows`, which may be coarser than float64.
+    takes u as (batch, coefficients). `coarse_rows` may be in float32. A difference of two log
+    densities on them is then out by less than `coarse_error`.
     """
 
     target: LogPosterior
@@ -60,8 +64,9 @@ class Whitened:
     axes: Array
     prior_mean: Array
     prior_precision: Array
-    force_rows: Rows
+    coarse_rows: Rows
     ordering: Ordering | None
+    coarse_error: float = 0.0
 
     @classmethod
     def of(
@@ -111,8 +116,12 @@ class Whitened:
         theta, log_prior = self.frame.theta_and_log_prior(u)
         return self.target.likelihood.values(theta) + log_prior
 
+    def coarse_log_densities(self, u: Array) -> Array:
+        (theta, log_prior), rows = self.frame.theta_and_log_prior(u), self.coarse_rows
+        return rows.reduce_batch(log_likelihood, theta.astype(rows.dtype)) + log_prior
+
     def force(self, u: Array) -> Array:
-        return self.force_rows.run(force, self.resident_frame, u)
+        return self.coarse_rows.run(force, self.resident_frame, u)
 
     def with_fast_force(self, trial: Array) -> "Whitened":
         """With the force in float32, if that pays and is accurate at the trial positions.
@@ -120,14 +129,26 @@ class Whitened:
         Any force that depends on the position alone leaves the draws exact, because the
         Metropolis correction uses the float64 density.
         """
-        likelihood = self.target.likelihood
-        if likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32:
-            return self
-        fast = replace(self, force_rows=likelihood.rows.in_float32())
-        if fast.force_rows is self.force_rows:
+        if (fast := self._in_float32()) is self:
             return self
         errors = np.linalg.norm(fast.force(trial) - self.force(trial), axis=1)
         return fast if errors.max() < _LARGEST_FLOAT32_ERROR else self
+
+    def with_fast_density(self, trial: Array) -> "Whitened":
+        """With `coarse_log_densities` in float32, if few moves would then need a second look."""
+        # On a device, one more compilation would cost more than it saves.
+        if self.coarse_rows.device is not None or (fast := self._in_float32()) is self:
+            return self
+        errors = fast.coarse_log_densities(trial) - self.log_densities(trial)
+        bound = _ROUNDING_SDS * float(np.sqrt(2 * np.mean(errors**2)))
+        return replace(fast, coarse_error=bound) if 0 < bound < _LARGEST_COARSE_ERROR else self
+
+    def _in_float32(self) -> "Whitened":
+        likelihood = self.target.likelihood
+        if likelihood.n_rows * self.size < _FEWEST_NUMBERS_FOR_FLOAT32:
+            return self
+        rows = self.coarse_rows if self.coarse_error else likelihood.rows.in_float32()
+        return self if rows is likelihood.rows else replace(self, coarse_rows=rows)
 
     def recentred(self, rng: np.random.Generator) -> "Whitened":
         """Moved from the mode to the mean, which for a slight skew is the average force."""
@@ -147,4 +168,4 @@ class Whitened:
         stretch = np.sqrt(np.maximum(variances[differs], 0.1)) - 1
         stretched = self.axes + (axes[differs].T * stretch) @ (axes[differs] @ self.axes)
         fitted = Whitened.of(self.target, self.free(mean), stretched, self.ordering)
-        return replace(fitted, force_rows=self.force_rows)
+        return replace(fitted, coarse_rows=self.coarse_rows)

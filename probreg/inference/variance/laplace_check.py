@@ -29,7 +29,7 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
     doubtful = np.argsort(-np.linalg.norm(steps, axis=1))[:_MOST_PROBES]
     if remainder is not None:
         doubtful = doubtful[_is_doubtful(target, remainder, steps[doubtful])]
-    gaps = probe_gaps(target.values, mode, steps[doubtful])
+    gaps = np.abs(probe_gaps(target.values, mode, steps[doubtful])).max(axis=0)
     if gaps.max(initial=0) > _LARGEST_GAP:
         name = likelihood.parameters.name(doubtful[gaps.argmax()])
         return (
@@ -54,11 +54,11 @@ def probe_steps(likelihood: Likelihood, covariance: Array) -> Array:
 
 
 def probe_gaps(log_densities: Callable[[Array], Array], mode: Array, steps: Array) -> Array:
-    """How far the log posterior is from the Gaussian's, at the worse end of each step."""
+    """How far the log posterior is above the Gaussian's, at both ends of each step: (2, steps)."""
     if not len(steps):
-        return np.zeros(0)
+        return np.zeros((2, 0))
     values = log_densities(np.vstack([mode, mode + steps, mode - steps]))
-    return np.abs(values[1:] - values[0] + PROBE_SDS**2 / 2).reshape(2, -1).max(axis=0)
+    return (values[1:] - values[0] + PROBE_SDS**2 / 2).reshape(2, -1)
 
 
 class _Remainder:

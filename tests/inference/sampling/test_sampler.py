@@ -119,15 +119,33 @@ def test_a_coarse_force_leaves_the_draws_exact():
     beta = run_by_hand(
         model,
         lambda p: Hamiltonian(
-            replace(p, force_rows=MemoryRows(p.force_rows.blocks, np.float16)), 3
+            replace(p, coarse_rows=MemoryRows(p.coarse_rows.blocks, np.float16)), 3
         ),
     )
     assert worst_error(beta, quantiles) < TOLERANCE
 
 
-def test_several_proposals_a_draw_are_exact():
+@pytest.mark.parametrize(("tries", "is_skewed"), [(3, False), (1, True), (2, True)])
+def test_proposals_are_exact(tries, is_skewed):
     model, quantiles = nearly_gaussian()
-    assert worst_error(run_by_hand(model, lambda p: Independence(p, 3)), quantiles) < TOLERANCE
+    beta = run_by_hand(model, lambda p: Independence(p, tries, is_skewed))
+    assert worst_error(beta, quantiles) < TOLERANCE
+
+
+def test_a_coarse_density_changes_no_move():
+    target, _ = posterior_of("y ~ age + region", simulated(20_000, classes=3))
+    exact = Whitened.at_mode(target, target.mode())
+    # Wide proposals are often refused, which leaves many decisions to rounding.
+    exact = Whitened.of(target, exact.centre, 1.2 * exact.axes)
+    coarse = exact.with_fast_density(np.random.default_rng(0).standard_normal((32, exact.size)))
+    assert coarse.coarse_rows.dtype == np.float32
+    state = State.at(exact, np.zeros((4, exact.size)))
+    first, second = (
+        Independence(each, 1, False)(state, np.random.default_rng(1), 500)
+        for each in (exact, coarse)
+    )
+    np.testing.assert_array_equal(first.position, second.position)
+    assert 0 < np.abs(first.log_density - second.log_density).max() < coarse.coarse_error / 2
 
 
 def test_a_trajectory_is_reversible():

@@ -50,7 +50,7 @@ def test_the_probe_matches_a_closed_form():
     logits = np.log(1 / 9) + np.array([0, 3, -3]) / np.sqrt(4.5)
     values = 5 * logits - 50 * np.log1p(np.exp(logits))
     gap = probe_gaps(target.values, mode.theta, probe_steps(target.likelihood, mode.covariance()))
-    np.testing.assert_allclose(gap, np.abs(values[1:] - values[0] + 4.5).max(), rtol=1e-4)
+    np.testing.assert_allclose(gap[:, 0], values[1:] - values[0] + 4.5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("spread", [0.5, 2, 10])
