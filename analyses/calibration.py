@@ -119,9 +119,9 @@ GROUPS = {
         500,
         [
             Scenario("Bernoulli", partial(unordered, 2), "Hamiltonian", 25, 2.5),
-            Scenario("Bernoulli", partial(unordered, 2), "Metropolis-Hastings", 500, 0.7),
+            Scenario("Bernoulli", partial(unordered, 2), "Metropolis-Hastings", 120, 1.0),
             Scenario("Categorical", partial(unordered, 3), "Hamiltonian", 40, 2.0),
-            Scenario("Categorical", partial(unordered, 3), "Metropolis-Hastings", 1000, 0.5),
+            Scenario("Categorical", partial(unordered, 3), "Metropolis-Hastings", 1100, 0.5),
         ],
     ),
     "outcomes": (

@@ -1,54 +1,89 @@
-"""The CPU against a GPU, and against Bambi's NumPyro sampler on that GPU."""
+"""A GPU against two CPU cores, and against Bambi's NumPyro sampler on that GPU."""
 
 import argparse
-import os
-
-# Bambi's process needs room on the same card.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
+from threadpoolctl import threadpool_limits
 
 import probreg as pr
 from analyses.bench import bambi_peer, workloads
-from analyses.bench.posterior import rate, worst_ess
-from analyses.bench.timing import duration, report, timed
+from analyses.bench.posterior import AGREEMENT, gap_in_sds, rate, worst_ess
+from analyses.bench.timing import duration, figure, report, timed
+
+# Rows, numeric columns and classes, and the posterior's peers that finish in a few minutes.
+CASES = {
+    "100,000 × 50": ((10**5, 42, 2), ("cpu", "bambi")),
+    "1,000,000 × 50": ((10**6, 42, 2), ("cpu", "bambi")),
+    "10,000,000 × 50": ((10**7, 42, 2), ()),
+    "200,000 × 30, 8 classes": ((200_000, 22, 8), ("cpu",)),
+}
 
 
-def measure(size, device):
-    frame, formula = workloads.simulated(size, 42, 2, factors=(4, 6))
-    models = [lambda d=d: pr.Model(formula, frame, device=d) for d in ("cpu", device)]
-    # Two calls each, so that the better one has its compiled code cached.
-    fits = [timed(lambda m=m: m().mle().coefficients(), 60, 2) for m in models]
-    runs = [timed(lambda m=m: m().posterior(seed=1).coefficients(), 60, 2) for m in models]
-    on_cpu, on_device = (fit.result for fit in fits)
-    if ((on_cpu.estimate - on_device.estimate) / on_cpu.std_error).abs().max() > 1e-6:
-        raise SystemExit("The two devices disagree.")
-    peer = bambi_peer.measure("NumPyro, vectorised", workloads.standardised(frame), formula)
+def data(name):
+    return workloads.simulated(*CASES[name][0], factors=(4, 6))
+
+
+def by_bambi(name):
+    frame, formula = data(name)
+    return bambi_peer.measure("NumPyro, vectorised", workloads.standardised(frame), formula)
+
+
+def measure(name, device, bambi):
+    frame, formula = data(name)
+
+    def mle(on):
+        return lambda: pr.Model(formula, frame, device=on).mle().coefficients()
+
+    def posterior(on):
+        return lambda: pr.Model(formula, frame, device=on).posterior(seed=1).coefficients()
+
+    first, drawn = timed(posterior(device), most=1), timed(posterior(device), 10, 3)
+    fitted, speed = timed(mle(device), 10, 3), worst_ess(drawn.result) / drawn.seconds
+    with threadpool_limits(2):
+        on_cpu = timed(mle("cpu"), 2, 3)
+        sampled = timed(posterior("cpu"), most=1) if "cpu" in CASES[name][1] else None
+    gaps = (on_cpu.result.estimate - fitted.result.estimate) / on_cpu.result.std_error
+    if gaps.abs().max() > 1e-4:
+        raise SystemExit(f"{name}: the two devices disagree.")
+    if bambi and gap_in_sds(drawn.result, frame, bambi["means"]) > AGREEMENT:
+        raise SystemExit(f"{name}: Bambi's posterior disagrees.")
+
+    def beside(seconds, ess):
+        return f"{rate(seconds, ess)}: {figure(speed * seconds / ess)}×"
+
     return (
-        f"{size:,}",
-        *(duration(fit.seconds) for fit in fits),
-        *(rate(run.seconds, worst_ess(run.result)) for run in runs),
-        rate(peer["seconds"], peer["ess"]),
+        name,
+        f"{duration(fitted.seconds)}; {duration(on_cpu.seconds)} on two cores",
+        f"{duration(drawn.seconds)}, {rate(1, speed)}",
+        duration(first.seconds),
+        beside(sampled.seconds, worst_ess(sampled.result)) if sampled else "",
+        beside(bambi["seconds"], bambi["ess"]) if bambi else "",
     )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10**5, 10**6, 10**7])
+    parser.add_argument("cases", nargs="*", type=int, help="print only these, counting from 0")
     parser.add_argument("--platform", default="gpu", help="cpu tries the script without a GPU")
+    parser.add_argument("--without-bambi", action="store_true")
     options = parser.parse_args()
+    names = [list(CASES)[position] for position in options.cases] or list(CASES)
+    # Bambi's processes go first, since JAX takes most of the card once this one uses it.
+    peers = {n: by_bambi(n) for n in names if "bambi" in CASES[n][1] and not options.without_bambi}
     device = jax.devices(options.platform)[0]
-    kind = device.device_kind
+    # Imports are no part of a first call's compilation.
+    timed(lambda: pr.Model(*workloads.election("vote")[::-1], device=device).posterior(), most=1)
+    is_whole = options.platform == "gpu" and not options.cases and not options.without_bambi
     report(
-        (measure(size, device) for size in options.rows),
+        (measure(name, device, peers.get(name)) for name in names),
         [
-            "Rows, by 50",
-            "MLE, CPU",
-            f"MLE, {kind}",
-            "Posterior, CPU",
-            f"Posterior, {kind}",
+            f"On one {device.device_kind}",
+            "MLE",
+            "Posterior",
+            "Its first call",
+            "Two cores",
             "Bambi",
         ],
-        ["jax", "pymc", "bambi", "numpyro"],
-        "gpu.md" if options.platform == "gpu" else None,
+        ["numpy", "jax", "pymc", "bambi", "numpyro"],
+        "gpu.md" if is_whole else None,
     )

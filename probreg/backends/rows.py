@@ -12,7 +12,8 @@ from probreg.data.frames.source import Source
 from probreg.threads import in_shares, spans, thread_map
 
 Kernel = Callable[..., Any]
-_LOGITS_AT_ONCE = 32_000
+_BYTES_OF_LOGITS_AT_ONCE = 400_000
+_FEWEST_LOGITS_TO_SHARE = 128_000
 
 
 class Rows:
@@ -95,7 +96,8 @@ def _add(first: Any, second: Any) -> Any:
 def _in_cache_sized_parts(block: Any, kernel: Kernel, batch: Array) -> Array:
     # Each part reads the block again, which for many terms costs more than leaving the cache.
     logits, terms = block.predictor.shape
-    most = max(4, min(24, terms // (2 * logits)), _LOGITS_AT_ONCE // (logits * block.size))
+    cached = _BYTES_OF_LOGITS_AT_ONCE // (batch.itemsize * logits * block.size)
+    most = max(4, min(24, terms // (2 * logits)), cached)
     results = [kernel(block, batch[part]) for part in spans(len(batch), most)]
     return np.concatenate(results, dtype=float)
 
@@ -116,7 +118,7 @@ class MemoryRows(Rows):
     def reduce_batch(self, kernel: Kernel, batch: Array) -> Array:
         """With a single block, the threads share out the batch."""
         of_some = functools.partial(super().reduce_batch, kernel)
-        if len(self.blocks) > 1 or len(batch) * self.blocks[0].size < 4 * _LOGITS_AT_ONCE:
+        if len(self.blocks) > 1 or len(batch) * self.blocks[0].size < _FEWEST_LOGITS_TO_SHARE:
             return of_some(batch)
         return np.concatenate(in_shares(of_some, batch))  # type: ignore[arg-type]
 

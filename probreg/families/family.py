@@ -241,10 +241,9 @@ class Canonical(Family):
         """Logarithms are slow, so one is taken of the product of several rows' totals."""
         total = self._total[..., 0, :]
         batch, rows = total.shape[:-1], total.shape[-1]
-        is_worthwhile = total.dtype == float and total.size >= _FEWEST_FOR_PRODUCTS
-        if not (is_worthwhile and self._is_moderate and weights is None):
+        if not (self._is_moderate and weights is None and total.size >= _FEWEST_FOR_PRODUCTS):
             return super().log_likelihood(weights)
         even = rows - rows % _ROWS_IN_A_PRODUCT
-        products = total[..., :even].reshape(*batch, _ROWS_IN_A_PRODUCT, -1).prod(axis=-2)
+        products = total[..., :even].reshape(*batch, _ROWS_IN_A_PRODUCT, -1).prod(-2, dtype=float)
         logs = np.log(np.concatenate([products, total[..., even:]], axis=-1))
         return np.dot(self.logits.reshape(*batch, -1), self.y.ravel()) - logs.sum(axis=-1)

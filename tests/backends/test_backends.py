@@ -182,7 +182,7 @@ def test_the_columns_are_sent_once_for_every_fit(monkeypatch):
     assert sum(isinstance(arrays, Dense) for arrays in sent) == 1
 
 
-@pytest.mark.parametrize(("rows", "key"), [(30, "split_hmc"), (12_000, "independence")])
+@pytest.mark.parametrize(("rows", "key"), [(60, "split_hmc"), (12_000, "independence")])
 def test_a_device_is_called_once_for_fifty_draws_or_more(monkeypatch, rows, key):
     calls, run = [], device_rows.DeviceRows.run
     monkeypatch.setattr(device_rows.DeviceRows, "run", lambda *a: calls.append(a) or run(*a))
