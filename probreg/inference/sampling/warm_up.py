@@ -5,25 +5,35 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from probreg.array_types import Array
 from probreg.errors import warn
-from probreg.inference.sampling.transitions import Hamiltonian, Independence, State, last
+from probreg.inference.sampling.transitions import (
+    Hamiltonian,
+    Independence,
+    State,
+    half_square,
+    last,
+)
 from probreg.inference.sampling.whitening import Whitened
 from probreg.inference.variance.laplace_check import PROBE_SDS, probe_gaps
 from probreg.threads import spans
 
 # Acceptance, R-hat and effective sample size all miss a tail that the proposals never reach,
-# so only the probe of the tails can allow them. Past a slight gap they linger in the tails, and
+# so only probes of the tails can allow them. Past a slight gap they linger in the tails, and
 # pay only where passes are costly.
 _SLIGHT_GAP, _LARGEST_GAP_IF_COSTLY, _LARGEST_GAP_TO_SKEW = 0.5, 1.0, 1.5
+# Skewed proposals are probed in every direction, where 1 in 10,000 of them lands. A point there
+# may be this much likelier than a typical one, in logs, for one try a draw and for two.
+_FAR_SHARE, _FAR_PROBES, _FAR_GAP_FOR_ONE_TRY, _FAR_GAP_FOR_TWO = 1e-4, 64, 1.8, 2.6
 # Below this, a second density for each proposal costs little beside the rest of a run.
 _FEW_LOGITS = 2_000
 _PROPOSAL_WARM_UP = 32
 _LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 4.0, 3
 _ACCEPTANCE, _ACCEPTANCE_AFTER_REFIT = 0.87, 0.92
 # Skewed proposals are refused mostly in the tails, where refusals cost most.
-_ACCEPTANCE_IF_SKEWED = 0.97
+_ACCEPTANCE_IF_SKEWED = 0.96
 _WINDOW, _REFIT_WINDOW, _MOST_REFITS = 25, 150, 6
 _MOST_STEPS = 128
 _FEWEST_CHAINS = 4
@@ -41,13 +51,12 @@ def warm_up(
     laplace: Whitened, chains: int, draws: int, rng: np.random.Generator, tick: Callable[[], None]
 ) -> Tuned:
     """The cheapest transition that is safe. `tick` is called after each warm-up draw."""
-    gaps, passes_are_costly = _gaps(laplace), laplace.target.likelihood.passes_are_costly
-    gap = float(np.abs(gaps).max())
+    gap, passes_are_costly = probe_gap(laplace), laplace.target.likelihood.passes_are_costly
     posterior = laplace.recentred(rng) if gap < _LARGEST_GAP_TO_SKEW else laplace
     tuner = _Tuner(posterior, max(chains, _FEWEST_CHAINS), rng, tick)
     transition: Hamiltonian | Independence | None = None
     if gap < _LARGEST_GAP_TO_SKEW:
-        transition = tuner.independence(gaps if gap < _SLIGHT_GAP else _gaps(posterior))
+        transition = tuner.independence(gap)
     if transition is None:
         if passes_are_costly:
             _announce_passes(draws)
@@ -56,8 +65,11 @@ def warm_up(
 
 
 def tuned_hamiltonian(laplace: Whitened, rng: np.random.Generator) -> Hamiltonian:
-    gap = float(np.abs(_gaps(laplace)).max())
-    return _Tuner(laplace, _FEWEST_CHAINS, rng, lambda: None).hamiltonian(gap)
+    return _Tuner(laplace, _FEWEST_CHAINS, rng, lambda: None).hamiltonian(probe_gap(laplace))
+
+
+def probe_gap(laplace: Whitened) -> float:
+    return float(np.abs(_gaps(laplace)).max())
 
 
 def _gaps(laplace: Whitened) -> Array:
@@ -68,6 +80,27 @@ def _gaps(laplace: Whitened) -> Array:
         steps = np.vstack([steps, ordering.gradients(centre)])
     steps = PROBE_SDS * steps / np.linalg.norm(steps, axis=1, keepdims=True)
     return probe_gaps(laplace.log_densities, centre, steps)
+
+
+def _fewest_skewed_tries(posterior: Whitened, rng: np.random.Generator) -> float:
+    """For each draw, so that the chains do not linger in a tail. It is inf if none are enough."""
+    is_costly = posterior.target.likelihood.passes_are_costly
+    along_axes = np.abs(np.logaddexp(*_gaps(posterior)) - np.log(2)).max()
+    if not along_axes < (_LARGEST_GAP_IF_COSTLY if is_costly else _SLIGHT_GAP):
+        return math.inf
+    near = rng.standard_normal((_FAR_PROBES, posterior.size))
+    far = (
+        near * np.sqrt(special.chdtri(posterior.size, _FAR_SHARE) / np.vecdot(near, near))[:, None]
+    )
+    u = np.vstack([far, near[:_PROPOSAL_WARM_UP]])
+    both_ways = posterior.coarse_log_densities(np.vstack([u, -u])).reshape(2, -1)
+    weights = np.logaddexp(*both_ways) + half_square(u)
+    gap = weights[:_FAR_PROBES].max() - np.median(weights[_FAR_PROBES:])
+    if gap < _FAR_GAP_FOR_ONE_TRY:
+        return 1
+    # In many dimensions the weights vary everywhere, and so less of the gap belongs to a tail.
+    excess = gap - _FAR_GAP_FOR_TWO - posterior.size / 36
+    return 2 if excess < 0 else 4 if is_costly and excess < 1 else math.inf
 
 
 def _announce_passes(draws: int) -> None:
@@ -88,24 +121,20 @@ class _Tuner:
         self.state = State.at(posterior, 0.1 * rng.standard_normal((chains, posterior.size)))
         self.draws = 0
 
-    def independence(self, gaps: Array) -> Independence | None:
+    def independence(self, gap: float) -> Independence | None:
         """The cheapest whose tails are safe and whose draws move often enough, if there is one."""
         likelihood = self._posterior.target.likelihood
-        is_costly = likelihood.passes_are_costly
-        largest = _LARGEST_GAP_IF_COSTLY if is_costly else _SLIGHT_GAP
-        if np.abs(np.logaddexp(*gaps) - np.log(2)).max() >= largest:
-            return None
         trial = self._rng.standard_normal((_PROPOSAL_WARM_UP, self._posterior.size))
         self._posterior = self._posterior.with_fast_density(trial)
-        logits = likelihood.n_rows * likelihood.schema.shape[0]
-        if np.abs(gaps).max() < _SLIGHT_GAP and logits > _FEW_LOGITS:
+        if gap < _SLIGHT_GAP and likelihood.n_rows * likelihood.schema.shape[0] > _FEW_LOGITS:
             plain = Independence(self._posterior, 1, is_skewed=False)
             if self._run(plain, _PROPOSAL_WARM_UP)[0] >= _ACCEPTANCE:
                 return plain
+        if (fewest := _fewest_skewed_tries(self._posterior, self._rng)) == math.inf:
+            return None
         acceptance, _ = self._run(Independence(self._posterior, 1, True), _PROPOSAL_WARM_UP)
-        wanted, most_tries = (_ACCEPTANCE, 4) if is_costly else (_ACCEPTANCE_IF_SKEWED, 2)
-        for tries in range(1, most_tries + 1):
-            if 1 - (1 - acceptance) ** tries >= wanted:
+        for tries in range(int(fewest), 5 if likelihood.passes_are_costly else 3):
+            if 1 - (1 - acceptance) ** tries >= _ACCEPTANCE_IF_SKEWED:
                 return Independence(self._posterior, tries, is_skewed=True)
         return None
 

@@ -188,3 +188,10 @@ def test_poor_mixing_falls_back_to_nuts(monkeypatch):
     assert run.sampler == "nuts"
     assert "mixed poorly" in run.description
     assert worst_error(beta_of(model, run), quantiles) < TOLERANCE
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("rows", [30, 60])
+def test_few_rows_do_not_linger_in_a_tail_that_lies_between_the_coefficients(rows, seed):
+    run = sample(posterior_of("y ~ age + region", simulated(rows)), seed=seed)
+    assert run.sampler != "nuts" and run.ess_tail.min() > 1_500
