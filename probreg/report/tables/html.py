@@ -23,6 +23,8 @@ STYLE = """\
 .probreg tbody th[scope=row] { font-weight: normal; }
 .probreg tbody th.level { padding-left: 2em; }
 .probreg tbody th[colspan] { padding-top: 0.7em; }
+.probreg table:has(th:nth-child(7)) { font-size: 0.8em; }
+.probreg table:has(th:nth-child(7)) :is(th, td):not(.level) { padding-inline: 0.5em; }
 .probreg p { margin: 0.4em 0; }"""
 
 
