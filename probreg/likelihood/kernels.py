@@ -6,6 +6,7 @@ theta is (..., parameters) in every kernel but the information's, which takes no
 import numpy as np
 
 from probreg.array_types import Array, Tensor
+from probreg.backends.matrices import Dense
 from probreg.backends.rows import add_up
 from probreg.likelihood.block import Block
 
@@ -23,10 +24,12 @@ def score(block: Block, theta: Tensor) -> Tensor:
 
 
 def rough_score(block: Block, theta: Tensor) -> Tensor:
-    """Exponentials are several times as quick in float32. The sums stay in float64."""
+    """Exponentials are several times as quick in float32. The products keep Z's precision."""
     block = block.in_float64()
-    logits, y = (each.astype(np.float32, copy=False) for each in (block.logits(theta), block.y))
-    return block.gradient(block.family(logits, y, block.xp).score().astype(float))
+    dtype = block.z.zt.dtype if isinstance(block.z, Dense) else float
+    logits = block.logits(theta.astype(dtype)).astype(np.float32, copy=False)
+    rows = block.family(logits, block.y.astype(np.float32, copy=False), block.xp)
+    return block.gradient(rows.score().astype(dtype, copy=False)).astype(float)
 
 
 def with_score(block: Block, theta: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,10 +2,12 @@
 
 import operator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from probreg.array_types import Array
 from probreg.backends.device import Device
+from probreg.backends.matrices import Dense
 from probreg.backends.rows import MemoryRows, Rows, rows_of
 from probreg.data.design import Design
 from probreg.data.schema import Observations, Schema
@@ -112,7 +114,15 @@ class Likelihood:
         return self.rows.reduce(kernels.score, theta)
 
     def rough_gradient(self, theta: Array) -> Array:
-        return self.rows.reduce(kernels.rough_score, theta)
+        return self._rough_rows.reduce(kernels.rough_score, theta)
+
+    @cached_property
+    def _rough_rows(self) -> Rows:
+        """Rows that were few enough to copy are worth copying again, at half the size."""
+        rows = self.rows
+        if not isinstance(rows, MemoryRows) or not isinstance(rows.blocks[0].z, Dense):
+            return rows
+        return rows.in_float32() if self.parameters.basis.allows_view else rows
 
     def evaluate(self, theta: Array, information: bool) -> Evaluation:
         kernel = kernels.with_information if information else kernels.with_score
