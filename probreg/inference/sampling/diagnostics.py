@@ -39,8 +39,14 @@ def _diagnose(series: Array) -> Array:
     half = series.shape[2] // 2
     halves = np.concatenate([series[..., :half], series[..., -half:]], axis=1)
     scores = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    low, high = np.quantile(series, [0.05, 0.95], axis=(1, 2), keepdims=True)
+    # Sorting is quicker than the partitions of np.median and np.quantile.
+    ordered, middle = np.sort(halves.reshape(len(series), -1)), halves[0].size // 2
+    median = ordered[:, middle - 1 : middle + 1].mean(axis=1)
+    folded = _normal_scores(np.abs(halves - median[:, None, None]))
+    if series.shape[2] % 2:
+        ordered = np.sort(series.reshape(len(series), -1))
+    places = (np.array([0.05, 0.95]) * (ordered.shape[1] - 1)).astype(int)
+    low, high = ordered.T[places, :, None, None]
     tail = np.minimum(_ess(1.0 * (halves <= low)), _ess(1.0 * (halves <= high)))
     return np.stack([np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores), tail])
 
