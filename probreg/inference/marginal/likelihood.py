@@ -214,5 +214,5 @@ def effects_by_coefficients(joint: Joint) -> Array:
 def through_the_rows(joint: Joint, effects: Array) -> tuple[Array, Array]:
     """For a batch of b: Z b in each channel, and W Z b for each logit."""
     block = joint.block
-    changes = block.over_terms(block.layout.by_row(effects))
+    changes = block.by_channel(effects)
     return changes, np.einsum("cln,ecn->eln", joint.loaded, changes)

@@ -15,6 +15,7 @@ The logits are `block.fixed.logits(theta) + block.times(block.layout.scaled(root
 derivative by u is `block.layout.scaled(root.T, block.transpose_times(weighted score))`.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -92,6 +93,11 @@ class GroupedBlock:
         fixed, x = Block.of(parameters, rows.take(order)), scales.working_columns(groups)
         return cls(fixed, layout, x, to_logits, order, tuple(level_ids))
 
+    @functools.cached_property
+    def _is_plain(self) -> bool:
+        """Whether each factor has only an intercept. A single row's slopes have that shape too."""
+        return self.x.shape == (len(self.layout.levels), 1) and bool((self.x == 1).all())
+
     def to_logits(self, by_channel: Array) -> Array:
         """From (..., channels, rows) to (..., logits, rows), or to what broadcasts as that."""
         return by_channel if self.layout.channels == 1 else self.loading @ by_channel
@@ -100,22 +106,25 @@ class GroupedBlock:
         """The transpose of `to_logits`."""
         return by_logit if len(self.loading) == 1 else self.loading.T @ by_logit
 
-    def over_terms(self, effects: Array) -> Array:
-        """The sum of x times each row's effects, (..., terms, channels, rows), for each channel."""
-        if self.x.shape == (1, 1):
-            return effects[..., 0, :, :]
-        return np.einsum("tn,...tcn->...cn", self.x, effects)
+    def by_channel(self, effects: Array) -> Array:
+        """Z b, as (..., channels, rows). b is a vector of effects, with any batch in front."""
+        layout = self.layout
+        if not self._is_plain:
+            return np.einsum("tn,...tcn->...cn", self.x, layout.by_row(effects))
+        parts = (each.spread(layout.part(effects, f)) for f, each in enumerate(layout.levels))
+        return functools.reduce(np.add, parts)
 
     def times(self, effects: Array) -> Array:
-        """Z b, to add to the logits. b is a vector of effects, with any batch in front."""
-        return self.to_logits(self.over_terms(self.layout.by_row(effects)))
+        """Z b, to add to the logits."""
+        return self.to_logits(self.by_channel(effects))
 
     def transpose_times(self, by_logit: Array) -> Array:
         """Z' v, for v as (..., logits, rows). It applies no weights."""
-        by_channel = self.to_channels(by_logit)[..., None, :, :]
-        return self.layout.by_level(
-            by_channel if self.x.shape == (1, 1) else self.x[:, None] * by_channel
-        )
+        by_channel, sums = self.to_channels(by_logit)[..., None, :, :], []
+        for levels, terms in zip(self.layout.levels, self.layout.terms, strict=True):
+            own = by_channel if self._is_plain else self.x[terms, None] * by_channel
+            sums.append(levels.sum(own).reshape(*by_logit.shape[:-2], -1))
+        return joined(sums, axis=-1)
 
     def loaded(self, curvature: Curvature) -> Array:
         """Each row's curvature @ loading, as (channels, logits, rows)."""
@@ -162,7 +171,7 @@ class GroupedBlock:
 
     def _outer(self, by_channel: Array, first: Array | slice, second: Array | slice) -> Array:
         """x x' ⊗ W for each row, as (width, width, rows)."""
-        if self.x.shape == (1, 1):
+        if self._is_plain and len(self.x) == 1:
             return by_channel
         products = self.x[first, None, None, None] * self.x[second, None] * by_channel[:, None]
         return products.reshape(len(products) * len(by_channel), -1, by_channel.shape[-1])

@@ -144,12 +144,6 @@ class Layout:
         stacked = joined(parts, axis=-2)
         return stacked.reshape(*vector.shape[:-1], -1, self.channels, stacked.shape[-1])
 
-    def by_level(self, by_row: Array) -> Array:
-        """The transpose of `by_row`."""
-        pairs = zip(self.levels, self.terms, strict=True)
-        sums = [each.sum(by_row[..., terms, :, :]) for each, terms in pairs]
-        return joined([each.reshape(*by_row.shape[:-3], -1) for each in sums], axis=-1)
-
     def scaled(self, root: Array, vector: Array, factors: Sequence[int] | None = None) -> Array:
         """root @ each level's effects. The vector holds these factors, or all.
 

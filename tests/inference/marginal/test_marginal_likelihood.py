@@ -140,6 +140,19 @@ def test_runs_of_whole_groups_add_up(structure, monkeypatch):
     assert_allclose(split.evaluate(vector).gradient, whole.evaluate(vector).gradient, atol=1e-5)
 
 
+@pytest.mark.parametrize("terms", [["x"], ["Intercept", "x"]])
+def test_a_run_of_one_row_keeps_its_slope(terms, monkeypatch):
+    frame = simulated(rows=40)
+    frame.loc[0, "a"] = 99
+    model = case("y ~ x", frame, {"a": [terms]})
+    whole = MarginalLikelihood.of(*model)
+    monkeypatch.setattr(module, "_LOGITS_IN_A_RUN", 1)
+    split, vector = MarginalLikelihood.of(*model), somewhere(whole)
+    assert split.rows.blocks[-1].block.fixed.size == 1
+    assert_allclose(split.evaluate(vector).value, whole.evaluate(vector).value)
+    assert_allclose(split.evaluate(vector).gradient, whole.evaluate(vector).gradient, atol=1e-5)
+
+
 def test_a_weight_repeats_a_row_within_its_group():
     frame = simulated()
     repeated = frame.loc[frame.index.repeat(frame["count"])]

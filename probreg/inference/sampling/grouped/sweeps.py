@@ -187,9 +187,10 @@ class Sweeps:
         log_density = other.log_density(z)
         log_ratio += log_density - self.state.log_density
         self.state = metropolis(self.state, z, log_density, log_ratio, uniform)
-        moves = uniform < self.state.acceptance
+        stays = np.flatnonzero(uniform >= self.state.acceptance)
 
-        def chosen(new: Array, old: Array) -> Array:
-            return np.where(moves.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+        def restored(new: Array, old: Array) -> Array:
+            new[stays] = old[stays]
+            return new
 
-        self.given = other if moves.all() else by_chain(chosen, len(z), other, self.given)
+        self.given = by_chain(restored, len(z), other, self.given) if len(stays) else other

@@ -15,8 +15,9 @@ import probreg as pr
 from probreg import ConvergenceWarning, DataError
 from probreg.inference.optimise.objective import WorkingPrior
 from probreg.inference.sampling import run as ungrouped
-from probreg.inference.sampling.grouped import density
+from probreg.inference.sampling.grouped import density, warm_up
 from probreg.inference.sampling.grouped.run import sample_grouped
+from probreg.inference.sampling.grouped.sweeps import Drift
 from probreg.predictors.group_scales import GroupScales
 from probreg.priors.groups import HalfNormal, ScalesPrior
 
@@ -105,6 +106,21 @@ def worst_error_from_quadrature(events, trials, draws):
 )
 def test_the_tails_match_quadrature(events, trials):
     assert worst_error_from_quadrature(events, trials, 3000) < TOLERANCE
+
+
+def test_the_tails_match_quadrature_with_a_drift(monkeypatch):
+    monkeypatch.setattr(warm_up, "_WITHOUT_A_DRIFT", np.inf)
+    assert worst_error_from_quadrature([0, 0, 0, 0, 1, 4, 4, 0], 4, 1500) < TOLERANCE
+
+
+def test_a_drift_is_undone_by_the_opposite_step_and_knows_its_jacobian():
+    rng = np.random.default_rng(0)
+    drift = Drift(*rng.normal(0, 0.5, (3, 2, 5)))
+    z, step = rng.normal(size=(4, 5)), rng.normal(size=(4, 2))
+    moved, log_jacobian = drift(z, step)
+    assert_allclose(drift(moved, -step)[0], z)
+    slopes = (drift(z + 1e-6, step)[0] - drift(z - 1e-6, step)[0]) / 2e-6
+    assert_allclose(np.log(slopes).sum(axis=1), log_jacobian, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::probreg.ConvergenceWarning")
