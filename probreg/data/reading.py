@@ -33,10 +33,14 @@ def read_columns(table: Frame, expressions: Sequence[Expression]) -> InputRows:
     return InputRows(columns, table.index, complete, table=table, borrowed=table.borrowed)
 
 
-def read_matrix(data: Any, encoder: ArrayEncoder) -> InputRows:
-    """A numeric array, sparse matrix or frame, with a frame's columns matched by name."""
+def read_matrix(data: Any, encoder: ArrayEncoder, keep: bool = True) -> InputRows:
+    """A numeric array, sparse matrix or frame, with a frame's columns matched by name.
+
+    An array to `keep` is copied, unless it is large.
+    """
     names, table, borrowed = encoder.variables, None, False
-    if is_frame(data):
+    is_array = isinstance(data, np.ndarray)
+    if not is_array and is_frame(data):
         table = data if isinstance(data, Frame) else Frame(data)
         wanted = names if encoder.named or set(names) <= set(table.names) else table.names
         x = table.numbers(wanted)
@@ -45,13 +49,13 @@ def read_matrix(data: Any, encoder: ArrayEncoder) -> InputRows:
             x = np.empty((len(table), len(wanted)), order="F")
             for j, name in enumerate(wanted):
                 x[:, j] = require_numbers(Column.read(name, table.series(name)), "as in training")
-    elif sparse.issparse(data):
+    elif not is_array and sparse.issparse(data):
         x = sparse.csr_array(data, dtype=float, copy=True)
         x.sum_duplicates()
     else:
         x = as_matrix(data)
         borrowed = x.size > MOST_NUMBERS_COPIED
-        x = x if borrowed else x.astype(float)
+        x = x if borrowed else x.astype(float, copy=keep)
     if x.shape[1] != len(names):
         raise DataError(
             f"X has {x.shape[1]:,} columns, but the model has {len(names):,}. "
@@ -116,9 +120,9 @@ def _row_or_column(series: pd.Series, variables: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame([series])
 
 
-def read_predictors(data: Any, encoder: Encoder) -> InputRows:
+def read_predictors(data: Any, encoder: Encoder, keep: bool) -> InputRows:
     if isinstance(data, pd.Series):
         data = _row_or_column(data, encoder.variables)
     if isinstance(encoder, ArrayEncoder):
-        return read_matrix(data, encoder)
+        return read_matrix(data, encoder, keep)
     return read_columns(Frame(data), [factor.expression for factor in encoder.factors.values()])

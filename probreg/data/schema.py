@@ -174,9 +174,11 @@ class Schema:
             rest=self.classes[:position] + self.classes[position + 1 :],
         )
 
-    def read(self, data: Any, offset: Any = None, sets: Any = None) -> InputRows:
+    def read(
+        self, data: Any, offset: Any = None, sets: Any = None, keep: bool = False
+    ) -> InputRows:
         """New rows to predict, under the rules that the training rows passed."""
-        rows = read_predictors(data, self.encoder)
+        rows = read_predictors(data, self.encoder, keep)
         rows = rows.with_offset(self._needed("offset", offset, rows))
         return rows.with_sets(self._needed("sets", sets, rows))
 
@@ -184,7 +186,7 @@ class Schema:
         self, data: Any, y: Any = None, weights: Any = None, trials: Any = None, **beside: Any
     ) -> InputRows:
         """New rows with their outcomes, and their weights if the data have that column."""
-        rows = self.read(data, **beside)
+        rows = self.read(data, keep=True, **beside)
         names = rows.table.names if rows.table is not None else []
         if y is None:
             y = self.outcome or (self.outcome_name if self.outcome_name in names else None)

@@ -137,7 +137,7 @@ class Basis:
 
     def columns(self, x: Matrix, copy: bool = True) -> Columns:
         """Z for rows of the design matrix. With copy=False it may refer to `x`."""
-        if sparse.issparse(x):
+        if not isinstance(x, np.ndarray):
             ones = np.ones((x.shape[0], int(self.intercept)))
             z = sparse.hstack([sparse.csr_array(ones), x], format="csr") @ self._standardise
             return Sparse(z) if self.rotation is None else Dense((z @ self.rotation).T)

@@ -44,14 +44,20 @@ def name_column(names: Sequence[Any], positions: Array | None = None) -> Any:
     return label_column(_names(*names), positions)
 
 
-def frame(columns: Mapping[str, Any]) -> pd.DataFrame:
-    """From arrays of one length, which it keeps. pd.DataFrame() would examine each again."""
-    blocks = [
-        (values[None] if isinstance(values, np.ndarray) else values, np.array([position]))
-        for position, values in enumerate(columns.values())
-    ]
-    rows = pd.RangeIndex.from_range(range(blocks[0][0].shape[-1]))
-    return create_dataframe_from_blocks(blocks, rows, name_index(list(columns)))
+def frame(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """From arrays of one length, which it keeps. pd.DataFrame() would examine each again.
+
+    A tuple of headings takes an array with a row for each.
+    """
+    blocks = []
+    headings: list[str] = []
+    for key, values in columns.items():
+        own = key if isinstance(key, tuple) else (key,)
+        block = values.reshape(len(own), -1) if isinstance(values, np.ndarray) else values
+        blocks.append((block, np.arange(len(headings), len(headings) + len(own))))
+        headings += own
+    rows = pd.RangeIndex.from_range(range(block.shape[-1]))
+    return create_dataframe_from_blocks(blocks, rows, name_index(headings))
 
 
 def long_table(

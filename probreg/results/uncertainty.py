@@ -108,12 +108,14 @@ class DeltaMethod:
             else:
                 rates = along(self.deviations)
                 error = np.sqrt(np.einsum("d...,d...->...", rates, rates))
-            summary = {"estimate": scale.inverse(value)}
+            margin = critical * error
+            estimate, lower, upper = scale.inverse(
+                np.array([value, value - margin, value + margin])
+            )
+            summary = {"estimate": estimate}
             if details:
                 summary["std_error"] = error * scale.inverse_slope(value)
-            margin = critical * error
-            summary["lower"] = scale.inverse(value - margin)
-            summary["upper"] = scale.inverse(value + margin)
+            summary |= {"lower": lower, "upper": upper}
             if details:
                 summary["p_value"] = 2 * self._tail(-np.abs(value / error))
         return summary

@@ -91,18 +91,18 @@ def intervals(estimates: Estimates, level: float, rows: InputRows) -> Array:
 
 
 def as_interval_frame(schema: Schema, index: pd.Index, values: Array) -> pd.DataFrame:
-    row, outcome = np.empty((2, len(index), len(schema.classes)), dtype=np.intp)
-    columns = np.empty((3, *row.shape))
+    count = len(schema.classes)
+    outcome, columns = np.empty((len(index), count), np.intp), np.empty((3, len(index), count))
     # NumPy transposes slowly where the last axis is short.
-    positions = np.arange(len(index))
-    for k in range(len(schema.classes)):
-        row[:, k], outcome[:, k], columns[..., k] = positions, k, values[:, k]
-    keys = {
-        "row": label_column(index.to_flat_index(), row.ravel()),
-        "outcome": name_column(schema.classes, outcome.ravel()),
-    }
-    names = "probability", "lower", "upper"
-    return frame(keys | dict(zip(names, columns.reshape(3, -1), strict=True)))
+    for k in range(count):
+        outcome[:, k], columns[..., k] = k, values[:, k]
+    return frame(
+        {
+            "row": label_column(index.to_flat_index()).repeat(count),
+            "outcome": name_column(schema.classes, outcome.ravel()),
+            ("probability", "lower", "upper"): columns,
+        }
+    )
 
 
 def check_temperature(temperature: Any) -> None:
