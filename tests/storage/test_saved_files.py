@@ -46,10 +46,11 @@ def header(shape):
 
 
 def assert_refused_in_little_memory(path, cause):
+    load = pr.load  # The first use imports modules, whose memory is not the file's.
     tracemalloc.start()
     try:
         with pytest.raises(pr.DataError, match=cause):
-            pr.load(path)
+            load(path)
         assert tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
