@@ -20,6 +20,9 @@ from probreg.predictors.basis import Basis
 MOST_EPOCHS = 10_000
 # How far a Newton step may move a logit: for a descent to stop, and to count as the optimum.
 _FINISHED, _AT_THE_OPTIMUM = 1e-8, 1e-4
+# Under separation it moves some logit by 1/2 or more. A shorter step leaves every linearised
+# probability positive with a score of zero, and that rules separation out (Stiemke's lemma).
+_NEAR_A_FINITE_OPTIMUM = 0.1
 _EPOCHS_BEFORE_SUSPECTING_SEPARATION = 500
 # Up to this many coefficients, exact checks cost little beside the descent itself.
 _SMALL = 200
@@ -65,7 +68,8 @@ def follow(loss: CrossEntropy, descent: Iterator[Epoch], epochs: int | None, noi
             status = "unchecked" if covariance is None and loss.prior is None else "converged"
             return Ending(status, np.array(losses), last, covariance)
         status = "oscillating" if not noisy and last_rise > len(losses) - 10 else "stopped short"
-        if (epochs is None or loss.likelihood.size <= _SMALL) and is_separated():
+        may_search = epochs is None or loss.likelihood.size <= _SMALL
+        if may_search and not remaining < _NEAR_A_FINITE_OPTIMUM and is_separated():
             status = "separated"
     return Ending(status, np.array(losses), last, None)
 

@@ -234,3 +234,12 @@ def test_an_ordered_outcome_is_refused_by_name():
     model = pr.Model("y ~ age", simulated(classes=3), ordinal=True)
     with pytest.raises(pr.DataError, match="gradient_descent"):
         model.gradient_descent(prior=pr.Normal(0, 1))
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("epochs", [3, 2_000])
+def test_a_few_separated_rows_are_found_however_short_the_descent(classes, epochs):
+    y = np.arange(120) % classes
+    x = np.column_stack([(y == 1) & (np.arange(120) < 10), np.sin(np.arange(120))])
+    with pytest.warns(pr.SeparationWarning, match="separated"):
+        pr.Model.from_arrays(x, y).gradient_descent(learning_rate=1, epochs=epochs)
