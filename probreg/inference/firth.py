@@ -35,7 +35,7 @@ class FirthEstimates:
 def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
     check_dense(likelihood.size, "Firth's fit")
     subspace, start = Subspace.of(likelihood.parameters.identified), likelihood.parameters.start()
-    if likelihood.pilot() is not None:
+    if likelihood.pilot_rows is not None:
         # On tall data a weak ridge comes close, in far cheaper passes.
         ridge = WorkingPrior(start, 0.3 * np.eye(len(start)))
         start = subspace.maximise(Penalised(likelihood, ridge), start).theta

@@ -9,9 +9,12 @@ from scipy import sparse
 
 from probreg.array_types import Array, Matrix
 from probreg.data.schema import Observations
+from probreg.likelihood.block import Block
 from probreg.threads import spans, thread_map
 
 _ROWS_TO_SPOT_REPEATS = 2_000
+# A prime, and not the days in a week, so that it seldom keeps time with the rows.
+_STEP = 11
 
 
 def subsample(rows: Observations, rates: Sequence[float]) -> Observations:
@@ -33,6 +36,12 @@ def subsample(rows: Observations, rates: Sequence[float]) -> Observations:
     sample, chance = rows.take(some[is_kept]), np.ceil(chance[is_kept] / step) * step
     weights = 1.0 if sample.weights is None else sample.weights
     return sample._replace(weights=weights / np.minimum(chance, 1))
+
+
+def thinned(block: Block) -> Block:
+    """Unweighted rows at even steps, weighted to stand for all."""
+    some = block.take(slice(None, None, _STEP))
+    return some._replace(weights=np.full(some.size, block.size / some.size))
 
 
 def for_scales(rows: Observations) -> Matrix:

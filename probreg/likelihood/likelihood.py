@@ -7,17 +7,25 @@ from typing import NamedTuple
 
 from probreg.array_types import Array
 from probreg.backends.device import Device
-from probreg.backends.matrices import Dense
+from probreg.backends.matrices import Dense, Uncopied
 from probreg.backends.rows import MemoryRows, Rows, rows_of
 from probreg.data.design import Design
 from probreg.data.schema import Observations, Schema
 from probreg.errors import DataError
 from probreg.likelihood import kernels, rank
 from probreg.likelihood.block import make_blocks
-from probreg.likelihood.fewer_rows import collapse_repeats, concatenate, for_scales, subsample
+from probreg.likelihood.fewer_rows import (
+    collapse_repeats,
+    concatenate,
+    for_scales,
+    subsample,
+    thinned,
+)
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.predictors.basis import Basis
 from probreg.predictors.parameters import Parameters
+
+_ROWS_A_TERM_TO_THIN = 1_000
 
 
 class Evaluation(NamedTuple):
@@ -132,7 +140,18 @@ class Likelihood:
     def largest_logit_change(self, theta: Array, step: Array) -> float:
         return float(self.rows.largest(kernels.largest_logit_change, theta, step))
 
-    def pilot(self) -> "Likelihood | None":
+    def subsampled(self) -> "Likelihood | None":
         if self.pilot_rows is None:
             return None
         return replace(self, rows=self.pilot_rows, pilot_rows=None)
+
+    def pilot(self) -> "Likelihood | None":
+        """Very tall rows that can be skipped in place are thinned, and that has a pilot in turn."""
+        rows, schema = self.rows, self.schema
+        # Even steps suit only rows whose information owes nothing to a weight or an outcome.
+        if self.pilot_rows and isinstance(rows, MemoryRows) and not (schema.sets or schema.ordinal):
+            z, weights = rows.blocks[0].z, rows.blocks[0].weights
+            is_by_row = isinstance(z, Uncopied) and z.x.flags.c_contiguous
+            if is_by_row and weights is None and self.n_rows >= _ROWS_A_TERM_TO_THIN * z.width:
+                return replace(self, rows=MemoryRows(list(map(thinned, rows.blocks))))
+        return self.subsampled()

@@ -78,6 +78,18 @@ def test_an_outlier_against_the_trend_of_tall_data_takes_few_newton_steps(code, 
     assert len(points) < 60
 
 
+@pytest.mark.parametrize("period", [2, 11])
+def test_uncopied_rows_with_a_period_match_statsmodels(period):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300_000, 7))
+    x[:, 0] = np.arange(len(x)) % period == 1
+    y = x @ rng.normal(0, 0.5, 7) + rng.logistic(size=len(x)) > 0
+    table = pr.Model.from_arrays(x, y).mle().coefficients()
+    theirs = sm.Logit(y, sm.add_constant(x), check_rank=False).fit(disp=False, tol=1e-12)
+    assert_allclose(table.estimate, theirs.params, atol=1e-9)
+    assert_allclose(table.std_error, theirs.bse, rtol=1e-6)
+
+
 def test_two_by_two_has_the_closed_form():
     row = pr.Model("y ~ x", two_by_two()).mle().coefficients().iloc[1]
     assert_allclose(

@@ -12,7 +12,7 @@ from probreg.inference.optimise.quasi_newton import quasi_newton
 from probreg.likelihood.kernels import NEGLIGIBLE_LOGIT_CHANGE
 
 # The squared distance to the optimum, in standard errors, at which a search hands over.
-_NEAR, _NEAR_AFTER_AN_APPROACH, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1e-7, 100.0
+_NEAR, _NEAR_AFTER_AN_APPROACH, _NEAR_ENOUGH_FOR_A_PILOT = 1e-9, 1e-7, 200.0
 _NEAR_ENOUGH_TO_JUDGE, _AS_NEAR_AS_GRADIENTS_GET = 1e-3, 1e-12
 _MOST_NEWTON_STEPS = 200
 _MOST_RESTARTS = 20
@@ -178,6 +178,7 @@ def _finish(objective: Objective, point: Point, exists: bool) -> Optimum:
 
 def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
     """Fit a subsample, then cross to the optimum on gradients alone, whitened by that fit."""
+    larger, pilot = (pilot, smaller) if (smaller := pilot.pilot()) else (None, pilot)
     # The ridge keeps a subsample that lacks a level, or is separated, from straying.
     ridge = WorkingPrior(start, np.eye(len(start)))
     rough = _trust_region(Penalised(pilot, ridge), start, _NEAR_ENOUGH_FOR_A_PILOT)
@@ -194,7 +195,11 @@ def _approach(objective: Objective, pilot: Objective, start: Array) -> Array:
         # The whole has more extreme rows than the subsample.
         return pilot.largest_logit_change(theta, rest) < NEGLIGIBLE_LOGIT_CHANGE / 3
 
-    theta, has_arrived = quasi_newton(objective.rough_gradient, origin, rough.root, arrives)
+    root = rough.root
+    if larger is not None:
+        # More rows whiten better, which saves passes. The smaller sample covers what they miss.
+        root = cholesky(0.8 * Point(larger, origin).curvature + 0.2 * rough.curvature)
+    theta, has_arrived = quasi_newton(objective.rough_gradient, origin, root, arrives)
     if has_arrived:
         return theta
     # An outlier that the subsample lacks can lead both it and the gradients far astray.

@@ -23,7 +23,7 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
     """A sentence, if Laplace intervals are a poor stand-in for the posterior's."""
     mode, likelihood = mode_theta.ravel(), target.likelihood
     steps = probe_steps(likelihood, covariance)
-    pilot = likelihood.pilot()
+    pilot = likelihood.subsampled()
     remainder = _Remainder(pilot, mode) if pilot else None
     # The longer a step on the scaled columns, the further it moves the logits.
     doubtful = np.argsort(-np.linalg.norm(steps, axis=1))[:_MOST_PROBES]
