@@ -6,12 +6,17 @@ Neither formula is exact in every case, so the search checks it against a differ
 import numpy as np
 
 from probreg.array_types import Array
+from probreg.families.bernoulli import Bernoulli
+from probreg.families.family import Family
 from probreg.inference.marginal.laplace import through_curvature
 from probreg.inference.marginal.likelihood import MarginalLikelihood, effects_by_coefficients
 from probreg.inference.marginal.modes import Run, conditional_mode
 from probreg.inference.marginal.quadrature import Grid, combined, gauss_hermite
 from probreg.likelihood.likelihood import Evaluation
 from probreg.predictors.group_scales import GroupScales
+
+# Past this, the rows at the nodes are worked out twice, to save memory.
+_MOST_LOGITS_KEPT = 500_000
 
 
 def by_formula(likelihood: MarginalLikelihood, vector: Array) -> Array | None:
@@ -43,7 +48,10 @@ def _louis(
     mode = conditional_mode(run, theta, root, roughly)
     grid = Grid(mode, gauss_hermite(nodes, block.layout.widths[0]))
     no_outer, z, first = np.zeros(0), fixed.z.dense(), len(theta)
-    log_integrals = np.logaddexp.reduce(np.vstack([each[2] for each in grid.at_nodes(no_outer)]))
+    is_small = len(grid.rule.nodes) * mode.joint.score.size <= _MOST_LOGITS_KEPT
+    kept = list(grid.at_nodes(no_outer)) if is_small else None
+    terms = np.vstack([each[2] for each in kept or grid.at_nodes(no_outer)])
+    log_integrals = (peak := terms.max(axis=0)) + np.log(np.exp(terms - peak).sum(axis=0))
     # Given u, the logits are linear in the entries: (1 + width, entries, channels, rows).
     by_entry = block.x[scales.positions[0], None] * grid.effects[:, scales.positions[1]]
 
@@ -51,7 +59,7 @@ def _louis(
     squares, corner = np.zeros((mean.shape[1],) * 2), np.zeros((scales.size,) * 2)
     curvature, curved = mode.joint.curvature, np.zeros((scales.size, *mode.joint.score.shape))
     mean_curvature = np.zeros(curvature.values.shape)
-    for basis, rows, terms in grid.at_nodes(no_outer):
+    for basis, rows, terms in kept or grid.at_nodes(no_outer):
         weights, moves = np.exp(terms - log_integrals), combined(basis.T, by_entry)
         score = fixed.weighted(rows.score())
         by_term = np.array([levels.sum(score * column) for column in z]).transpose(1, 3, 2, 0)
@@ -61,10 +69,7 @@ def _louis(
         mean += weighted.sum(axis=0)
         squares += weighted.reshape(-1, len(squares)).T @ scores.reshape(-1, len(squares))
 
-        # A curvature takes no batch, so the nodes go side by side, as more rows.
-        logits = rows.logits.swapaxes(0, 1).reshape(len(block.loading), -1)
-        values = fixed.family(logits, np.tile(fixed.y, len(weights))).curvature().values
-        values = values * fixed.weighted(levels.spread(weights)).ravel()
+        values = _side_by_side(rows) * fixed.weighted(levels.spread(weights)).ravel()
         mean_curvature += values.reshape(len(values), len(weights), -1).sum(axis=1)
         loaded = block.loaded(curvature._replace(values=values))
         moved = np.einsum(
@@ -80,6 +85,15 @@ def _louis(
     information[first:] += np.hstack([across, corner])
     value = log_integrals.sum() - mode.cholesky.log_determinant / 2
     return value, mean.sum(axis=0), information
+
+
+def _side_by_side(rows: Family) -> Array:
+    """The curvatures of a batch, as if of more rows: (entries, batch × rows)."""
+    batch, logits, _ = rows.logits.shape
+    if isinstance(rows, Bernoulli):
+        return rows.curvature().values.reshape(1, -1)
+    flat = type(rows)(rows.logits.swapaxes(0, 1).reshape(logits, -1), np.tile(rows.y, batch))
+    return flat.curvature().values
 
 
 def _of_laplace(run: Run, theta: Array, root: Array) -> Array:

@@ -46,7 +46,7 @@ class Joint:
 
     @cached_property
     def value(self) -> float:
-        return float(self.block.fixed.total(self.rows.log_prob()) - self.u @ self.u / 2)
+        return float(self.rows.log_likelihood(self.block.fixed.weights) - self.u @ self.u / 2)
 
     @cached_property
     def score(self) -> Array:
