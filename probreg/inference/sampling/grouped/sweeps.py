@@ -122,7 +122,8 @@ class Sweeps:
     """Where the chains are, and how they move. Only the warm-up changes the settings.
 
     `chance` is the one that the last Hamiltonian step had. A sweep has `tries` steps on psi, and a
-    draw has `repeats` sweeps. `ahead` has proposals that are factorised and not yet tried.
+    draw has `repeats` sweeps. `ahead` has factorised proposals, and `noise` is for Hamiltonian
+    steps. Neither has been used yet.
     """
 
     linearised: Linearised
@@ -135,6 +136,7 @@ class Sweeps:
     repeats: int = 1
     drift: Drift | None = None
     ahead: list[Conditional] = field(default_factory=list)
+    noise: list[Noise] = field(default_factory=list)
 
     most_draws: ClassVar[int] = 10
 
@@ -159,22 +161,29 @@ class Sweeps:
         return Draw(theta, self.given.entries, effects, log_density, self.chance)
 
     def sweep(self, rng: np.random.Generator) -> None:
-        noise = Noise.of(self.state.position.shape, self.steps, rng)
-        # The force that is left swings within a step, so its value at the middle overstates it.
-        noise = noise._replace(kick=1j * np.sin(noise.kick.imag))
+        if not self.noise:
+            noise = Noise.of((self._at_once, *self.state.position.shape), self.steps, rng)
+            # The force swings within a step, so its value at the middle overstates its mean.
+            noise = noise._replace(kick=1j * np.sin(noise.kick.imag))
+            self.noise = list(map(Noise, *noise))
         of_position = self.given.force, self.given.log_density
-        self.state = hamiltonian_draw(Rows(), *of_position, self.steps, self.state, noise)
+        self.state = hamiltonian_draw(
+            Rows(), *of_position, self.steps, self.state, self.noise.pop()
+        )
         self.chance = self.state.acceptance
         for _ in range(self.tries):
             self._move_scales(self._proposed(rng), rng.random(len(self.chance)))
 
+    @property
+    def _at_once(self) -> int:
+        """In a small model, preparing for many sweeps costs little more than for one."""
+        return min(max(_ENTRIES_AHEAD // self.state.position.size, 1), _MOST_AHEAD)
+
     def _proposed(self, rng: np.random.Generator) -> Conditional:
-        """In a small model, factorising many proposals costs little more than one."""
         if self.proposal.angle < np.pi / 2:
             return self.linearised.given(self.proposal.turned(self.given.psi, rng))
         if not self.ahead:
-            chains, sweeps = len(self.chance), _ENTRIES_AHEAD // self.state.position.size
-            count = chains * min(max(sweeps, 1), _MOST_AHEAD)
+            count = (chains := len(self.chance)) * self._at_once
             batch = self.linearised.given(self.proposal.fresh(count, rng))
             self.ahead = [by_chain(itemgetter(span), count, batch) for span in spans(count, chains)]
         return self.ahead.pop()

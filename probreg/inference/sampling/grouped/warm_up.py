@@ -93,7 +93,7 @@ def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
 
 
 def _place(sweeps: Sweeps, psi: Array, z: Array) -> None:
-    sweeps.given, sweeps.ahead = sweeps.linearised.given(psi), []
+    sweeps.given, sweeps.ahead, sweeps.noise = sweeps.linearised.given(psi), [], []
     sweeps.state, sweeps.chance = sweeps.given.state(z), sweeps.chance[: len(z)]
 
 
