@@ -412,7 +412,7 @@ def test_collinearity_leaves_what_is_estimable(frame):
 
 def test_the_plot_draws_the_contrast(fit, peer):
     figure = fit.plot_odds_ratios("dose", against=2)
-    x, y = figure.axes[0].lines[-1].get_data()
+    x, y = max((line.get_data() for line in figure.axes[0].lines), key=lambda xy: len(xy[0]))
     assert_allclose(y, (np.array(x) / 2) ** peer.params["np.log(dose)"], rtol=1e-6)
     assert figure.axes[0].get_ylabel() == "Odds ratio against dose = 2"
     plt.close(figure)
