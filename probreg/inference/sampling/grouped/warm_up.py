@@ -67,6 +67,9 @@ def warm_up(
         if length * efficiency > 20 and length > _LONG_WINDOWS[0]:
             break
     sweeps.repeats = math.ceil(min(_EFFICIENCY / efficiency, _MOST_REPEATS))
+    if sweeps.repeats > 1 and _efficiency(window.psi) <= efficiency:
+        # The scales are the slowest, and another step on them costs less than another sweep.
+        sweeps.tries = max(sweeps.tries, 2)
     _place(sweeps, sweeps.given.psi[:chains], sweeps.state.position[:chains])
     return sweeps, count
 
