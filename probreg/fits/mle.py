@@ -26,6 +26,7 @@ from probreg.errors import (
 from probreg.fits.base import Fit
 from probreg.fits.mle_estimates import with_sandwich, with_whole_separation
 from probreg.fits.training import Training
+from probreg.inference.far_values import confirm_separation
 from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
 from probreg.inference.ordered import curves_cross
 from probreg.inference.variance import term_tests
@@ -284,6 +285,8 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
         )
     design, likelihood = training.design_and_likelihood()
     mle, kind = maximum_likelihood(likelihood), None
+    if mle.separation is not None:
+        confirm_separation(training.design(), likelihood.parameters, mle)
     point = DeltaMethod(mle.theta, mle.covariance)
     estimates = Estimates(likelihood.parameters, point, mle.separation)
     if robust or cluster is not None or training.schema.sampling_weights is not None:

@@ -12,6 +12,8 @@ from probreg.backends.matrices import Columns, Dense, Sparse, Uncopied
 from probreg.data.frames.moments import Moments
 from probreg.errors import DataError
 
+# A sparse column is scaled by its largest value, unless that is this many times a typical one.
+_OUTLYING, _MOST_OUTLYING = 100, 50
 _ROWS_FOR_SCALES = 128, 1_000
 _ENOUGH_ROWS_OFF_CENTRE = 8
 # A view subtracts the centre after multiplying, which loses the digits of this ratio.
@@ -42,6 +44,10 @@ class Basis:
             full = intercept & ((moments.low > 0) | (moments.high < 0))
             centre = np.where(full, moments.low, 0.0)
             scale = np.maximum(moments.high - centre, centre - moments.low)
+            for column in _with_outliers(sparse.csr_array(x), scale):
+                values = x[:, [column]].toarray()
+                middle, spread, _ = _medians(values, full[column])
+                centre[column], scale[column] = middle[0], spread[0]
         else:
             # A few rows will do, unless some column seldom leaves its centre.
             for most in _ROWS_FOR_SCALES:
@@ -167,8 +173,17 @@ def _medians(x: Array, intercept: bool) -> tuple[Array, Array, int]:
     distances = np.abs(columns - centre[:, None], out=columns)
     distances.sort()
     off_centre = (distances > 0).sum(axis=1)
-    medians = distances[np.arange(len(columns)), count - np.maximum(off_centre // 2, 1)]
+    medians = distances[np.arange(len(columns)), count - 1 - off_centre // 2]
     return centre, np.maximum(medians, 1e-12 * distances[:, -1]), off_centre.min(initial=count)
+
+
+def _with_outliers(x: Matrix, reach: Array) -> Array:
+    """The columns that reach far beyond the geometric mean of their entries."""
+    if not x.nnz or reach.max() < _OUTLYING * np.abs(x.data).min():
+        return np.zeros(0, dtype=int)
+    logs = np.log(np.where(x.data == 0, 1, np.abs(x.data)))
+    sums, counts = (np.bincount(x.indices, each, len(reach)) for each in (logs, None))
+    return np.flatnonzero(reach > _OUTLYING * np.exp(sums / np.maximum(counts, 1)))[:_MOST_OUTLYING]
 
 
 def _rounded(centre: Array, scale: Array) -> tuple[Array, Array]:

@@ -243,3 +243,21 @@ def test_weights_that_mix_one_and_a_billion_solve_the_score_equations(seed):
     # Each residual is a sum of the other classes' probabilities, so 1 - p is never formed.
     score = np.einsum("n,nk,nkd->d", weights, p, brute_force.leads(x, y, classes))
     assert_allclose(score, 0, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::probreg.ProbregWarning")
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("seed", [21, 37, 48, 51, 64, 79, 118])
+def test_a_huge_value_beside_separation_gives_the_limits_of_a_large_one_or_an_error(seed, stored):
+    x, y = brute_force.small_problem(seed, 2 + seed % 2)
+    x[0, 1] = 1e3
+    constraints = brute_force.leads(x, y, 2 + seed % 2).reshape(-1, x.shape[1] * (1 + seed % 2))
+    expected = [brute_force.sign_on_cone(constraints, e) for e in np.eye(constraints.shape[1])]
+    for value in (1e5, 1e9, 1e12):
+        x[0, 1] = value
+        try:
+            found = pr.Model.from_arrays(stored(x[:, 1:]), y).mle().coefficients().estimate
+        except (pr.DataError, pr.ConvergenceError) as error:
+            assert value > 1e5 and "code" in str(error)
+        else:
+            np.testing.assert_array_equal(np.where(np.isfinite(found), 0, np.sign(found)), expected)

@@ -83,15 +83,19 @@ def test_a_comparison_that_rebases_an_infinite_term_shows_its_limit():
 
 
 @pytest.mark.filterwarnings("ignore::probreg.SeparationWarning")
-@pytest.mark.parametrize(("seed", "complete"), [(15, False), (7, True)])
-def test_a_huge_outlier_beside_separation_gives_the_limits_of_a_large_one(seed, complete):
+@pytest.mark.parametrize(("seed", "complete", "huge"), [(15, False, 1e9), (7, True, 1e6)])
+def test_a_huge_outlier_beside_separation_gives_the_limits_of_a_large_one(seed, complete, huge):
     frame = simulated(80, 3, seed)
     frame["y"] = (
         np.digitize(frame.age, [50, 60]) if complete else frame.y.where(frame.region != "south", 1)
     )
     limits = []
-    for value in (1e5, 1e9):
+    for value in (1e5, huge):
         frame.loc[frame.index[frame.region != "south"][0], "dose"] = value
         table = pr.Model("y ~ age + dose + region", frame).mle().coefficients(interval="profile")
         limits.append(table[LIMITS])
     assert_allclose(*limits, rtol=1e-3, atol=1e-3)
+    if complete:
+        # Rounding would make dose +inf here, although its limits allow either sign.
+        with pytest.raises(pr.DataError, match="'dose' is so large"):
+            pr.Model("y ~ age + dose + region", frame.replace(huge, 1e9)).mle()
