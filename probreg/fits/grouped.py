@@ -16,6 +16,7 @@ from probreg.fits.base import Fit
 from probreg.fits.map import MAPFit
 from probreg.fits.mle import MLEFit, warn_of_notes
 from probreg.fits.training import Training
+from probreg.inference.far_values import confirm_separation
 from probreg.inference.marginal.effects import GroupEffects
 from probreg.inference.marginal.error import laplace_error
 from probreg.inference.marginal.fit import MarginalFit, held_maximum, marginal_map, marginal_mle
@@ -184,6 +185,8 @@ class GroupedMAPFit(_AtAPoint, MAPFit):
 def fit_grouped_mle(training: Training, nodes: int | None) -> GroupedMLEFit:
     likelihood = training.marginal()
     found = marginal_mle(likelihood, nodes)
+    if found.separation is not None:
+        confirm_separation(training.design(), likelihood.parameters, found.separation)
     record = _record("mle", likelihood.parameters, found)
     if training.schema.each_cut:
         record.findings["curves_cross"] = _curves_cross(training, found)

@@ -10,7 +10,8 @@ from probreg.array_types import Array
 from probreg.data.design import Design
 from probreg.data.schema import Observations
 from probreg.errors import DataError, listing
-from probreg.inference.mle import MaximumLikelihood, maximum_likelihood
+from probreg.inference.mle import maximum_likelihood
+from probreg.inference.separation.directions import Separation
 from probreg.likelihood.likelihood import Likelihood
 from probreg.predictors.parameters import Parameters
 
@@ -18,7 +19,7 @@ from probreg.predictors.parameters import Parameters
 _TOO_FAR, _FAR_ENOUGH = 1e6, 1e5
 
 
-def confirm_separation(design: Design, parameters: Parameters, mle: MaximumLikelihood) -> None:
+def confirm_separation(design: Design, parameters: Parameters, found: Separation) -> None:
     """Refuses a separated fit unless it has the same limits with its far values brought nearer."""
     basis, moments = parameters.basis, design.moments
     reach = np.maximum(moments.high - basis.centre, basis.centre - moments.low)
@@ -36,8 +37,8 @@ def confirm_separation(design: Design, parameters: Parameters, mle: MaximumLikel
     nearer = copy.copy(design)
     nearer.observations = design.observations.map(clipped)
     likelihood = Likelihood.of(nearer)
-    limits = _signs(likelihood.parameters, maximum_likelihood(likelihood))
-    if not np.array_equal(limits, _signs(parameters, mle), equal_nan=True):
+    limits = _signs(likelihood.parameters, maximum_likelihood(likelihood).separation)
+    if not np.array_equal(limits, _signs(parameters, found), equal_nan=True):
         names = compress(design.schema.terms[basis.intercept :], is_far)
         raise DataError(
             f"These data are separated, and a value of {listing(names)} is so large that it hides "
@@ -46,7 +47,7 @@ def confirm_separation(design: Design, parameters: Parameters, mle: MaximumLikel
         )
 
 
-def _signs(parameters: Parameters, mle: MaximumLikelihood) -> Array:
-    if mle.separation is None:
+def _signs(parameters: Parameters, separation: Separation | None) -> Array:
+    if separation is None:
         return np.zeros(parameters.size)
-    return mle.separation.signs(parameters.contrasts())
+    return separation.signs(parameters.contrasts())
