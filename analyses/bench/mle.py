@@ -31,9 +31,7 @@ def contrasts(classifier):
 
 
 def scikit_learn(x, y, tolerance):
-    return contrasts(
-        LogisticRegression(C=np.inf, solver="newton-cholesky", tol=tolerance).fit(x, y)
-    )
+    return contrasts(LogisticRegression(alpha=0, solver="newton-cholesky", tol=tolerance).fit(x, y))
 
 
 def glum(x, y):

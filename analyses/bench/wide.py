@@ -25,7 +25,7 @@ def against_lbfgs(work, x, y, prior, c):
     seconds, table = timed(lambda: pr.Model.from_arrays(x, y).map(prior).coefficients(), 6)
     best = log_posterior(x, y, table.estimate.to_numpy().reshape(y.max(), -1), c)
     for tolerance in 10 ** -np.arange(4, 12, 0.5):
-        peer = LogisticRegression(C=c, tol=tolerance, max_iter=10_000)
+        peer = LogisticRegression(alpha=1 / c, tol=tolerance, max_iter=10_000)
         theirs = timed(lambda peer=peer: contrasts(peer.fit(x, y)), 0)
         if (gap := best - log_posterior(x, y, theirs.result, c)) < ACCURACY:
             break

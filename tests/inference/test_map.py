@@ -26,7 +26,7 @@ def test_matches_ridge_regression_and_its_curvature():
     frame = simulated(80)
     x = frame[["dose", "smoker"]].to_numpy()
     fit = pr.Model.from_arrays(x, frame.y, intercept=False).map(pr.Normal(0, 0.5))
-    ridge = LogisticRegression(C=0.25, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    ridge = LogisticRegression(alpha=4, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
     beta = ridge.fit(x, frame.y).coef_[0]
     p = special.expit(x @ beta)
     errors = np.sqrt(np.linalg.inv(x.T * p * (1 - p) @ x + 4 * np.eye(2)).diagonal())
