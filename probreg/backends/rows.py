@@ -12,7 +12,7 @@ from probreg.data.frames.source import Source
 from probreg.threads import in_shares, spans, thread_map
 
 Kernel = Callable[..., Any]
-_BYTES_OF_LOGITS_AT_ONCE = 400_000
+_BYTES_OF_LOGITS_AT_ONCE = 1_600_000
 _FEWEST_LOGITS_TO_SHARE = 128_000
 
 

@@ -121,9 +121,9 @@ def _trust_region(objective: Objective, start: Array, near: float, exists: bool 
     if best.decrement >= near and best.value > -np.inf:
         radius = 10 + len(start) ** 0.5
         with contextlib.suppress(Arrived), np.errstate(all="ignore"):
-            # Dogleg would take these same full steps, at twice a small fit's cost.
+            # Far from the optimum dogleg would take these same full steps, at twice the cost.
             step = best.step
-            while best.is_regular and step @ step < radius**2:
+            while best.is_regular and step @ step < radius**2 and best.decrement > 1e8 * near:
                 before = best
                 if not at(best.theta + step).value > before.value + before.decrement / 8:
                     break

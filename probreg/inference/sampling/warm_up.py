@@ -28,7 +28,7 @@ _SLIGHT_GAP, _LARGEST_GAP_IF_COSTLY, _LARGEST_GAP_TO_SKEW = 0.5, 1.0, 1.5
 # may be this much likelier than a typical one, in logs, for one try a draw and for two.
 _FAR_SHARE, _FAR_PROBES, _FAR_GAP_FOR_ONE_TRY, _FAR_GAP_FOR_TWO = 1e-4, 64, 1.8, 2.6
 # Below this, a second density for each proposal costs little beside the rest of a run.
-_FEW_LOGITS = 2_000
+_FEW_LOGITS = 600
 _PROPOSAL_WARM_UP = 32
 _LARGEST_GAP_WITHOUT_REFIT, _MOST_STEPS_WITHOUT_REFIT = 4.0, 3
 _ACCEPTANCE, _ACCEPTANCE_AFTER_REFIT = 0.87, 0.92
