@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from probreg.array_types import Array, Tensor
 from probreg.families.family import (
@@ -78,7 +77,9 @@ class Categorical(Canonical):
 
     @classmethod
     def probabilities(cls, logits: Array) -> Array:
-        return special.softmax(with_zero(logits), axis=-2)
+        rows = Categorical(logits, None)
+        of_reference = rows._of_reference / rows._total
+        return np.concatenate([of_reference, rows._p], axis=-2)
 
     @classmethod
     def log_probability_derivative(cls, logits: Array, change: Array) -> Array:
