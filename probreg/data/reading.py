@@ -26,9 +26,14 @@ def read_columns(table: Frame, expressions: Sequence[Expression]) -> InputRows:
     required = {name for expression in expressions for name in expression.required}
     columns = {name: Column.read(name, table.series(name)) for name in names}
     complete = np.ones(len(table), dtype=bool)
-    for name, column in columns.items():
-        filled = column.kind == "real" and check_finite(name, column.values, table.index)
-        if name in required and not filled:
+
+    def is_filled(column: Column) -> bool:
+        return column.kind == "real" and check_finite(column.name, column.values, table.index)
+
+    each = list(columns.values())
+    found = thread_map(is_filled, each) if table.borrowed else map(is_filled, each)
+    for column, filled in zip(each, found, strict=True):
+        if column.name in required and not filled:
             complete &= ~column.missing()
     return InputRows(columns, table.index, complete, table=table, borrowed=table.borrowed)
 

@@ -221,8 +221,8 @@ def row_label(index: pd.Index, position: Any) -> str:
 
 def check_finite(name: str, values: Array, index: pd.Index) -> bool:
     """Refuse infinity, and numbers whose squares would overflow. False if there may be a NaN."""
-    # Unlike @, vdot overflows without a warning.
-    if np.vdot(values, values) < MAX_MAGNITUDE**2:
+    # Unlike @, einsum overflows without a warning. Unlike vdot, it copies no strided column.
+    if np.einsum("i,i", values, values) < MAX_MAGNITUDE**2:
         return True
     bad = np.flatnonzero(np.abs(values) > MAX_MAGNITUDE)
     if len(bad):
