@@ -9,7 +9,7 @@ demo: $(VENV)/.has-core
 
 # An idle BLAS thread would otherwise spin on the other worker's core.
 test: $(VENV)/.has-test
-	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest -n 2 --dist worksteal
+	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
