@@ -163,6 +163,12 @@ def _finish(objective: Objective, point: Point, exists: bool) -> Optimum:
         # Along a nearly flat direction, rounding keeps the steps from shrinking further.
         is_noise = exists and 4 * allowed <= change < 1e-2 and point.decrement < 1e-13
         if point.is_regular and (change < NEGLIGIBLE_LOGIT_CHANGE or is_noise):
+            # Where passes are cheap, one more gives even tiny p-values their fifth digit.
+            if change > NEGLIGIBLE_LOGIT_CHANGE / 20 and objective.pilot() is None:
+                nearer = Point(objective, point.theta + point.step)
+                point = (
+                    nearer if nearer.is_regular and nearer.decrement < point.decrement else point
+                )
             value = point.value + point.decrement / 2
             return Optimum(point.theta + point.step, value, point.information, True)
         if not exists and not (point.is_regular and change < allowed):

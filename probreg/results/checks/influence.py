@@ -19,6 +19,7 @@ from probreg.data.learning import rows_to_fit
 from probreg.data.units import Units, unit_edges, whole_units
 from probreg.families import Family
 from probreg.likelihood.block import Block
+from probreg.likelihood.kernels import NEGLIGIBLE_LOGIT_CHANGE
 from probreg.results.estimates import Estimates
 from probreg.results.population import by_known_groups
 from probreg.results.uncertainty import DeltaMethod
@@ -28,6 +29,9 @@ _NUMBERS_AT_ONCE = 2_000_000
 # A unit is influential if it moves the estimates by a standard error and is an outlier among so
 # many rows, or if it moves them so far that it must be deciding a coefficient alone.
 _LEAST_SHIFT, _LARGEST_P_VALUE, _OVERWHELMING_SHIFT = 1, 0.01, 30
+
+# The covariance is that of the optimiser's last point, a negligible step from the estimates.
+_LEVERAGE_ERROR = 2 * NEGLIGIBLE_LOGIT_CHANGE
 
 
 class Influence(NamedTuple):
@@ -182,8 +186,8 @@ def _solve_without(hat: Array, score: Array) -> Array:
     identity = np.eye(hat.shape[-1])
     rest, is_alone = identity - hat, np.zeros(len(hat), dtype=bool)
     # No eigenvalue is negative, so none can reach 1 unless their sum does.
-    high = np.einsum("nll->n", hat) > 1 - 1e-10
-    is_alone[high] = np.linalg.eigvals(rest[high]).real.min(axis=1, initial=1) < 1e-10
+    high = np.einsum("nll->n", hat) > 1 - _LEVERAGE_ERROR
+    is_alone[high] = np.linalg.eigvals(rest[high]).real.min(axis=1, initial=1) < _LEVERAGE_ERROR
     rest[is_alone] = identity
     solved = score / rest[:, 0] if len(identity) == 1 else np.linalg.solve(rest, score[..., None])
     return np.where(is_alone[:, None], np.nan, solved.reshape(score.shape))

@@ -63,7 +63,7 @@ def test_draws_agree_with_numpyro(name, sampler):
     frame, answers = reference_case(name)
     options = {key: answers[key] for key in ("reference", "weights")}
     model = posterior_of(answers["formula"], frame, independent(2.5), **options)
-    run = sample(model, sampler=sampler, chains=2 if sampler == "nuts" else 4)
+    run = sample(model, sampler=sampler)
     assert (run.sampler == "nuts") == (sampler == "nuts")
     schema, expected, beta = model[1].schema, answers["posterior"], beta_of(model, run)
     outcomes = [str(each) for each in schema.classes[1:]]
