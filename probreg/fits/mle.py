@@ -286,7 +286,7 @@ def fit_mle(training: Training, robust: bool = False, cluster: Any = None) -> ML
     design, likelihood = training.design_and_likelihood()
     mle, kind = maximum_likelihood(likelihood), None
     if mle.separation is not None:
-        confirm_separation(training.design(), likelihood.parameters, mle.separation)
+        confirm_separation(design, likelihood.parameters, mle.separation)
     point = DeltaMethod(mle.theta, mle.covariance)
     estimates = Estimates(likelihood.parameters, point, mle.separation)
     if robust or cluster is not None or training.schema.sampling_weights is not None:
