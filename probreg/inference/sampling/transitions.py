@@ -181,7 +181,7 @@ class Independence:
         """The coarse log densities, and the proposal's. Signs are chosen in place."""
         if not self.is_skewed:
             return self.posterior.coarse_log_densities(u), -half_square(u)
-        own, mirrored = self.posterior.coarse_log_densities(np.vstack([u, -u])).reshape(2, -1)
+        own, mirrored = self.posterior.both_ways(u)
         flips = rng.logistic(size=len(u)) < mirrored - own
         flips[:chains] = False
         u[flips] *= -1

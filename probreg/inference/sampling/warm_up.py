@@ -93,8 +93,7 @@ def _fewest_skewed_tries(posterior: Whitened, rng: np.random.Generator) -> float
         near * np.sqrt(special.chdtri(posterior.size, _FAR_SHARE) / np.vecdot(near, near))[:, None]
     )
     u = np.vstack([far, near[:_PROPOSAL_WARM_UP]])
-    both_ways = posterior.coarse_log_densities(np.vstack([u, -u])).reshape(2, -1)
-    weights = np.logaddexp(*both_ways) + half_square(u)
+    weights = np.logaddexp(*posterior.both_ways(u)) + half_square(u)
     gap = weights[:_FAR_PROBES].max() - np.median(weights[_FAR_PROBES:])
     if gap < _FAR_GAP_FOR_ONE_TRY:
         return 1

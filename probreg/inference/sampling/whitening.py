@@ -120,6 +120,10 @@ class Whitened:
         (theta, log_prior), rows = self.frame.theta_and_log_prior(u), self.coarse_rows
         return rows.reduce_batch(log_likelihood, theta.astype(rows.dtype)) + log_prior
 
+    def both_ways(self, u: Array) -> Array:
+        """The coarse log densities at u and at -u, in one pass: (2, batch)."""
+        return self.coarse_log_densities(np.vstack([u, -u])).reshape(2, -1)
+
     def force(self, u: Array) -> Array:
         return self.coarse_rows.run(force, self.resident_frame, u)
 
@@ -131,8 +135,9 @@ class Whitened:
         """
         if (fast := self._in_float32()) is self:
             return self
-        errors = np.linalg.norm(fast.force(trial) - self.force(trial), axis=1)
-        return fast if errors.max() < _LARGEST_FLOAT32_ERROR else self
+        exact = replace(self, coarse_rows=self.target.likelihood.rows, coarse_error=0.0)
+        errors = np.linalg.norm(fast.force(trial) - exact.force(trial), axis=1)
+        return fast if errors.max() < _LARGEST_FLOAT32_ERROR else exact
 
     def with_fast_density(self, trial: Array) -> "Whitened":
         """With `coarse_log_densities` in float32, if few moves would then need a second look."""
