@@ -3,6 +3,7 @@
 For many classes this is the mean-bias-reduced fit of Kosmidis and Firth (2011).
 """
 
+import contextlib
 import itertools
 from dataclasses import dataclass
 
@@ -11,10 +12,11 @@ from scipy import linalg, sparse
 
 from probreg.array_types import Array, Matrix, Tensor
 from probreg.backends.matrices import Sparse
+from probreg.errors import ConvergenceError
 from probreg.families import Family
-from probreg.inference.mle import Subspace, not_reached
+from probreg.inference.mle import Subspace, not_reached, supremum
 from probreg.inference.optimise.objective import Penalised, Restricted, WorkingPrior
-from probreg.inference.optimise.optimiser import approach_roughly_curved
+from probreg.inference.optimise.optimiser import Optimum, approach_roughly_curved
 from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Evaluation, Likelihood
 from probreg.limits import check_dense
@@ -40,16 +42,35 @@ def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
         ridge = WorkingPrior(start, 0.3 * np.eye(len(start)))
         start = subspace.maximise(Penalised(likelihood, ridge), start).theta
     objective = Jeffreys(likelihood, subspace)
-    if likelihood.parameters.identified.any():
+    optimum = _climb(objective, start)
+    if not optimum.converged:
+        raise not_reached("the maximum of Firth's penalised likelihood")
+    estimates, step = _estimates_at(objective, optimum.theta)
+    # The penalty has a local maximum where a flat slope keeps an outlier near even odds. There
+    # the likelihood alone would move its logit by about 1, and may lead to a far higher one.
+    if likelihood.largest_logit_change(optimum.theta, step) > 0.5:
+        with contextlib.suppress(ConvergenceError):
+            other = _climb(objective, supremum(likelihood, optimum.theta).optimum.theta)
+            if other.converged and other.value > optimum.value + 1e-6:
+                estimates, _ = _estimates_at(objective, other.theta)
+    return estimates
+
+
+def _climb(objective: "Jeffreys", start: Array) -> Optimum:
+    subspace = objective.subspace
+    if objective.likelihood.parameters.identified.any():
         axes = sparse.eye_array(len(start)) if subspace.axes is None else subspace.axes
         moves = Restricted(objective, start, axes)
         start = moves.expand(approach_roughly_curved(moves, np.zeros(axes.shape[1])))
-    optimum = subspace.maximise(objective, start)
-    if not optimum.converged:
-        raise not_reached("the maximum of Firth's penalised likelihood")
-    loglik, _, information = likelihood.evaluate(optimum.theta, information=True)
+    return subspace.maximise(objective, start)
+
+
+def _estimates_at(objective: "Jeffreys", theta: Array) -> tuple[FirthEstimates, Array]:
+    """With the Newton step of the likelihood alone."""
+    loglik, score, information = objective.likelihood.evaluate(theta, information=True)
     assert information is not None
-    return FirthEstimates(optimum.theta, subspace.covariance(subspace.project(information)), loglik)
+    covariance = objective.subspace.covariance(objective.subspace.project(information))
+    return FirthEstimates(theta, covariance, loglik), covariance @ score
 
 
 @dataclass(frozen=True)

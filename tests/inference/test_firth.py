@@ -52,6 +52,22 @@ def test_maximises_the_penalised_likelihood(seed):
     assert_allclose(table.std_error**2, np.linalg.inv(penalised(beta)[1]).diagonal(), rtol=1e-6)
 
 
+@pytest.mark.parametrize("separated", [False, True])
+@pytest.mark.parametrize(("outliers", "code"), [(1, 999), (5, 1e8)])
+def test_outliers_on_the_expected_side_leave_the_fit_as_without_them(outliers, code, separated):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(2_000, 2))
+    y = rng.random(2_000) < special.expit(x @ [0.5, -0.3] - 1)
+    if separated:
+        x[:, 1] = np.arange(2_000) >= 1_994
+        y[-6:] = True
+    x[:outliers, 0], y[:outliers] = code, True
+    table = pr.Model.from_arrays(x, y).firth().coefficients()
+    expected = pr.Model.from_arrays(x[outliers:], y[outliers:]).firth().coefficients()
+    columns = ["estimate", "std_error", "lower", "upper"]
+    assert_allclose(table[columns], expected[columns], rtol=1e-3)
+
+
 def test_tall_separated_data_reach_the_maximum():
     x = np.column_stack([np.ones(10_000), np.random.default_rng(0).normal(size=(10_000, 2))])
     y = (x.sum(axis=1) > 0).astype(int)
