@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.array_types import Array
-from probreg.errors import CollinearityWarning, DataError, check_choice, warn
+from probreg.errors import CollinearityWarning, DataError, check_choice, listing, warn
 from probreg.fits.base import Fit
 from probreg.fits.training import Training
 from probreg.inference.firth import firth_estimates
@@ -122,4 +122,17 @@ def fit_firth(training: Training) -> FirthFit:
     estimates = Estimates(likelihood.parameters, DeltaMethod(firth.theta, firth.covariance))
     if note := aliasing_note(estimates):
         warn(note, CollinearityWarning)
+    if firth.rival is not None:
+        _warn_of_flattened_slopes(estimates, firth.rival)
     return FirthFit(FitRecord("firth", estimates, firth.loglik), training)
+
+
+def _warn_of_flattened_slopes(estimates: Estimates, rival: Array) -> None:
+    parameters, found = estimates.parameters, coefficients(estimates, 0.95)
+    far = abs(parameters.to_data_units(rival) - found["estimate"]) > 10 * found["std_error"]
+    if names := [estimates.schema.terms[term] for term in np.unique(parameters.columns[far])]:
+        warn(
+            f"Firth's penalty holds {listing(names)} over 10 standard errors from where the data "
+            "fit better, so the estimates and limits mislead. Check the predictors for extreme "
+            "values, such as codes for missing, or use mle()."
+        )

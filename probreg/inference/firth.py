@@ -5,7 +5,7 @@ For many classes this is the mean-bias-reduced fit of Kosmidis and Firth (2011).
 
 import contextlib
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
@@ -27,11 +27,15 @@ _NUMBERS_AT_A_TIME = 1_000_000
 
 @dataclass(frozen=True)
 class FirthEstimates:
-    """`covariance` and `loglik` come from the likelihood without its penalty."""
+    """`covariance` and `loglik` come from the likelihood without its penalty.
+
+    `rival` is a lower maximum that the likelihood alone prefers, if one was found.
+    """
 
     theta: Array
     covariance: Array
     loglik: float
+    rival: Array | None = None
 
 
 def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
@@ -51,8 +55,12 @@ def firth_estimates(likelihood: Likelihood) -> FirthEstimates:
     if likelihood.largest_logit_change(optimum.theta, step) > 0.5:
         with contextlib.suppress(ConvergenceError):
             other = _climb(objective, supremum(likelihood, optimum.theta).optimum.theta)
-            if other.converged and other.value > optimum.value + 1e-6:
-                estimates, _ = _estimates_at(objective, other.theta)
+            if other.converged and abs(other.value - optimum.value) > 1e-6:
+                second, _ = _estimates_at(objective, other.theta)
+                if other.value > optimum.value:
+                    return second
+                if second.loglik > estimates.loglik:
+                    return replace(estimates, rival=other.theta)
     return estimates
 
 

@@ -68,6 +68,18 @@ def test_outliers_on_the_expected_side_leave_the_fit_as_without_them(outliers, c
     assert_allclose(table[columns], expected[columns], rtol=1e-3)
 
 
+def test_a_slope_that_the_penalty_flattens_is_named():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(300, 3))
+    y = rng.random(300) < special.expit(x @ [0.5, -0.3, 1] - 1)
+    clean = pr.Model.from_arrays(x[1:], y[1:]).firth().coefficients().estimate.to_numpy()
+    x[0, 0], y[0] = 99_999, True
+    with pytest.warns(pr.ProbregWarning, match="penalty holds 'x0' over 10 standard errors"):
+        beta = pr.Model.from_arrays(x, y).firth().coefficients().estimate.to_numpy()
+    rows = np.column_stack([np.ones(300), x]), y.astype(int), 2, np.ones(300)
+    assert brute_force.jeffreys(*rows, beta)[0] > brute_force.jeffreys(*rows, clean)[0]
+
+
 def test_tall_separated_data_reach_the_maximum():
     x = np.column_stack([np.ones(10_000), np.random.default_rng(0).normal(size=(10_000, 2))])
     y = (x.sum(axis=1) > 0).astype(int)
