@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 from probreg.array_types import Array
 
+# The advice with which a problem may end.
+MORE_DRAWS = "Ask for more draws, or use a narrower prior."
+NARROWER_PRIOR = "Use a narrower prior."
+
 
 @dataclass(frozen=True, eq=False)
 class Run:

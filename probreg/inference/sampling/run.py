@@ -13,7 +13,7 @@ from probreg.data.schema import Schema
 from probreg.errors import ConvergenceWarning, DataError, check_choice, check_count, warn
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.diagnostics import FEWEST_DRAWS, Diagnostics, diagnose
-from probreg.inference.sampling.record import Run
+from probreg.inference.sampling.record import MORE_DRAWS, NARROWER_PRIOR, Run
 from probreg.inference.sampling.warm_up import warm_up
 from probreg.inference.sampling.whitening import Whitened
 from probreg.limits import check_memory
@@ -124,11 +124,11 @@ def problems_of(
             f"independent ones, and a reliable interval needs {_FEWEST_EFFECTIVE_DRAWS}."
         )
     if problems:
-        problems[-1] += " Ask for more draws, or use a narrower prior."
+        problems[-1] += f" {MORE_DRAWS}"
     if divergences := int(np.sum(stats.get("diverging", 0))):
         problems.append(
             f"{divergences:,} of the draws diverged, so the sampler may have missed part of the "
-            "posterior. Use a narrower prior."
+            f"posterior. {NARROWER_PRIOR}"
         )
     return tuple(problems)
 

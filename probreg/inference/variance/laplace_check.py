@@ -10,6 +10,7 @@ from probreg.inference.pareto import fit_pareto
 from probreg.likelihood.likelihood import Likelihood
 
 PROBE_SDS = 3.0
+USE_POSTERIOR = "use posterior()."
 _MOST_PROBES = 100
 _LARGEST_GAP = 1.5
 _LARGEST_PARETO_K = 0.7
@@ -34,14 +35,14 @@ def laplace_problem(target: LogPosterior, mode_theta: Array, covariance: Array) 
         name = likelihood.parameters.name(doubtful[gaps.argmax()])
         return (
             f"The posterior of {name} is far from bell-shaped, so the Laplace intervals are a "
-            "poor stand-in for it: use posterior()."
+            f"poor stand-in for it: {USE_POSTERIOR}"
         )
     k = _importance_k(remainder or _Remainder(likelihood, mode), covariance)
     if k > _LARGEST_PARETO_K:
         return (
             f"The posterior is far from bell-shaped (Pareto k is {k:.2f}, above "
             f"{_LARGEST_PARETO_K}), so the Laplace intervals are a poor stand-in for it: "
-            "use posterior()."
+            f"{USE_POSTERIOR}"
         )
     return None
 
