@@ -23,7 +23,7 @@ from probreg.report.tables.summary import summary_document
 from probreg.results import tables
 from probreg.results.checks.evaluation import predicted
 from probreg.results.checks.residuals import observed_shares
-from probreg.results.description import FitSummary
+from probreg.results.description import FitSummary, Note
 from probreg.results.quantities import predictions
 from probreg.results.quantities.curves import probability_curves
 from probreg.results.quantities.effects import effects
@@ -272,7 +272,7 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
             groups,
         )
 
-    def _overdispersed(self) -> list[str]:
+    def _overdispersed(self) -> list[Note]:
         """Sandwich errors allow for it already."""
         found = None if self._record.sandwich else self._dispersion()
         return [found.problem] if found and found.problem else []

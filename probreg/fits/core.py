@@ -14,7 +14,7 @@ from probreg.fits.training import Training
 from probreg.predictors.parameters import Parameters
 from probreg.priors.gaussian import GaussianPrior
 from probreg.results.checks.dispersion import Dispersion, dispersion
-from probreg.results.description import Description
+from probreg.results.description import Description, Note
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import GroupEstimates
 from probreg.results.quantities.coefficients import coefficients
@@ -123,7 +123,7 @@ class FitCore(HasData):
     def _design(self, what: str = "Comparing fits") -> Design:
         return self._rows(what).design()
 
-    def _prior_alone(self) -> list[str]:
+    def _prior_alone(self) -> list[Note]:
         """A note on the terms that are constant within sets, of which the data say nothing."""
         if not self._schema.sets or self._record.prior is None:
             return []
@@ -132,4 +132,4 @@ class FitCore(HasData):
             lambda: listing(compress(self._schema.terms, self._design().moments.constant)),
         )
         note = f"Constant within every set, and so known only from the prior: {names}."
-        return [note] if names else []
+        return [Note(note)] if names else []

@@ -31,7 +31,8 @@ from probreg.predictors.basis import Basis
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.spec import Prior
 from probreg.report.mle_notes import aliasing_note
-from probreg.results.description import Description
+from probreg.report.models import count
+from probreg.results.description import Description, Note
 from probreg.results.estimates import Estimates
 from probreg.results.record import Descent, FitRecord
 from probreg.results.tables import label_index
@@ -47,16 +48,23 @@ _MOST_DENSE_COLUMNS = 200
 _AUTOMATIC = "full batch, safe rate, Nesterov momentum"
 _PROBLEMS = {
     "diverged": "Gradient descent diverged: after {epochs} the loss is above where it began, or "
-    "out of range, and the estimates mean nothing. {smaller}",
+    "out of range, and the estimates mean nothing.",
     "oscillating": "Gradient descent stopped short of the optimum after {epochs}, with the loss "
-    "rising and falling, so it gives no intervals. {smaller}",
+    "rising and falling, so it gives no intervals.",
     "stopped short": "Gradient descent stopped short of the optimum after {epochs}, so it gives "
-    "no intervals. Run more epochs of the full batch, or use mle() or map().",
+    "no intervals.",
     "separated": "Gradient descent cannot converge, and stopped after {epochs}: the classes are "
     "separated, so no finite maximum-likelihood estimate exists and the weights grow without "
-    "limit. mle() names the terms. Pass a prior for an optimum that exists.",
+    "limit.",
     "unchecked": "The gradient vanished after {epochs}, but with over {limit:,} coefficients, "
-    "separation cannot be ruled out. Pass a prior for an optimum that exists.",
+    "separation cannot be ruled out.",
+}
+_ADVICE = {
+    "diverged": "Use a smaller learning_rate, or leave it out for a safe one.",
+    "oscillating": "Use a smaller learning_rate, or leave it out for a safe one.",
+    "stopped short": "Run more epochs of the full batch, or use mle() or map().",
+    "separated": "mle() names the terms. Pass a prior for an optimum that exists.",
+    "unchecked": "Pass a prior for an optimum that exists.",
 }
 
 
@@ -117,13 +125,12 @@ class DescentFit(Fit):
     def _fit_to_predict(self, training: Training) -> "DescentFit":
         return fit_descent(training, prior=self._prior_for(training), **self._setting("schedule"))
 
-    def _problem(self) -> str:
-        count = len(self._descent.losses)
-        return _PROBLEMS.get(self._descent.status, "").format(
-            epochs=f"{count:,} epoch{'s' * (count > 1)}",
-            smaller="Use a smaller learning_rate, or leave it out for a safe one.",
-            limit=MAX_DENSE_COEFFICIENTS,
-        )
+    def _problem(self) -> Note | None:
+        if (status := self._descent.status) not in _PROBLEMS:
+            return None
+        epochs = count(len(self._descent.losses), "epoch")
+        finding = _PROBLEMS[status].format(epochs=epochs, limit=MAX_DENSE_COEFFICIENTS)
+        return Note(finding, _ADVICE[status])
 
     def _describe(self) -> Description:
         notes = [self._problem(), aliasing_note(self._tabulated())]
@@ -131,11 +138,14 @@ class DescentFit(Fit):
         if self._estimates.uncertainty.has_intervals:
             interval = "Wald" if self._record.prior is None else "Laplace"
         if self._schema.sampling_weights:
-            notes.append("With sampling weights, intervals need sandwich errors: use mle().")
+            finding = "With sampling weights, intervals need sandwich errors."
+            notes.append(Note(finding, "use mle().", joint=":"))
         if self._record.prior is not None:
-            notes.append(self._record.prior.caution)
+            notes.append(Note(self._record.prior.caution or ""))
         elif self._schema.size > MAX_DENSE_COEFFICIENTS:
-            notes.append("This model is too large to search for aliased terms, so none is marked.")
+            notes.append(
+                Note("This model is too large to search for aliased terms, so none is marked.")
+            )
         ending = f", with {interval} intervals at the optimum" if interval else ""
         return Description(
             title="Gradient descent",

@@ -81,11 +81,11 @@ def diagnose(fit: FitCore) -> list[Check]:
     checks += [_attempt(check, find, fit) for check, find in of_model.items() if find]
     said = " ".join(check.finding for check in checks)
     notes = (*fit._describe().notes, *fit._prior_alone())
-    return checks + [Check("Note", "Warning", note) for note in notes if note not in said]
+    return checks + [Check("Note", "Warning", str(note)) for note in notes if note not in said]
 
 
 def _verdict(check: str, problem: str | None, otherwise: str) -> Check:
-    return Check(check, "Warning", problem) if problem else Check(check, "Passed", otherwise)
+    return Check(check, "Warning", str(problem)) if problem else Check(check, "Passed", otherwise)
 
 
 def _skipped(check: str, reason: str) -> Check:

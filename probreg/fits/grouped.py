@@ -173,7 +173,7 @@ class GroupedMAPFit(_AtAPoint, MAPFit):
     """The mode of the marginal posterior, as a density in the coefficients, log σ and atanh ρ."""
 
     @property
-    def _laplace_problem(self) -> str | None:
+    def _laplace_problem(self) -> None:
         return None
 
     def _fit_again(self, training: Training) -> MAPFit:

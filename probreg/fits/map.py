@@ -12,11 +12,11 @@ from probreg.fits.training import Training
 from probreg.inference.learned import at_marginal_mode, widened_covariance
 from probreg.inference.mode import LogPosterior
 from probreg.inference.ordered import curves_touch
-from probreg.inference.variance.laplace_check import laplace_problem
+from probreg.inference.variance.laplace_check import USE_POSTERIOR, laplace_problem
 from probreg.limits import MAX_DENSE_COEFFICIENTS
 from probreg.priors.spec import Prior
 from probreg.report.slope_sd import mode_problem, slope_sd_facts, slope_sd_table
-from probreg.results.description import Description
+from probreg.results.description import Description, Note
 from probreg.results.estimates import Estimates
 from probreg.results.record import FitRecord
 from probreg.results.uncertainty import DeltaMethod
@@ -44,21 +44,25 @@ class MAPFit(Fit):
         return DeltaMethod(point.theta, self._target().covariance(point.theta))
 
     @property
-    def _laplace_problem(self) -> str | None:
+    def _laplace_problem(self) -> Note | None:
         point = self._laplace
         if not point.has_intervals:
-            return (
+            return Note(
                 f"There are no intervals: the model has {self._schema.size:,} coefficients, and "
                 f"the limit for intervals is {MAX_DENSE_COEFFICIENTS:,}."
             )
         if self._record.findings.get("curves_touch"):
-            return (
+            return Note(
                 "The mode lies on a boundary: the curves of two cuts touch at some training "
                 "rows, where the class between them has a probability of 0. The Laplace "
-                "intervals ignore that boundary: use posterior(), or take a term out of each_cut()."
+                "intervals ignore that boundary.",
+                "use posterior(), or take a term out of each_cut().",
+                joint=":",
             )
-        problem = mode_problem(self._prior, self._schema)
-        return problem or self._finding("laplace_problem", self._check_laplace)
+        if note := mode_problem(self._prior, self._schema):
+            return note
+        problem = self._finding("laplace_problem", self._check_laplace)
+        return problem and Note.from_text(problem, USE_POSTERIOR)
 
     def _check_laplace(self) -> str | None:
         """With a learned sd, of the posterior given that sd."""
@@ -89,7 +93,7 @@ class MAPFit(Fit):
                 ("Log-likelihood at the mode", f"{self.loglik:,.2f}"),
                 *slope_sd_facts(self._prior),
             ),
-            notes=tuple(note for note in (self._laplace_problem, self._prior.caution) if note),
+            notes=tuple(filter(None, (self._laplace_problem, Note(self._prior.caution or "")))),
         )
 
 

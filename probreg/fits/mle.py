@@ -41,7 +41,7 @@ from probreg.report.mle_notes import (
     separation_note,
     small_levels_note,
 )
-from probreg.results.description import Description, FitSummary
+from probreg.results.description import Description, FitSummary, Note
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
 from probreg.results.record import FitRecord
@@ -227,7 +227,7 @@ class MLEFit(Fit):
         )
         if infinite["lower"].isna().any():
             note = 'coefficients(interval="profile") gives limits for the infinite terms.'
-        notes = (*summary.description.notes, note)
+        notes = (*summary.description.notes, Note(note, topic="estimates"))
         return summary._replace(description=replace(summary.description, notes=notes))
 
     def _fit_again(self, training: Training) -> "MLEFit":
@@ -303,5 +303,5 @@ def warn_of_notes(fit: FitRecord, *others: str) -> None:
         warn(note, CollinearityWarning)
     if note := separation_note(fit.estimates):
         warn(note, SeparationWarning)
-    for note in filter(None, [*(caution(fit) for caution in _CAUTIONS), *others]):
-        warn(note)
+    for other in filter(None, [*(caution(fit) for caution in _CAUTIONS), *others]):
+        warn(other)

@@ -18,7 +18,7 @@ from probreg.fits.diagnosis import Diagnosis
 from probreg.fits.pooled_gaps import Gaps
 from probreg.results.checks.evaluation import predicted
 from probreg.results.counts import Counts
-from probreg.results.description import Check, Description, GroupSummary
+from probreg.results.description import Check, Description, GroupSummary, Note
 from probreg.results.pooling import answers, likeness
 from probreg.results.pooling.hypotheses import pooled_covariance, pooled_term_tests, pooled_test
 from probreg.results.pooling.seam import Imputations
@@ -259,7 +259,7 @@ class PooledFit(Gaps, Fit):
         names += [f"a correlation by {scales.names[first][0]!r}" for first in scales.pairs[0]]
         return [name for name, value in zip(names, values[0], strict=True) if np.isnan(value)]
 
-    def _group_summary(self, level: float, interval: str | None) -> tuple[Any, list[str]]:
+    def _group_summary(self, level: float, interval: str | None) -> tuple[Any, list[Note]]:
         if not self._schema.groups:
             return None, []
         scales, values = self._groups.scales, self._scales(level)
@@ -273,7 +273,7 @@ class PooledFit(Gaps, Fit):
         described = pooled_notes.describe(self.fits, self._usual.get("missing_information"))
         return replace(described, notes=(*described.notes, *self._own_notes()))
 
-    def _prior_alone(self) -> list[str]:
+    def _prior_alone(self) -> list[Note]:
         return []
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.errors import DataError
 from probreg.fits import pooled_notes
+from probreg.results.description import Note
 from probreg.results.pooling import answers, likeness
 
 
@@ -27,12 +28,12 @@ class Gaps:
         columns = likeness.unlike_columns(self._schema, self._learned_differently)
         return columns[self._parameters.columns]
 
-    def _unlike_note(self: Any, used: Any) -> str | None:
+    def _unlike_note(self: Any, used: Any) -> Note | None:
         names = [self.terms[column] for column in self._parameters.columns[self._unlike & used]]
         return pooled_notes.unlike_note(self._learned_differently, names) if names else None
 
     @property
-    def _unlike_groups(self: Any) -> str | None:
+    def _unlike_groups(self: Any) -> Note | None:
         varying = {f for g in self._schema.groups for p in g.products for f, _ in p.factors}
         sources = [source for source in self._learned_differently if source in varying]
         return pooled_notes.unlike_note(sources, ["each group term"]) if sources else None
@@ -53,6 +54,6 @@ class Gaps:
         self._require_alike(used)
         answers.warn_unpooled(self._pool, self._open(used))
 
-    def _own_notes(self: Any) -> list[str]:
+    def _own_notes(self: Any) -> list[Note]:
         notes = [answers.unpooled_note(names)] if (names := self._open(True)) else []
         return notes + [note for note in [self._unlike_note(True)] if note]

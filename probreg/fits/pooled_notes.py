@@ -10,15 +10,15 @@ import numpy as np
 from probreg.array_types import Array
 from probreg.errors import listing
 from probreg.report.group_notes import group_notes
-from probreg.results.description import Check, Description
+from probreg.results.description import Check, Description, Note
 
 
-def unlike_note(sources: Sequence[str], names: Iterable[str]) -> str:
-    return (
+def unlike_note(sources: Sequence[str], names: Iterable[str]) -> Note:
+    return Note(
         f"Each data set gave {listing(sources, show=str)} its own knots, centre or scale, so "
-        f"what differs in meaning cannot be pooled: {listing(dict.fromkeys(names), 6)}. "
+        f"what differs in meaning cannot be pooled: {listing(dict.fromkeys(names), 6)}.",
         "Effects, risks, contrasts and predictions can. To pool everything, write the knots "
-        "and bounds, or the centre, as numbers in the formula."
+        "and bounds, or the centre, as numbers in the formula.",
     )
 
 
@@ -62,14 +62,14 @@ def _before_pooling(errors: str) -> str:
     return re.sub(r"\bt on (\S+) df\)", r"\1 df before pooling)", errors)
 
 
-def _other_notes(fit: Any) -> list[str]:
+def _other_notes(fit: Any) -> list[Note]:
     on_groups = group_notes(fit._record) if fit._schema.groups else []
     return [*fit._prior_alone(), *fit._overdispersed(), *on_groups]
 
 
-def _by_data_set(notes: Sequence[Sequence[str]]) -> Iterator[str]:
+def _by_data_set(notes: Sequence[Sequence[Note]]) -> Iterator[Note]:
     """Notes that differ only in their figures are given once, in the first data set's words."""
-    found: dict[str, dict[int, str]] = {}
+    found: dict[str, dict[int, Note]] = {}
     for number, own in enumerate(notes, start=1):
         for note in own:
             found.setdefault("".join(filter(str.isalpha, note)), {})[number] = note
@@ -77,20 +77,20 @@ def _by_data_set(notes: Sequence[Sequence[str]]) -> Iterator[str]:
         yield _placed(where, len(notes))
 
 
-def _placed(found: dict[int, str], count: int) -> str:
-    number, words = next(iter(found.items()))
+def _placed(found: dict[int, Note], count: int) -> Note:
+    number, note = next(iter(found.items()))
     where = f"data set{'s' * (len(found) > 1)} {listing(found, 6)}"
     where = "every data set" if len(found) == count else where
-    return f"In {where}{f', as in number {number}' * (len(set(found.values())) > 1)}: {words}"
+    return note.after(f"In {where}{f', as in number {number}' * (len(set(found.values())) > 1)}: ")
 
 
 def merged_checks(fits: Sequence[Any]) -> Iterator[Check]:
     """Each check is made within each data set, and has the worst verdict of any."""
-    found: dict[str, dict[str, dict[int, str]]] = {}
+    found: dict[str, dict[str, dict[int, Note]]] = {}
     for number, fit in enumerate(fits, start=1):
         for check, verdict, finding in fit.diagnose().checks:
             own = found.setdefault(check, {}).setdefault(verdict, {})
-            own[number] = f"{own.get(number, '')} {finding}".strip()
+            own[number] = Note(f"{own.get(number, '')} {finding}".strip())
     for check, by_verdict in found.items():
         verdict = min(by_verdict, key=("Warning", "Not checked", "Passed").index)
         yield Check(check, verdict, _placed(by_verdict[verdict], len(fits)))

@@ -15,7 +15,7 @@ from probreg.fits.base import Fit
 from probreg.fits.predictive_check import PredictiveCheck
 from probreg.fits.training import Training
 from probreg.inference.mode import LogPosterior
-from probreg.inference.sampling.record import Run
+from probreg.inference.sampling.record import MORE_DRAWS, NARROWER_PRIOR, Run
 from probreg.inference.sampling.variables import SLOPE_SD
 from probreg.limits import check_dense
 from probreg.priors.groups import ScalesPrior
@@ -26,7 +26,7 @@ from probreg.results.checks.arviz_groups import add_groups
 from probreg.results.checks.loo import LeaveOneOut, cross_validate
 from probreg.results.checks.loo_groups import POINTS, cross_validate_groups
 from probreg.results.checks.sensitivity import grouped_sensitivity, prior_sensitivity
-from probreg.results.description import Description
+from probreg.results.description import Description, Note
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import EffectDraws, GroupEstimates
 from probreg.results.idata import make_idata
@@ -212,6 +212,7 @@ class PosteriorFit(Fit):
     def _describe(self) -> Description:
         run = self._run
         (chains, draws), (r_hat, fewest) = run.theta.shape[:2], self._mixing
+        notes = filter(None, (*run.problems, self._prior.caution))
         return Description(
             title="Posterior",
             interval="equal-tail credible",
@@ -223,7 +224,7 @@ class PosteriorFit(Fit):
                 ("Largest R-hat", f"{r_hat:.3f}"),
                 ("Fewest effective draws", f"{fewest:,.0f}"),
             ),
-            notes=tuple(note for note in (*run.problems, self._prior.caution) if note),
+            notes=tuple(Note.from_text(note, MORE_DRAWS, NARROWER_PRIOR) for note in notes),
         )
 
 

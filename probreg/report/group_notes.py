@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from probreg.errors import listing
+from probreg.results.description import Note
 from probreg.results.record import FitRecord
 
 _FEWEST_GROUPS = 5
 # In standard errors: a smaller error changes no conclusion.
 _NOTABLE = 0.25
-NO_LIMITS = (
-    "The limits of the group sds take refits, which printing has not made. group_sds(level) finds "
-    "them, and the summary then shows them."
+NO_LIMITS = Note(
+    "The limits of the group sds take refits, which printing has not made.",
+    "group_sds(level) finds them, and the summary then shows them.",
 )
 
 
@@ -29,26 +30,29 @@ def how_integrated(fit: FitRecord) -> str:
     return f"The group effects are integrated out {way}."
 
 
-def group_notes(fit: FitRecord) -> Iterator[str]:
+def group_notes(fit: FitRecord) -> Iterator[Note]:
     groups, integration = fit.estimates.groups, fit.integration
     assert groups is not None
     for factor in groups.scales.factors:
         if factor.n_levels < _FEWEST_GROUPS:
             way_out = "use posterior() with" if fit.run is None else "give"
-            yield (
+            yield Note(
                 f"{factor.name!r} has only {factor.n_levels} groups, too few to estimate how "
-                f"groups vary. Make it a factor, as C({factor.name}), or {way_out} a prior on "
-                "its sd that you can defend."
+                "groups vary.",
+                f"Make it a factor, as C({factor.name}), or {way_out} a prior on its sd that you "
+                "can defend.",
             )
     if integration is None:
         return
     if (integration.standard_errors or 0) > _NOTABLE:
-        yield (
-            "Laplace's approximation is poor here, since the groups hold little information each. "
-            "Use posterior(), which is exact."
+        yield Note(
+            "Laplace's approximation is poor here, since the groups hold little information each.",
+            "Use posterior(), which is exact.",
         )
     if not integration.is_identified:
-        yield "Other group sds and correlations fit equally well. Use fewer group terms, or map()."
+        yield Note(
+            "Other group sds and correlations fit equally well.", "Use fewer group terms, or map()."
+        )
     entries = groups.entries[0]
     values, names = groups.scales.reported(entries)[0], groups.scales.names
     edges = [
@@ -57,7 +61,9 @@ def group_notes(fit: FitRecord) -> Iterator[str]:
         for term in np.flatnonzero(entries[: groups.scales.n_terms] == 0)
     ]
     if edges:
-        yield (
+        yield Note(
             f"The fit is on the boundary, with {listing(edges, show=str)}. The data allow more "
-            "than that: see the limits in group_sds(), or use map(), which is never on it."
+            "than that.",
+            "see the limits in group_sds(), or use map(), which is never on it.",
+            joint=":",
         )

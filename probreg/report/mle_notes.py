@@ -8,6 +8,7 @@ from probreg.errors import listing
 from probreg.families.family import with_zero
 from probreg.report.models import model_words
 from probreg.report.surveys import design_errors
+from probreg.results.description import Note
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
 from probreg.results.record import FitRecord, Sandwich
@@ -15,7 +16,7 @@ from probreg.results.record import FitRecord, Sandwich
 _MANY_LEVELS, _FEW_ROWS_A_LEVEL = 10, 10
 
 
-def aliasing_note(estimates: Estimates) -> str | None:
+def aliasing_note(estimates: Estimates) -> Note | None:
     terms, basis = estimates.schema.terms, estimates.parameters.basis
     names = [terms[term] for term in basis.aliased]
     if not names:
@@ -25,19 +26,20 @@ def aliasing_note(estimates: Estimates) -> str | None:
     rest = " and the rest are those of the model without."
     if arbitrary:
         rest = f". That leaves {listing(arbitrary)} arbitrary, and so NaN too."
-    return (
+    cause = _cause_of_aliasing(estimates)
+    return cause.after(
         f"The data cannot tell {listing(names)} from the other terms, so "
-        f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN{rest} "
-        f"{_cause_of_aliasing(estimates)}"
+        f"{'its estimate is' if len(names) == 1 else 'their estimates are'} NaN{rest} ",
+        topic="estimates",
     )
 
 
-def _cause_of_aliasing(estimates: Estimates) -> str:
+def _cause_of_aliasing(estimates: Estimates) -> Note:
     schema, basis = estimates.schema, estimates.parameters.basis
-    usual = (
+    usual = Note(
         "The cause is a constant or duplicated column, one that never varies within a factor's "
-        "levels, or a combination of levels with no rows. Change the formula, or use map() or "
-        "posterior()."
+        "levels, or a combination of levels with no rows.",
+        "Change the formula, or use map() or posterior().",
     )
     if not schema.sets or basis.null is None:
         return usual
@@ -46,14 +48,16 @@ def _cause_of_aliasing(estimates: Estimates) -> str:
     is_alone = (sizes > 1e-7 * sizes.max(axis=1, keepdims=True)).sum(axis=1) == 1
     if not (constant := [schema.terms[term] for term in sizes[is_alone].argmax(axis=1)]):
         return usual
-    return (
+    return Note(
         f"{listing(constant)} {'is' if len(constant) == 1 else 'are'} constant within every set, "
-        "and a conditional fit only compares rows of one set. It is already adjusted for: leave it "
-        "out, or keep it only in an interaction with something that varies within sets."
-    ) + " The others are determined by the remaining columns." * (not is_alone.all())
+        "and a conditional fit only compares rows of one set. It is already adjusted for.",
+        "leave it out, or keep it only in an interaction with something that varies within sets."
+        + " The others are determined by the remaining columns." * (not is_alone.all()),
+        joint=":",
+    )
 
 
-def small_levels_note(fit: FitRecord) -> str | None:
+def small_levels_note(fit: FitRecord) -> Note | None:
     """Neyman and Scott's (1948) bias: about 1 / (m - 1) of each slope, with m rows a level."""
     schema, identified = fit.schema, fit.estimates.parameters.basis.identified
     encoder = schema.encoder
@@ -65,17 +69,18 @@ def small_levels_note(fit: FitRecord) -> str | None:
         has_others = identified.sum() > count + encoder.intercept
         rows = schema.nobs / (count + 1)
         if is_factor and has_others and count + 1 >= _MANY_LEVELS and rows < _FEW_ROWS_A_LEVEL:
-            return (
+            return Note(
                 f"{term.name!r} has {count:,} coefficients, and about {rows:.0f} rows a level. "
                 "With so few, maximum likelihood is biased: the other terms' odds ratios are too "
-                "far from 1, and more levels do not help. Take the term out of the formula. For "
-                "matched sets, name its column in sets=, for conditional logistic regression. For "
-                "people or sites, add group-level effects, as (1 | g)."
+                "far from 1, and more levels do not help.",
+                "Take the term out of the formula. For matched sets, name its column in sets=, for "
+                "conditional logistic regression. For people or sites, add group-level effects, as "
+                "(1 | g).",
             )
     return None
 
 
-def few_clusters_note(fit: FitRecord) -> str | None:
+def few_clusters_note(fit: FitRecord) -> Note | None:
     """G clusters give a covariance of rank G - 1 at most."""
     if fit.sandwich is None or (clusters := fit.sandwich.clusters) is None:
         return None
@@ -84,36 +89,38 @@ def few_clusters_note(fit: FitRecord) -> str | None:
     count = sum(term not in single for term in parameters.columns[parameters.identified].tolist())
     if clusters > count:
         return None
-    return (
+    return Note(
         f"There are too few clusters: {clusters:,} for {count:,} coefficients, so the standard "
-        "errors may be far too small. In a survey, PSU labels may repeat across strata: give "
-        "the model survey=probreg.Survey(weights, strata, psu) instead. Otherwise use fewer terms."
+        "errors may be far too small.",
+        "In a survey, PSU labels may repeat across strata: give the model "
+        "survey=probreg.Survey(weights, strata, psu) instead. Otherwise use fewer terms.",
     )
 
 
-def cluster_terms_note(fit: FitRecord) -> str | None:
+def cluster_terms_note(fit: FitRecord) -> Note | None:
     names = [fit.schema.terms[term] for term in fit.estimates.single_cluster_terms]
     if not names:
         return None
-    way_out = "Merge rare levels." if fit.schema.survey else "Use plain errors for these."
-    return (
+    return Note(
         f"Clustered errors compare clusters, and {listing(names, 6)} each describe a single one. "
         "Their errors are NaN, as are those of their effects and of predictions. The other "
-        f"terms' are sound. {way_out}"
+        "terms' are sound.",
+        "Merge rare levels." if fit.schema.survey else "Use plain errors for these.",
     )
 
 
-def crossing_note(fit: FitRecord) -> str | None:
+def crossing_note(fit: FitRecord) -> Note | None:
     if not fit.findings.get("curves_cross"):
         return None
-    return (
+    return Note(
         "The curves of two cuts cross at some training rows, so those rows' predictions are NaN "
-        "and the log-likelihood may be too high. Take a term out of each_cut(), or use map() "
-        "or posterior(), which keep the curves in order."
+        "and the log-likelihood may be too high.",
+        "Take a term out of each_cut(), or use map() or posterior(), which keep the curves in "
+        "order.",
     )
 
 
-def separation_note(estimates: Estimates) -> str | None:
+def separation_note(estimates: Estimates) -> Note | None:
     if estimates.separation is None:
         return None
     limits = coefficient_limits(estimates)
@@ -125,16 +132,18 @@ def separation_note(estimates: Estimates) -> str | None:
         for kind, which in kinds.items()
         if which.any()
     ]
-    values = f"The estimate is {'; '.join(parts)}. " if parts else ""
+    values = f" The estimate is {'; '.join(parts)}." if parts else ""
     schema = estimates.schema
     words, has_firth = model_words(schema), not (schema.ordinal or schema.sets or schema.groups)
     way_out = f"Use {'firth() or ' * has_firth}map() for finite estimates."
     if schema.survey:
         way_out = "Merge rare levels, or use fewer terms."
-    return (
+    return Note(
         f"Separation: in some {words.unit}s or all, the predictors tell "
         f"{words.separated or _separated_classes(estimates)} perfectly, so the likelihood has no "
-        f"maximum. {values}{way_out}"
+        f"maximum.{values}",
+        way_out,
+        topic="estimates",
     )
 
 

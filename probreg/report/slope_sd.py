@@ -10,6 +10,7 @@ from probreg.errors import DataError
 from probreg.priors.gaussian import GaussianPrior
 from probreg.priors.learned import NAME
 from probreg.report.wording import SLOPE_SD
+from probreg.results.description import Note
 from probreg.results.uncertainty import tails
 
 # A learned sd is suggested only where analyses/learned_sd.py shows a clear gain.
@@ -35,14 +36,15 @@ def slope_sd_facts(prior: GaussianPrior) -> list[tuple[str, str]]:
     return [(SLOPE_SD, f"{sd:.3g} (95% interval {lower:.3g} to {upper:.3g})")]
 
 
-def mode_problem(prior: GaussianPrior, schema: Schema) -> str | None:
+def mode_problem(prior: GaussianPrior, schema: Schema) -> Note | None:
     """With a slope for every two rows, even random outcomes are likely to be separated."""
     logits = 1 if schema.ordinal else schema.shape[0]
     if prior.learned is None or 2 * prior.learned.rank < schema.nobs * logits:
         return None
-    return (
+    return Note(
         "With so many slopes for the rows, the Laplace approximation understates how large the "
-        "learned sd may be. For intervals, use posterior()."
+        "learned sd may be.",
+        "For intervals, use posterior().",
     )
 
 

@@ -2,12 +2,44 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import pandas as pd
 
 from probreg.array_types import Array
 from probreg.data.schema import Schema
+
+Topic = Literal["estimates", "overdispersion"] | None
+
+
+class Note(str):
+    """What a reader must not miss: a `finding`, and then any `advice`, which a paper leaves out.
+
+    `joint` goes between the two. A paper's table has its own words for a note with a `topic`.
+    """
+
+    finding: str
+    advice: str
+    joint: str
+    topic: Topic
+
+    def __new__(cls, finding: str, advice: str = "", joint: str = ".", topic: Topic = None) -> Self:
+        text = f"{finding.removesuffix('.')}{joint} {advice}" if advice else finding
+        note = super().__new__(cls, text)
+        note.finding, note.advice, note.joint, note.topic = finding, advice, joint, topic
+        return note
+
+    @classmethod
+    def from_text(cls, text: str, *endings: str) -> Self:
+        """From a record, which holds plain text. Its advice, if any, is one of the `endings`."""
+        for advice in endings:
+            if text.endswith(advice):
+                finding = text.removesuffix(advice).rstrip()
+                return cls(f"{finding[:-1]}.", advice, joint=finding[-1])
+        return cls(text)
+
+    def after(self, words: str, topic: Topic = None) -> "Note":
+        return Note(words + self.finding, self.advice, self.joint, topic)
 
 
 @dataclass(frozen=True)
@@ -15,7 +47,7 @@ class Description:
     """`title` is "Maximum likelihood", say, and `interval` is "Wald" or None if there are none.
 
     `how` is a sentence for a methods paragraph. `facts` are labelled figures such as the AIC,
-    already as text. `notes` are sentences that a reader must not miss.
+    already as text.
     """
 
     title: str
@@ -23,7 +55,7 @@ class Description:
     how: str
     prior: str | None = None
     facts: tuple[tuple[str, str], ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     is_pooled: bool = False
 
 

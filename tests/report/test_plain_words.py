@@ -15,6 +15,7 @@ DATA = pd.DataFrame({"x": RNG.normal(size=90), "z": RNG.normal(size=90), "n": 20
 DATA["dead"] = RNG.binomial(20, RNG.uniform(size=90))
 DATA["y"] = RNG.random(90) < 0.4
 TRIALS = pr.Model("dead ~ x", DATA, trials="n")
+WIDE = pr.Model("y ~ x * z * dead", DATA.head(12))
 
 
 def flat(shown):
@@ -33,6 +34,9 @@ def pooled_spline():
         (pr.Model("I(x > 0) ~ x", DATA).map, "poor stand-in for it.", "posterior()"),
         (pooled_spline, "cannot be pooled", "in the formula"),
         (pr.Model("y ~ x + (1 | g)", DATA.assign(g=DATA.index % 3)).mle, "groups vary.", "C(g)"),
+        (lambda: WIDE.map(pr.ScaledNormal(sd="learn")), "sd may be.", "For intervals"),
+        (lambda: TRIALS.posterior(draws=20, seed=1), "interval needs 400.", "more draws"),
+        (lambda: TRIALS.gradient_descent(epochs=1), "gives no intervals.", "more epochs"),
     ],
 )
 def test_a_footnote_keeps_a_finding_and_leaves_its_advice_to_the_summary(make, finding, advice):

@@ -8,7 +8,7 @@ from probreg.array_types import Array
 from probreg.errors import check_choice, check_flag
 from probreg.fits.core import FitCore
 from probreg.report.group_notes import NO_LIMITS, group_notes
-from probreg.results.description import GroupSummary
+from probreg.results.description import GroupSummary, Note
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import groups
 
@@ -67,7 +67,7 @@ class GroupTables(FitCore):
 
     def _group_summary(
         self, level: float, interval: str | None
-    ) -> tuple[GroupSummary | None, list[str]]:
+    ) -> tuple[GroupSummary | None, list[Note]]:
         """What a summary shows of the groups, and its notes on them."""
         if self._estimates.groups is None:
             return None, []

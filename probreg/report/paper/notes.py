@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 
 from probreg.data.schema import Schema
@@ -24,13 +23,6 @@ _MARKS = {
     "ratios.",
 }
 _POOLED_MARKS = {"¶": "Not estimable, or not poolable over the imputed data sets."}
-# A fit's own notes that the marks replace.
-_MARKED = ("Separation:", "The data cannot tell", "Where an estimate", "coefficients(")
-# A note gives a finding, and then what the analyst can do, which is no use to a journal's reader.
-_ADVICE = re.compile(
-    r"(: (use|see|leave)|\. (Use|Look for|Take|Make|Merge|Change|Pool|Ask|Run|Pass|In a survey,"
-    r"|Effects, risks,|\w+\(\w*\))) .*"
-)
 
 
 def marks(entry: Entry) -> str:
@@ -125,11 +117,8 @@ def _of_fit(numbers: Numbers, column: Column) -> Iterator[str]:
             f"Each p-value tests a whole variable{scope} ({name} test{comma}{df})"
             f"{', in the model without the interactions that contain it' * has_products}."
         )
-    yield from (_finding(note) for note in description.notes if not note.startswith(_MARKED))
-
-
-def _finding(note: str) -> str:
-    return _ADVICE.sub(".", note)
+    # The marks say which estimates are infinite or unknown.
+    yield from (note.finding for note in description.notes if note.topic != "estimates")
 
 
 def _sample(schema: Schema) -> str:
@@ -149,11 +138,11 @@ def _of_crude(numbers: Numbers, crude: Column) -> Iterator[str]:
         blocks = Layout(each.summary.schema, numbers.labels).blocks().values()
         name = ", ".join(dict.fromkeys(block.label for block in blocks))
         for note in each.summary.description.notes:
-            if note.startswith("The counts are overdispersed"):
+            if note.topic == "overdispersion":
                 # Most crude models are, since they omit real effects. One note names them all.
                 overdispersed[name] = None
-            elif note not in known and not note.startswith(_MARKED):
-                yield f"In the crude model of {name}: {_finding(note)}"
+            elif note not in known and note.topic != "estimates":
+                yield f"In the crude model of {name}: {note.finding}"
     if overdispersed:
         yield (
             f"The crude intervals of {'; '.join(overdispersed)} are too narrow, since the counts "

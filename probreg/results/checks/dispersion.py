@@ -19,6 +19,7 @@ from probreg.errors import ConvergenceError, DataError
 from probreg.inference.mle import maximum_likelihood
 from probreg.likelihood.likelihood import Likelihood
 from probreg.results.checks.binned import are_small
+from probreg.results.description import Note
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.predictions import probabilities
 from probreg.results.uncertainty import DeltaMethod
@@ -58,14 +59,15 @@ class Dispersion(NamedTuple):
         return f"Pearson's χ² is {self.pearson:,.1f} on {self.df:,.0f} df"
 
     @property
-    def problem(self) -> str | None:
+    def problem(self) -> Note | None:
         if not self.is_clear:
             return None
-        return (
+        return Note(
             f"The counts are overdispersed: they vary more than the model allows ({self.figures}). "
-            f"That suggests intervals {(self.pearson / self.df) ** 0.5:,.1f} times as wide. "
+            f"That suggests intervals {(self.pearson / self.df) ** 0.5:,.1f} times as wide.",
             "Look for a missing term, or use mle(robust=True), or mle(cluster=...) if rows come in "
-            "groups."
+            "groups.",
+            topic="overdispersion",
         )
 
 

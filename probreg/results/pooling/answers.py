@@ -10,6 +10,7 @@ from scipy import special
 from probreg.array_types import Array
 from probreg.data.input_rows import InputRows
 from probreg.errors import DataError, ProbregWarning, SeparationWarning, listing, warn
+from probreg.results.description import Note
 from probreg.results.estimates import Estimates
 from probreg.results.pooling.rules import rubin
 from probreg.results.pooling.seam import DIFFERENT_ROWS, Imputations
@@ -24,11 +25,11 @@ _VALUES = ("estimate", "probability", "odds_ratio", "std_error", "lower", "upper
 _NUMBERS_AT_ONCE = 5_000_000
 
 
-def unpooled_note(names: Iterable[str]) -> str:
-    return (
+def unpooled_note(names: Iterable[str]) -> Note:
+    return Note(
         f"The pooled result for {listing(dict.fromkeys(names), 6, str)} is NaN: in at least one "
-        "data set it is infinite, on a boundary, or has no standard error. Pool fits from map() "
-        "or posterior(), or simplify the model."
+        "data set it is infinite, on a boundary, or has no standard error.",
+        "Pool fits from map() or posterior(), or simplify the model.",
     )
 
 
