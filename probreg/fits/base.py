@@ -162,7 +162,7 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         With a `threshold`, the event is predicted wherever its probability reaches that.
         """
         given = {"y": y, "weights": weights, "offset": offset, "trials": trials, "sets": sets}
-        return score(self, self._predicting(groups, predicted), data, threshold, groups, **given)
+        return score(self, data, threshold, groups, **given)
 
     def plot_probabilities(
         self,
@@ -225,8 +225,9 @@ class Fit(Printable, Refittable, GroupTables, Questions, Checks, CrossValidates)
         return self._predicting(groups, predicted)
 
     def _observed_shares(self, curves: Any, observed: bool | None) -> list[Any]:
-        is_shown = not curves.held and curves.offset is None if observed is None else observed
-        return observed_shares(self._estimates, self._design(), curves) if is_shown else []
+        if observed is None:
+            observed = not curves.held and curves.mean_offset is None
+        return observed_shares(self._estimates, self._design(), curves) if observed else []
 
     @property
     def _can_test_terms(self) -> bool:

@@ -83,7 +83,7 @@ class OneVsRest(HasData, Summarised, CrossValidates):
 
     def evaluate(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Scores:
         """The scores of the normalised probabilities. `data=None` means the training rows."""
-        return score(self, self._probabilities.predicted, data, y=y, weights=weights)
+        return score(self, data, y=y, weights=weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle, that `probreg.load` reads."""

@@ -61,9 +61,9 @@ def pooled_curves(
 
     def values(estimates: Estimates, _: int) -> Any:
         drawn.append(curves(estimates, designs[0], bounds))
-        return drawn[-1][-2]
+        return drawn[-1].heights
 
     pooled = answers.pooled_array(pool, values)
     if np.isnan(pooled).any():
         answers.warn_unpooled(pool, ["part of the curve"])
-    return drawn[0]._replace(**{drawn[0]._fields[-2]: pooled})
+    return drawn[0]._replace(heights=pooled)

@@ -16,7 +16,7 @@ from probreg.data.learning import rows_to_fit
 from probreg.data.schema import Schema
 from probreg.data.units import unit_edges
 from probreg.errors import DataError, check_count, names_its_keywords
-from probreg.fits.data_access import HasData, refuse_without_data
+from probreg.fits.data_access import refuse_without_data
 from probreg.report.models import event_name
 from probreg.report.tables import checks
 from probreg.report.tables.document import Document
@@ -215,15 +215,10 @@ def _require_risks(what: str, schema: Schema) -> None:
 
 
 def score(
-    fit: HasData,
-    predict: Callable[[InputRows], Predicted],
-    data: Any,
-    threshold: float | None = None,
-    groups: str = "average",
-    **given: Any,
+    fit: Any, data: Any, threshold: float | None = None, groups: str = "average", **given: Any
 ) -> Scores:
-    """`predict` takes rows to fit. `given` has the outcomes, weights and so on of new rows."""
-    schema = fit._schema
+    """`given` has the outcomes, weights and so on of new rows."""
+    schema, predict = fit._schema, fit._predictor(groups)
     check_threshold(threshold, schema)
     if data is None:
         refuse_without_data(given)

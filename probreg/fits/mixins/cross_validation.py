@@ -204,7 +204,7 @@ class _Run:
         return CorrectedScores(**uncorrected | metrics, apparent=apparent, optimism=optimisms)
 
     def _apparent(self) -> Scores:
-        return score(self.fit, self.fit._predictor("average"), None, self.threshold)
+        return score(self.fit, None, self.threshold)
 
     def _problems(self, count: int, what: str, has_scores: bool) -> list[str]:
         """As sentences, which are also given in one warning."""

@@ -101,7 +101,7 @@ class Questions(FitCore):
         `against` is by default a number's mean or a factor's baseline. As a dict it can also fix
         interacting variables. `by` draws each level of another, or a number at three values.
         """
-        from probreg.report.plots.odds_ratios import odds_ratio_plot
+        from probreg.report.plots.curves import odds_ratio_plot
 
         along = partial(curves.odds_ratio_curves, variable, against, by, level)
         ratios = self._curves("plot_odds_ratios()", variable, along, self._tabulated)

@@ -14,13 +14,13 @@ from probreg.report.plots.style import (
     FAINT,
     GREY,
     PALETTE,
+    SLANTED,
     figure_and_axes,
     line_style,
     plain_label,
     point_style,
 )
 from probreg.report.tables.checks import count_or_share, is_outside
-from probreg.results.checks.evaluation import area_under
 
 _Z_95 = 1.959964
 _MOST_LEGEND_ENTRIES = 20
@@ -70,9 +70,9 @@ def _wilson_interval(share: pd.Series, n: pd.Series) -> tuple[pd.Series, pd.Seri
 def plot_roc(curves: Mapping[Any, tuple[Array, Array]], ax: Axes | None) -> Figure:
     """Each curve is its false and its true positive rates."""
     figure, axes = _unit_square(ax, len(curves))
-    for position, (label, curve) in enumerate(curves.items()):
-        area = f"AUC {text.number(area_under(*curve))}"
-        axes.plot(*curve, label=f"{plain_label(label, 26, 2)} ({area})", **line_style(position))
+    for position, (label, (x, y)) in enumerate(curves.items()):
+        area = f"AUC {text.number(float(np.trapezoid(y, x)))}"
+        axes.plot(x, y, label=f"{plain_label(label, 26, 2)} ({area})", **line_style(position))
         if len(curves) == 1:
             axes.text(0.97, 0.04, area, ha="right", transform=axes.transAxes)
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
@@ -131,8 +131,7 @@ def plot_confusion(confusion: pd.DataFrame, weighted: bool, ax: Axes | None) -> 
             axes.text(j, i, show(cell), ha="center", va="center", color=colour, fontsize=size)
     shown = slice(None, None, -(-len(names) // 50))
     ticks = np.arange(len(names))[shown]
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(ticks, names[shown], **(slant if is_slanted else {}))
+    axes.set_xticks(ticks, names[shown], **(SLANTED if is_slanted else {}))
     axes.set_yticks(ticks, names[shown])
     title = "Confusion matrix" + ": weighted shares" * weighted
     axes.set(xlabel="Predicted", ylabel="Observed", title=title)

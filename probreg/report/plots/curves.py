@@ -1,10 +1,11 @@
-"""Plots of curves: probabilities along a variable, and all that bears on one coefficient."""
+"""Plots of curves: probabilities or odds ratios along a variable, and one coefficient's."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,7 +15,10 @@ from probreg.report import text
 from probreg.report.models import outcome_words
 from probreg.report.plots import style
 from probreg.results.checks.binned import Bins
-from probreg.results.quantities.curves import Curves, RatioCurves
+from probreg.results.quantities.curves import Curves
+
+# A band may run off the plot this far beyond the estimates, so that it does not flatten them.
+_WIDEST_MARGIN = 20
 
 
 class Shape(NamedTuple):
@@ -53,10 +57,10 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
 
     `observed` is empty, or has the bins of each group.
     """
-    schema, values = curves.schema, curves.probabilities
+    schema, values = curves.schema, curves.heights
     classes = range(int(len(schema.classes) == 2), len(schema.classes))
     together = isinstance(ax, Axes) or (curves.by is None and len(classes) <= 3)
-    panels = Panels.of(curves, {k: schema.classes[k] for k in classes}, together)
+    panels = _Panels.of(curves, {k: schema.classes[k] for k in classes}, together)
     event = f" of {outcome_words(schema, schema.classes[1])}" * (len(classes) == 1)
     figure, axes = panels.draw(values, f"Probability{event}", 2.4, ax)
     shares = [bins.observed / bins.weight for bins in observed]
@@ -73,17 +77,43 @@ def probability_plot(curves: Curves, observed: Sequence[Bins], ax: Any = None) -
     return figure
 
 
-class Panels(NamedTuple):
+def odds_ratio_plot(curves: Curves, ax: Any = None) -> Figure:
+    """Groups are lines, and outcomes are panels, unless the caller gives one Axes for all."""
+    ratios = np.where((curves.heights > 0) & (curves.heights < np.inf), curves.heights, np.nan)
+    reference = f"{curves.variable} = {_value_text(curves.held[curves.variable])}"
+    panels = _Panels.of(curves, dict(enumerate(curves.outcomes)), together=isinstance(ax, Axes))
+    figure, axes = panels.draw(ratios, f"Odds ratio against {reference}", 2.6, ax)
+    for each in axes:
+        _log_y_axis(each, ratios)
+    style.footnote(axes[0], _ratio_conditions(curves), across_figure=ax is None)
+    return figure
+
+
+def _log_y_axis(ax: Axes, ratios: Any) -> None:
+    points, everything = np.append(ratios[0], 1), np.append(ratios, 1)
+    low = max(np.nanmin(everything), np.nanmin(points) / _WIDEST_MARGIN) / 1.1
+    high = min(np.nanmax(everything), np.nanmax(points) * _WIDEST_MARGIN) * 1.1
+    ax.set(yscale="log", ylim=(low, high))
+    steps = (1, 2, 5) if high / low < 2_000 else (1,)
+    ax.yaxis.set_major_locator(
+        ticker.LogLocator(subs=steps) if high / low > 6 else ticker.MaxNLocator(6)
+    )
+    ax.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ax.yaxis.set_minor_locator(ticker.NullLocator())
+    ax.axhline(1, color=style.GREY, linewidth=0.6, zorder=0)
+
+
+class _Panels(NamedTuple):
     """`series` has the positions of each line's group and outcome, by panel title and label."""
 
-    curves: Curves | RatioCurves
+    curves: Curves
     series: dict[str, dict[str, tuple[int, int]]]
     legend_title: str
 
     @classmethod
-    def of(cls, curves: Curves | RatioCurves, outcomes: dict[int, Any], together: bool) -> "Panels":
+    def of(cls, curves: Curves, outcomes: dict[int, Any], together: bool) -> "_Panels":
         """Groups are lines. Outcomes are panels, or if they go `together`, lines too."""
-        groups, by = list(map(value_text, curves.groups)), curves.by
+        groups, by = list(map(_value_text, curves.groups)), curves.by
         apart = {
             str(outcome): {group: (g, k) for g, group in enumerate(groups)}
             for k, outcome in outcomes.items()
@@ -144,23 +174,19 @@ def _dodge(position: int, count: int) -> float:
 def label_levels(ax: Axes, levels: Sequence[Any]) -> None:
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     named = range(0, len(levels), math.ceil(len(levels) / (5 * inches)))
-    labels = [style.plain_label(value_text(levels[i]), 24, 2) for i in named]
+    labels = [style.plain_label(_value_text(levels[i]), 24, 2) for i in named]
     crowded = len(labels) * max(map(len, labels)) > 11 * inches
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(named, labels, fontsize=9, **(slant if crowded else {}))
+    ax.set_xticks(named, labels, fontsize=9, **(style.SLANTED if crowded else {}))
     ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
-def value_text(value: Any) -> str:
+def _value_text(value: Any) -> str:
     return f"{value:z.10g}" if isinstance(value, float) else str(value)
 
 
 def _conditions(curves: Curves, has_observed: bool) -> str:
-    held = [f"{name}={value_text(value)}" for name, value in curves.held.items()]
-    sentences = []
-    if not np.isnan(curves.probabilities[1:]).all():
-        kind = "Bands" if curves.is_continuous else "Bars"
-        sentences.append(f"{kind} are {text.percent(curves.level)} intervals.")
+    held = [f"{name}={_value_text(value)}" for name, value in curves.held.items()]
+    sentences = _intervals(curves)
     if has_observed:
         adjusted = ", not adjusted for the other variables" * bool(held)
         sentences.append(f"Open marks are observed shares in bins of rows{adjusted}.")
@@ -169,6 +195,33 @@ def _conditions(curves: Curves, has_observed: bool) -> str:
     if curves.schema.groups:
         factors = listing((each.factor.name for each in curves.schema.groups), 4, str)
         sentences.append(f"Averaged over the population of groups ({factors}).")
-    if curves.offset is not None:
-        sentences.append(f"The offset is at its mean, {text.number(curves.offset)}.")
+    if curves.mean_offset is not None:
+        sentences.append(f"The offset is at its mean, {text.number(curves.mean_offset)}.")
     return " ".join(sentences)
+
+
+def _ratio_conditions(curves: Curves) -> str:
+    schema = curves.schema
+    if schema.ordinal:
+        sentences = [f"The odds are of a higher {schema.outcome_name}."]
+    elif schema.trials:
+        sentences = [f"The odds are of {outcome_words(schema, schema.classes[1])}."]
+    else:
+        event = schema.classes[1] if len(schema.classes) == 2 else "each outcome"
+        sentences = [f"The odds are of {schema.outcome_name}: {event} against {schema.classes[0]}."]
+    if schema.groups:
+        sentences.append("Ratios are within a group.")
+    sentences += _intervals(curves)
+    fixed = [f"{k}={_value_text(v)}" for k, v in curves.held.items() if k != curves.variable]
+    if fixed:
+        sentences.append(f"Fixed: {listing(fixed, 8, str)}.")
+    if np.isnan(curves.heights[0]).any() or np.isin(curves.heights[0], (0, np.inf)).any():
+        sentences.append("Ratios that are 0, infinite or undetermined are not drawn.")
+    return " ".join(sentences)
+
+
+def _intervals(curves: Curves) -> list[str]:
+    if np.isnan(curves.heights[1:]).all():
+        return []
+    kind = "Bands" if curves.is_continuous else "Bars"
+    return [f"{kind} are {text.percent(curves.level)} intervals."]

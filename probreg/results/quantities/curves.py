@@ -26,9 +26,10 @@ _MOST_GROUPS = 12
 
 
 class Curves(NamedTuple):
-    """`probabilities` is (estimate, lower and upper; groups; values; classes).
+    """`heights` is (estimate, lower and upper; groups; values; outcomes).
 
-    `held` has the value of each other variable. Without `by`, there is one group: None.
+    Without `by`, there is one group: None. `held` has the values that variables are fixed at. For
+    odds ratios, that includes the value of `variable` that they are against.
     """
 
     schema: Schema
@@ -38,9 +39,10 @@ class Curves(NamedTuple):
     by: str | None
     groups: Sequence[Any]
     held: Mapping[str, Any]
-    offset: float | None
-    probabilities: Array
+    outcomes: Sequence[Any]
+    heights: Array
     level: float
+    mean_offset: float | None = None
 
 
 def probability_curves(
@@ -58,13 +60,7 @@ def probability_curves(
     if by == variable:
         raise DataError(f"by must be another of the model's variables than {variable!r}.")
     found = dict(zip(encoder.variables, survey(design, encoder.variables), strict=True))
-    along = found[variable]
-    levels = levels_of(encoder, variable, along)
-    if levels is None:
-        assert isinstance(along, Moments)
-        values = _grid(along, bounds).tolist()
-    else:
-        values = list(levels)
+    values, is_continuous = _values(encoder, variable, found[variable], bounds)
     groups = [None] if by is None else _groups(encoder, by, found[by])
     others = [name for name in encoder.variables if name not in (variable, by)]
     held = {name: _typical(design, name, found[name]) for name in others}
@@ -74,18 +70,55 @@ def probability_curves(
     columns[variable] = values * len(groups)
     if by is not None:
         columns[by] = [group for group in groups for _ in values]
-    offset = _mean_offset(design)
-    stacked = _predicted(estimates, level, _input_rows(design, columns, size, offset))
-    probabilities = stacked.reshape(3, len(groups), len(values), -1)
-    is_continuous = levels is None
+    # A variable that is the offset's column too has the same value in both.
+    offset = columns.get(schema.offset.column) if schema.offset and schema.offset.column else None
+    mean = None if offset else _mean_offset(design)
+    rows = _input_rows(design, columns, size, offset or mean)
+    p = _predicted(estimates, level, rows).reshape(3, len(groups), len(values), -1)
     return Curves(
-        schema, variable, values, is_continuous, by, groups, held, offset, probabilities, level
+        schema, variable, values, is_continuous, by, groups, held, schema.classes, p, level, mean
     )
 
 
-def _grid(along: Moments, bounds: Any) -> Array:
-    low, high = bounds or (along.low[0], along.high[0])
-    return np.linspace(low, high, _POINTS)
+def odds_ratio_curves(
+    variable: str,
+    against: Any,
+    by: str | None,
+    level: float,
+    estimates: Estimates,
+    design: Design,
+    bounds: Any,
+) -> Curves:
+    schema, encoder = estimates.schema, estimates.schema.encoder
+    names = [variable] if by is None else [variable, by]
+    for name in names:
+        check_choice("variable", name, encoder.variables)
+    found = dict(zip(names, survey(design, names), strict=True))
+    values, is_continuous = _values(encoder, variable, found[variable], bounds)
+    if not isinstance(against, Mapping):
+        against = {} if against is None else {variable: against}
+    if variable not in against:
+        usual = _typical(design, variable, found[variable]) if is_continuous else values[0]
+        against = {variable: usual, **against}
+    reference = read_settings(encoder, against, "against")[variable][0]
+    if is_continuous and isinstance(reference, Real) and values[0] < reference < values[-1]:
+        # The band narrows to a point at the reference.
+        values = np.union1d(values, [reference]).tolist()
+    groups = [None] if by is None else _groups(encoder, by, found[by])
+    within = {} if by is None else {by: groups}
+    _, outcomes, ratios = odds_ratios(estimates, {variable: values}, against, within, level)
+    ratios = ratios.reshape(3, len(groups), len(values), -1)
+    return Curves(
+        schema, variable, values, is_continuous, by, groups, against, outcomes, ratios, level
+    )
+
+
+def _values(encoder: Encoder, variable: str, found: Any, bounds: Any) -> tuple[list[Any], bool]:
+    """Its levels or a grid over its range, and whether they are a grid."""
+    if (levels := levels_of(encoder, variable, found)) is not None:
+        return list(levels), False
+    low, high = bounds or (found.low[0], found.high[0])
+    return np.linspace(low, high, _POINTS).tolist(), True
 
 
 def _predicted(estimates: Estimates, level: float, rows: InputRows) -> Array:
@@ -142,7 +175,7 @@ def _mean_offset(design: Design) -> float | None:
 
 
 def _input_rows(
-    design: Design, columns: Mapping[str, Sequence[Any]], size: int, offset: float | None
+    design: Design, columns: Mapping[str, Sequence[Any]], size: int, offset: Any
 ) -> InputRows:
     """Made-up rows, in the form that the training rows have."""
     encoder = design.schema.encoder
@@ -153,57 +186,5 @@ def _input_rows(
         parts = design.fitted.collect(lambda rows: rows.take(slice(1)))
         like = next(part for part in parts if len(part)).predictors
         predictors = {name: column_of(like[name], values) for name, values in columns.items()}
-    offsets = None if offset is None else np.full(size, offset)
+    offsets = None if offset is None else np.full(size, offset, dtype=float)
     return InputRows(predictors, pd.RangeIndex(size), np.ones(size, dtype=bool), offset=offsets)
-
-
-class RatioCurves(NamedTuple):
-    """`against` has the variable's reference value, and any that other variables are fixed at."""
-
-    schema: Schema
-    variable: str
-    values: Sequence[Any]
-    is_continuous: bool
-    by: str | None
-    groups: Sequence[Any]
-    against: Mapping[str, Any]
-    outcomes: Sequence[Any]
-    ratios: Array  # (estimate, lower and upper; groups; values; outcomes)
-    level: float
-
-
-def odds_ratio_curves(
-    variable: str,
-    against: Any,
-    by: str | None,
-    level: float,
-    estimates: Estimates,
-    design: Design,
-    bounds: Any,
-) -> RatioCurves:
-    encoder = estimates.schema.encoder
-    names = [variable] if by is None else [variable, by]
-    for name in names:
-        check_choice("variable", name, encoder.variables)
-    found = dict(zip(names, survey(design, names), strict=True))
-    along, levels = found[variable], levels_of(encoder, variable, found[variable])
-    if not isinstance(against, Mapping):
-        against = {} if against is None else {variable: against}
-    if variable not in against:
-        usual = _typical(design, variable, along) if levels is None else levels[0]
-        against = {variable: usual, **against}
-    reference = read_settings(encoder, against, "against")[variable][0]
-    if levels is None:
-        assert isinstance(along, Moments)
-        grid = _grid(along, bounds)
-        # The band narrows to a point at the reference.
-        is_inside = isinstance(reference, Real) and grid[0] < reference < grid[-1]
-        values = np.union1d(grid, [reference] if is_inside else []).tolist()
-    else:
-        values = list(levels)
-    groups = [None] if by is None else _groups(encoder, by, found[by])
-    within = {} if by is None else {by: groups}
-    _, outcomes, ratios = odds_ratios(estimates, {variable: values}, against, within, level)
-    ratios = ratios.reshape(3, len(groups), len(values), -1)
-    shown = (variable, values, levels is None, by, groups, against, outcomes, ratios, level)
-    return RatioCurves(estimates.schema, *shown)

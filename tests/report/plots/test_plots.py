@@ -152,3 +152,13 @@ def test_calibration_of_a_rare_event_has_the_whole_range_and_wilsons_intervals()
     expected = [stats.binomtest(*each).proportion_ci(method="wilson") for each in counts]
     bars = [segment[:, 1] for segment in ax.collections[0].get_segments()]
     np.testing.assert_allclose(bars, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("variable", "by"), [("shift", None), ("age", "smoker")])
+def test_a_curve_moves_the_offset_with_the_variable_that_is_its_column(variable, by):
+    column = by or variable
+    fit = pr.Model(f"y ~ {variable} + {column}", simulated(), offset=column).mle()
+    beta = fit.coefficients().set_index("term")["estimate"]
+    x, p = fit.plot_probabilities(variable, by).axes[0].lines[-1].get_data()
+    rest = beta["smoker"] + 1 if by else x
+    np.testing.assert_allclose(p, special.expit(beta["Intercept"] + beta[variable] * x + rest))
