@@ -17,7 +17,7 @@ from probreg.report.mle_notes import aliasing_note
 from probreg.results.description import Description
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
-from probreg.results.record import FitRecord
+from probreg.results.record import FitRecord, profile_keys
 from probreg.results.tables import term_test_table
 from probreg.results.uncertainty import DeltaMethod
 from probreg.threads import blas_for
@@ -67,8 +67,7 @@ class FirthFit(Fit):
             columns = self._profiled(level, None)
             lower, upper = np.sort(rebase * [columns["lower"], columns["upper"]], axis=0)
             return columns | {"lower": lower, "upper": upper}
-        against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
-        limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
+        limits, p_values = profile_keys(level, rebase)
         chosen = ~without_estimate(self._estimates.parameters)
         profiles = self._record.profiles
         if limits not in profiles:

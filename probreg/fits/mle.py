@@ -44,7 +44,7 @@ from probreg.report.mle_notes import (
 from probreg.results.description import Description, FitSummary, Note
 from probreg.results.estimates import Estimates
 from probreg.results.quantities.coefficients import Coefficients, coefficients, without_estimate
-from probreg.results.record import FitRecord
+from probreg.results.record import FitRecord, profile_keys
 from probreg.results.tables import term_test_table
 from probreg.results.uncertainty import DeltaMethod, tails
 from probreg.storage.separating_rows import SignsOnly
@@ -196,8 +196,7 @@ class MLEFit(Fit):
         """An infinite term has no Wald interval, so its row comes from the likelihood."""
         columns = self._columns(level, None, rebase)
         infinite = np.isinf(columns["estimate"]) & ~self._parameters.is_cutpoint
-        against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
-        limits, p_values = f"profile at {float(level)}{against}", f"p_value{against}"
+        limits, p_values = profile_keys(level, rebase)
         known = self._record.profiles
         if limits not in known and self._can_profile(int(infinite.sum())) and self._training:
             contrasts = Coefficients(self._estimates.parameters, rebase).contrasts()[infinite]

@@ -15,7 +15,7 @@ from probreg.likelihood.likelihood import Likelihood
 from probreg.report.mle_notes import errors_in_words
 from probreg.results.design_based import design_based
 from probreg.results.estimates import Estimates
-from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
+from probreg.results.quantities.coefficients import tabulated_limits
 from probreg.results.record import FitRecord, Sandwich
 from probreg.results.uncertainty import DeltaMethod
 
@@ -42,8 +42,7 @@ def with_sandwich(
         return replace(plain, uncertainty=point), kind
     by_beta = parameters.to_data_units(parameters.to_data_units(covariances).mT)
     variances, usual = by_beta.diagonal(axis1=1, axis2=2)
-    has_error = (coefficient_limits(plain) == 0) & ~without_estimate(parameters)
-    usual = np.where(has_error, usual, np.nan)
+    usual = np.where(tabulated_limits(plain) == 0, usual, np.nan)
     if vanished := sorted(set(parameters.columns[variances < 1e-10 * usual])):
         raise DataError(
             f"The standard error of {listing(plain.schema.terms[term] for term in vanished)} would "

@@ -165,7 +165,7 @@ def _results(fit: Any, summary: FitSummary, tests: bool) -> Results:
         table = fit.test_terms()
     p_values = dict(zip(table["term"], table["p_value"], strict=True))
     redundant = set(table["term"][table["df"] == 0])
-    return Results(summary, p_values, table.attrs.get("test", "Wald"), redundant)
+    return Results(summary, p_values, table.attrs["test"], redundant)
 
 
 def _counts(fit: Any, classes: Sequence[Any]) -> Counts | None:

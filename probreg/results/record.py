@@ -65,6 +65,12 @@ class FitRecord:
         return self.estimates.schema
 
 
+def profile_keys(level: float, rebase: Array | None) -> tuple[str, str]:
+    """Those in `profiles` of the coefficients' limits and of their p-values."""
+    against = "" if rebase is None else f" against class {rebase[0].argmin() + 1}"
+    return f"profile at {float(level)}{against}", f"p_value{against}"
+
+
 class OneVsRestRecord(NamedTuple):
     """A fit for each class of `schema`. `loglik` is of their normalised probabilities."""
 

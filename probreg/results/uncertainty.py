@@ -189,17 +189,20 @@ class Draws:
         return Draws(quantity.values(self.vectors).T, allows_float32=False)
 
     def summarise(self, quantity: Quantity, level: float, details: bool = True) -> Summary:
-        probabilities = np.array([*tails(level), 0.5])
-        draws = quantity.values(self.vectors)
-        with np.errstate(invalid="ignore", over="ignore"):
-            lower, upper, median = _quantiles(draws, probabilities)
-            summary = {"estimate": draws.mean(axis=-1, dtype=float)}
-            if details:
-                summary["std_error"] = draws.std(axis=-1, ddof=1)
-        summary |= {"lower": lower, "upper": upper}
+        return summarise_draws(quantity.values(self.vectors), level, details)
+
+
+def summarise_draws(draws: Array, level: float, details: bool) -> Summary:
+    """Along the last axis."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        lower, upper, median = _quantiles(draws, np.array([*tails(level), 0.5]))
+        summary = {"estimate": draws.mean(axis=-1, dtype=float)}
         if details:
-            summary |= {"median": median, "prob_positive": (draws > 0).mean(axis=-1)}
-        return summary
+            summary["std_error"] = draws.std(axis=-1, ddof=1)
+    summary |= {"lower": lower, "upper": upper}
+    if details:
+        summary |= {"median": median, "prob_positive": (draws > 0).mean(axis=-1)}
+    return summary
 
 
 def _quantiles(draws: Array, probabilities: Array) -> Array:

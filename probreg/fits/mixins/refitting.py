@@ -18,12 +18,7 @@ class Refittable(FitCore):
         rows = self._rows("A crude odds ratio")
         design = with_terms(rows.design(), names)
         with blas_for(design.schema.size):
-            fit = self._fit_again(Training(design, rows.device))
-        # A kind of fit that inherits another's `_fit_again` would lose what sets it apart.
-        has_lost_groups = bool(design.schema.groups) != bool(fit._record.estimates.groups)
-        if has_lost_groups or not (type(fit) is type(self) or self._schema.groups):
-            raise DataError("This kind of fit has no crude odds ratios. Leave crude= out.")
-        return fit
+            return self._fit_again(Training(design, rows.device))
 
     def _fit_again(self, training: Training) -> Any:
         """This fit's method and settings, on another design."""

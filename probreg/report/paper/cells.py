@@ -49,7 +49,7 @@ def header(numbers: Numbers) -> list[str]:
         else:
             names.append(f"{title_of(numbers, column)} OR\n{limits}".strip())
         whose = f"{title_of(numbers, column)}\n" * (len(numbers.fits) > 1)
-        names += [f"{whose}p"] * bool(column.tests)
+        names += [f"{whose}p"] * column.has_tests
     return names
 
 
@@ -94,7 +94,7 @@ def _cells(
         cells.append(_count(numbers, entry) if entry else "")
     for column, p_value in zip(numbers.columns, p_values, strict=True):
         cells.append(_ratio(column.entries[place]) if place and place in column.entries else "")
-        cells += [p_value] * bool(column.tests)
+        cells += [p_value] * column.has_tests
     return cells
 
 

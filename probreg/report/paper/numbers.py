@@ -49,8 +49,8 @@ class Column(NamedTuple):
     entries: Mapping[Place, Entry]
 
     @property
-    def tests(self) -> list[str]:
-        return list(dict.fromkeys(each.test for each in self.results if each.test))
+    def has_tests(self) -> bool:
+        return any(each.test for each in self.results)
 
 
 def entries(results: Results, blocks: Mapping[str, Block]) -> dict[Place, Entry]:

@@ -8,7 +8,7 @@ import pandas as pd
 from probreg.data.schema import Schema
 from probreg.errors import listing
 from probreg.report import text
-from probreg.report.models import class_names, event_name
+from probreg.report.models import class_names, count, event_name
 from probreg.report.tables.document import Document, Table
 from probreg.results.checks.evaluation import OVERALL, Metrics
 
@@ -76,7 +76,7 @@ def optimism_document(table: pd.DataFrame, about: str, notes: Sequence[str]) -> 
 def _rows_scored(scores: Metrics, kind: str, schema: Schema) -> str:
     rows, dropped, weighted = scores.n_rows, scores.n_dropped, scores.weighted
     classes, total = list(scores.confusion.index), scores.per_class["support"].sum()
-    source = f"{rows:,} {kind} row{'s' * (rows != 1)}"
+    source = count(rows, f"{kind} row")
     if not weighted and total != rows:
         weight = _count(total)
         source += f" with {weight} trials" if schema.trials else f" with a total weight of {weight}"

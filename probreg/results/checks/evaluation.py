@@ -270,10 +270,6 @@ def _concordance(ranking: Ranking) -> float:
     return min(inside @ (outside.cumsum() - outside / 2) / pairs, 1) if pairs else np.nan
 
 
-def area_under(x: Array, y: Array) -> float:
-    return float(np.diff(x) @ (y[1:] + y[:-1]) / 2)
-
-
 def calibration_curve(ranking: Ranking, bins: int, row_weight: float = 1) -> pd.DataFrame:
     """Observed against predicted shares of a class, in groups of about equal weight.
 

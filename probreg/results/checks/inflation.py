@@ -8,7 +8,7 @@ from scipy import linalg
 from probreg.array_types import Array
 from probreg.data.formula.encoder import Term
 from probreg.results.estimates import Estimates
-from probreg.results.quantities.coefficients import coefficient_limits, without_estimate
+from probreg.results.quantities.coefficients import tabulated_limits
 from probreg.results.uncertainty import DeltaMethod
 
 
@@ -18,7 +18,7 @@ def inflations(estimates: Estimates, terms: Sequence[Term]) -> list[Array]:
     They are NaN if one of its coefficients is aliased or infinite.
     """
     parameters, point = estimates.parameters, estimates.uncertainty
-    is_known = ~without_estimate(parameters) & (coefficient_limits(estimates) == 0)
+    is_known = tabulated_limits(estimates) == 0
     used = is_known & (parameters.columns >= parameters.basis.intercept)
     deviations = point.deviations if isinstance(point, DeltaMethod) else point.vectors - point.theta
     slopes = parameters.to_data_units(deviations)[:, used]

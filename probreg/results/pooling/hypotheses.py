@@ -15,7 +15,7 @@ from probreg.results.pooling.rules import d1_test, within_and_between
 from probreg.results.pooling.seam import Imputations
 from probreg.results.quantities import hypotheses, linear
 from probreg.results.quantities.coefficients import Coefficients
-from probreg.results.tables import long_table, term_test_table
+from probreg.results.tables import term_test_table
 from probreg.results.uncertainty import DeltaMethod, Draws, JointTest
 
 _NO_TEST = JointTest(np.nan, np.nan, None)
@@ -27,9 +27,7 @@ def pooled_covariance(pool: Imputations) -> pd.DataFrame:
     matrix = _stacked(own).covariance if pool.are_draws else np.add(*within_and_between(own))
     unknown, shown = _unknown(pool), ~parameters.is_cutpoint
     warn_unpooled(pool, [parameters.name(entry) for entry in np.flatnonzero(unknown & shown)])
-    matrix[unknown] = matrix[:, unknown] = np.nan
-    index = pd.MultiIndex.from_frame(long_table(parameters, {}))
-    return pd.DataFrame(matrix[np.ix_(shown, shown)], index, index)
+    return hypotheses.covariance_frame(parameters, matrix, unknown)
 
 
 def pooled_test(pool: Imputations, labels: Sequence[str], equations: Array) -> pd.DataFrame:
@@ -49,11 +47,8 @@ def pooled_test(pool: Imputations, labels: Sequence[str], equations: Array) -> p
         pairs = zip(pool.each, on_theta, strict=True)
         own = [each.uncertainty.of(linear.Linear(w, rows[:, -1])) for each, w in pairs]
         result = _joint(pool, own, f"{len(kept)} hypotheses at once", is_asked=True)
-    statistic, p_value, df = result
-    table = pd.DataFrame({"df": [len(kept)], "statistic": statistic, "p_value": p_value})
-    table.attrs["test"] = "Wald chi-square" if pool.are_draws else "D1 Wald F"
-    table.attrs["test"] += "" if df is None else f", with {df:,.1f} denominator df"
-    return table
+    name = "Wald chi-square" if pool.are_draws else "D1 Wald F"
+    return hypotheses.joint_test_table(len(kept), result, name, df_places=1)
 
 
 def pooled_term_tests(pool: Imputations, unlike: Array) -> pd.DataFrame:

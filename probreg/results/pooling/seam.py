@@ -16,7 +16,15 @@ from probreg.array_types import Array
 from probreg.errors import DataError, ProbregWarning
 from probreg.results.estimates import Estimates
 from probreg.results.pooling.rules import rubin
-from probreg.results.uncertainty import LINEAR, Draws, Linearised, Quantity, Scale, Summary
+from probreg.results.uncertainty import (
+    LINEAR,
+    Draws,
+    Linearised,
+    Quantity,
+    Scale,
+    Summary,
+    summarise_draws,
+)
 
 _LIMITS = ("estimate", "lower", "upper")
 DIFFERENT_ROWS = (
@@ -26,25 +34,12 @@ DIFFERENT_ROWS = (
 )
 
 
-class _Point(NamedTuple):
-    """A quantity in one data set, on its own scale."""
+class _Noted(NamedTuple):
+    """A quantity in one data set: its draws, or its value and error on its own scale."""
 
     value: Array
-    error: Array
-    scale: Scale
-
-
-class _Drawn(NamedTuple):
-    """A quantity whose draws are known already."""
-
-    value: Array
-
-    def values(self, theta: Array) -> Array:
-        return self.value
-
-    def summary(self, level: float, details: bool) -> Summary:
-        quantity: Any = self
-        return Draws(np.empty(0)).summarise(quantity, level, details)
+    error: Array | None = None
+    scale: Scale = LINEAR
 
 
 @dataclass
@@ -75,15 +70,15 @@ class Imputations:
         self, question: Callable[[Estimates, int], Answer]
     ) -> tuple[Answer, list[Answer]]:
         """The pooled answer to `question(estimates, data set)`, and each data set's own."""
-        noted: list[list[Any]] = []
+        noted: list[list[_Noted]] = []
 
         def note(uncertainty: Any, quantity: Quantity, level: float, details: bool) -> Summary:
             if self.are_draws:
-                noted[-1].append(_Drawn(quantity.values(uncertainty.vectors)))
-                return noted[-1][-1].summary(level, details)
+                noted[-1].append(_Noted(quantity.values(uncertainty.vectors)))
+                return summarise_draws(noted[-1][-1].value, level, details)
             unbounded = _OnItsScale(quantity)
             own = uncertainty.summarise(unbounded, level)
-            noted[-1].append(_Point(own["estimate"], own["std_error"], unbounded.scale))
+            noted[-1].append(_Noted(own["estimate"], own["std_error"], unbounded.scale))
             with np.errstate(invalid="ignore", over="ignore"):
                 limits = {name: unbounded.scale.inverse(own[name]) for name in _LIMITS}
                 error = own["std_error"] * unbounded.scale.inverse_slope(own["estimate"])
@@ -98,10 +93,9 @@ class Imputations:
         in_turn = zip(*noted, strict=True)
 
         def pool(_: Any, __: Quantity, level: float, details: bool) -> Summary:
-            parts = next(in_turn)
+            values, errors, scales = zip(*next(in_turn), strict=True)
             if self.are_draws:
-                return _Drawn(np.concatenate([p.value for p in parts], -1)).summary(level, details)
-            values, errors, scales = zip(*parts, strict=True)
+                return summarise_draws(np.concatenate(values, axis=-1), level, details)
             summary = rubin(np.array(values), np.array(errors), scales[0], self.complete_df, level)
             return summary if details else {name: summary[name] for name in _LIMITS}
 

@@ -107,20 +107,18 @@ class Change(NamedTuple):
         return change if self.base is None else change + self.base.times(coefficients)
 
     def transpose_times(self, by_row: Array) -> Array:
-        basis = self.parameters.basis
-        of_delta = self.delta.transpose_times(by_row)
-        by_beta = np.zeros((*of_delta.shape[:-1], basis.width))
-        by_beta[..., self.columns] = of_delta
-        change = basis.gradient_to_working(by_beta)
+        change = self._to_working(self.delta.transpose_times(by_row))
         return change if self.base is None else change + self.base.transpose_times(by_row)
 
     def dense(self) -> Array:
-        basis = self.parameters.basis
-        by_row = self.delta.dense().mT
-        by_beta = np.zeros((*by_row.shape[:-1], basis.width))
-        by_beta[..., self.columns] = by_row
-        change = basis.gradient_to_working(by_beta).mT
+        change = self._to_working(self.delta.dense().mT).mT
         return change if self.base is None else change + self.base.dense()
+
+    def _to_working(self, by_column: Array) -> Array:
+        basis = self.parameters.basis
+        by_beta = np.zeros((*by_column.shape[:-1], basis.width))
+        by_beta[..., self.columns] = by_column
+        return basis.gradient_to_working(by_beta)
 
     def take(self, rows: Any) -> "Change":
         base = self.base and self.base.take(rows)
@@ -209,10 +207,7 @@ class Changes:
         elif kind == "band":
             delta = self._columns(column, value)[1] - observed
         elif kind == "set":
-            delta = (
-                self._columns(column_of(column, [value]).take(np.zeros(len(column.values), int)))[1]
-                - observed
-            )
+            delta = self._columns(_throughout(column, value))[1] - observed
         else:
             delta = self._with_added(column, value) - observed
         moved, shift = _as_columns(delta), self._shift(scenario)
@@ -222,10 +217,7 @@ class Changes:
         rows, encoder = self._rows, self._encoder
         before = {name: rows.column(name, encoder) for name in values}
         before |= rows.predictors if isinstance(rows.predictors, dict) else {}
-        after = before | {
-            name: column_of(before[name], [value]).take(np.zeros(len(rows), int))
-            for name, value in values.items()
-        }
+        after = before | {name: _throughout(before[name], value) for name, value in values.items()}
         positions, deltas = np.empty(0, int), []
         for name in values:
             own, changed = encoder.columns_of(name, after, rows.index)
@@ -274,6 +266,10 @@ class Changes:
         predictors = self._rows.predictors
         columns = (predictors if isinstance(predictors, dict) else {}) | {column.name: column}
         return self._encoder.columns_of(column.name, columns, self._rows.index, fixed)
+
+
+def _throughout(column: Column, value: Any) -> Column:
+    return column_of(column, [value]).take(np.zeros(len(column.values), int))
 
 
 def _as_columns(matrix: Matrix) -> Dense | Sparse:

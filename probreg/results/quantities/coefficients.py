@@ -65,10 +65,16 @@ def without_estimate(parameters: Parameters) -> Array:
     return undetermined(parameters.basis, parameters.schema.encoder.terms)[parameters.columns]
 
 
-def coefficients(estimates: Estimates, level: float, rebase: Array | None = None) -> Summary:
-    summary = estimates.summarise(Coefficients(estimates.parameters, rebase), level)
+def tabulated_limits(estimates: Estimates, rebase: Array | None = None) -> Array:
+    """`coefficient_limits`, with NaN for the arbitrary ones too."""
     limits = coefficient_limits(estimates, rebase)
     limits[without_estimate(estimates.parameters)] = np.nan
+    return limits
+
+
+def coefficients(estimates: Estimates, level: float, rebase: Array | None = None) -> Summary:
+    summary = estimates.summarise(Coefficients(estimates.parameters, rebase), level)
+    limits = tabulated_limits(estimates, rebase)
     has_no_error = limits != 0
     if estimates.single_cluster_terms:
         has_no_error |= np.isin(estimates.parameters.columns, estimates.single_cluster_terms)

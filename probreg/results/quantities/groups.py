@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from probreg.array_types import Array
+from probreg.inference.sampling.grouped.variables import reported
 from probreg.predictors.group_scales import GroupScales
+from probreg.predictors.parameters import HIGHER
 from probreg.results.estimates import Estimates
 from probreg.results.group_estimates import GroupEstimates
 from probreg.results.tables import label_index
@@ -19,10 +21,7 @@ class SdsAndCorrelations(NamedTuple):
     scales: GroupScales
 
     def values(self, vectors: Array) -> Array:
-        roots = self.scales.transform @ self.scales.root(vectors[:, -self.scales.size :])
-        sds, (first, second) = np.linalg.norm(roots, axis=2), self.scales.pairs
-        covariances = np.vecdot(roots[:, first], roots[:, second])
-        return np.hstack([sds, covariances / sds[:, first] / sds[:, second]]).T
+        return reported(self.scales, vectors[:, -self.scales.size :]).T
 
     def linearised(self, vector: Array) -> Linearised:
         """As log sds and atanh correlations."""
@@ -61,7 +60,7 @@ def group_effect_table(estimates: Estimates, level: float) -> pd.DataFrame:
     groups, schema, parts = estimates.groups, estimates.schema, []
     assert groups is not None and groups.effects is not None
     # An ordered outcome's logits share one effect.
-    outcomes = ("higher",) if schema.ordinal else schema.classes[1:]
+    outcomes = (HIGHER,) if schema.ordinal else schema.classes[1:]
     for grouping, terms in zip(schema.groups, groups.scales.terms, strict=True):
         summaries = [
             estimates.summarise(groups.effects.of_term(term), level, by=groups.uncertainty)

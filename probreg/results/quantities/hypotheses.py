@@ -17,11 +17,7 @@ from probreg.errors import DataError, warn
 from probreg.predictors.parameters import Parameters
 from probreg.results.estimates import Estimates
 from probreg.results.quantities import linear
-from probreg.results.quantities.coefficients import (
-    Coefficients,
-    coefficient_limits,
-    without_estimate,
-)
+from probreg.results.quantities.coefficients import Coefficients, tabulated_limits
 from probreg.results.quantities.names import Names
 from probreg.results.tables import long_table
 from probreg.results.uncertainty import JointTest
@@ -36,11 +32,15 @@ def covariance(estimates: Estimates) -> pd.DataFrame:
     _require_covariance(estimates, "covariance()")
     parameters = estimates.parameters
     matrix = np.array(estimates.uncertainty.of(Coefficients(parameters)).covariance)
-    limits = np.where(without_estimate(parameters), np.nan, coefficient_limits(estimates))
+    limits = tabulated_limits(estimates)
     in_one_cluster, shown = linear.in_single_clusters(estimates), ~parameters.is_cutpoint
     names = [parameters.name(position) for position in np.flatnonzero(shown)]
     linear.warn_of_limits(estimates, limits[shown], in_one_cluster[shown], names)
-    unknown = (limits != 0) | in_one_cluster
+    return covariance_frame(parameters, matrix, (limits != 0) | in_one_cluster)
+
+
+def covariance_frame(parameters: Parameters, matrix: Array, unknown: Array) -> pd.DataFrame:
+    shown = ~parameters.is_cutpoint
     matrix[unknown] = matrix[:, unknown] = np.nan
     index = pd.MultiIndex.from_frame(long_table(parameters, {}))
     return pd.DataFrame(matrix[np.ix_(shown, shown)], index, index)
@@ -70,13 +70,14 @@ def wald_test(estimates: Estimates, hypotheses: Any) -> pd.DataFrame:
                     "has too few PSUs for so many. Test fewer at a time."
                 )
             warn(f"{problem}: the covariance rests on too few clusters, rows or draws for so many.")
-    table = pd.DataFrame(
-        {"df": [len(kept)], "statistic": result.statistic, "p_value": result.p_value}
-    )
-    df = result.denominator_df
-    table.attrs["test"] = (
-        "Wald chi-square" if df is None else f"Wald F, with {df:,.0f} denominator df"
-    )
+    name = "Wald chi-square" if result.denominator_df is None else "Wald F"
+    return joint_test_table(len(kept), result, name, df_places=0)
+
+
+def joint_test_table(count: int, result: JointTest, name: str, df_places: int) -> pd.DataFrame:
+    statistic, p_value, df = result
+    table = pd.DataFrame({"df": [count], "statistic": statistic, "p_value": p_value})
+    table.attrs["test"] = name if df is None else f"{name}, with {df:,.{df_places}f} denominator df"
     return table
 
 
