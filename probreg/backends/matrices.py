@@ -108,7 +108,7 @@ class Dense(NamedTuple):
         if xp is not np:
             return xp.einsum("wn,sn,tn->wst", weights, zt, zt)
         if len(weights) < max(_FEWEST_GRAMS_SHARING_PRODUCTS, self.width / 3):
-            return np.stack([self._signed_gram(each) for each in weights])
+            return np.array([self._signed_gram(each) for each in weights])
         # Each product of two columns is formed once, and serves all the weights.
         upper: Any = sum(
             _over_rows(_column_products(zt[:, span]), weights[:, span].T)

@@ -57,9 +57,10 @@ class Categorical(Canonical):
 
     def curvature(self) -> Curvature:
         """diag(p) - p p': p[j] (1 - p[j]) on the diagonal, and -p[j] p[k] off it."""
-        p = self._p
-        j, k = np.nonzero(np.tri(len(p)).T)
-        return Curvature(j, k, p[j] * self.xp.concatenate([-p, 1 - p])[k + len(p) * (j == k)])
+        p, count = self._p, self.logits.shape[-2]
+        j, k = np.nonzero(np.tri(count).T)
+        factors = self.xp.concatenate([-p, 1 - p], axis=-2)
+        return Curvature(j, k, p[..., j, :] * factors[..., k + count * (j == k), :])
 
     def leverage_gradient(self, covariance: Tensor) -> Tensor:
         """Kosmidis and Firth (2011), from the variance of each logit less the mean logit."""

@@ -1,5 +1,6 @@
 """Ordered classes: P(y > j) = 1 / (1 + exp(-logit j)), with logit j = x·β - cutpoint j."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from probreg.families.family import Curvature, Family, Jacobian
 # Stands for the infinite logits of "at least the lowest class" and "above the highest".
 _BEYOND = 1e30
 _SMALLEST_GAP = 1e-15
+# The largest logit, beyond which 1 + odds equals the odds and up to which `log_prob` cannot
+# overflow, and the smallest gap that rounding leaves.
+_FLOAT64_RANGE, _FLOAT32_RANGE = (330.0, _SMALLEST_GAP), (35.0, 2.0**-22)
 
 
 def crosses(logits: Array) -> Array:
@@ -31,13 +35,14 @@ class Cumulative(Family):
         super().__init__(logits, y, xp)
         # -a and b: the log-odds of a class below the row's own, and of one above it.
         self._ends = xp.einsum("...jn,ejn->...en", logits, y[:, :-1]) + y[:, -1]
-        # Beyond this 1 + odds equals the odds, and up to it `log_prob` cannot overflow.
-        self._largest = largest = 35 if logits.dtype == np.float32 else 330
-        self._odds = xp.exp(self._ends.clip(-largest, largest))
+        self._largest, smallest = _FLOAT32_RANGE if logits.dtype == np.float32 else _FLOAT64_RANGE
+        self._odds = xp.exp(self._within(self._ends, self._largest))
         self._totals = 1 + self._odds
         self._minus_gap = self._ends[..., 0, :] + self._ends[..., 1, :]
-        smallest = max(_SMALLEST_GAP, 2 * float(np.finfo(logits.dtype).eps))
-        self._gap_factor = self._one_less_exp(self._minus_gap.clip(-largest, -smallest))
+        self._gap_factor = self._one_less_exp(self._within(self._minus_gap, -smallest))
+
+    def _within(self, values: Tensor, highest: float) -> Tensor:
+        return self.xp.minimum(self.xp.maximum(values, -self._largest), highest)
 
     def _one_less_exp(self, values: Tensor) -> Tensor:
         return 1 - self.xp.exp(values)
@@ -59,7 +64,7 @@ class Cumulative(Family):
     def log_prob(self) -> Tensor:
         xp, totals = self.xp, self._totals
         log_p = xp.log(self._gap_factor / (totals[..., 0, :] * totals[..., 1, :]))
-        log_p -= (self._ends.max(axis=-2) - self._largest).clip(0, np.inf)
+        log_p -= self._ends.max(axis=-2, initial=self._largest) - self._largest
         return xp.where(self._minus_gap >= 0, -np.inf, log_p)
 
     def score(self) -> Tensor:
@@ -67,12 +72,11 @@ class Cumulative(Family):
 
     def curvature(self) -> Curvature:
         """Tridiagonal, since a and b are neighbours."""
-        of_gap, cuts = self._gap_curvature, np.arange(self.logits.shape[-2])
-        # This undoes the sign that `_by_logit` gives to -a.
-        signs = np.array([[-1], [1]], dtype=self.logits.dtype)
-        diagonal = self._by_logit(signs * (self._end_curvature + of_gap))
-        values = self.xp.concatenate([diagonal, of_gap * self.y[0, :-2]])
-        return Curvature(np.append(cuts, cuts[:-1]), np.append(cuts, cuts[1:]), values)
+        of_gap = self._gap_curvature[..., None, :]
+        by_end = self._end_curvature + of_gap
+        diagonal = self.xp.einsum("...en,ejn->...jn", by_end, abs(self.y[:, :-1]))
+        values = self.xp.concatenate([diagonal, of_gap * self.y[0, :-2]], axis=-2)
+        return Curvature(*_tridiagonal(self.logits.shape[-2]), values)
 
     def leverage_gradient(self, covariance: Tensor) -> Tensor:
         weights = self.y[:, :-1]
@@ -160,6 +164,12 @@ class InOrder(_PreciseCumulative):
     def log_prob(self) -> Tensor:
         in_order = (self.logits[..., 1:, :] <= self.logits[..., :-1, :]).all(axis=-2)
         return self.xp.where(in_order, super().log_prob(), -np.inf)
+
+
+@functools.cache
+def _tridiagonal(size: int) -> tuple[Array, Array]:
+    cuts = np.arange(size)
+    return np.append(cuts, cuts[:-1]), np.append(cuts, cuts[1:])
 
 
 def _gap_factors(logits: Array) -> Array:

@@ -20,9 +20,9 @@ _FIRST = np.zeros(1, dtype=int)
 
 
 class Curvature(NamedTuple):
-    """A symmetric (L, L) matrix for each row: `values[i]` is entry (j[i], k[i]), with j <= k.
+    """A symmetric (L, L) matrix for each row: `values[..., i, :]` is entry (j[i], k[i]).
 
-    Entries that are not listed are zero.
+    j <= k, and entries that are not listed are zero.
     """
 
     j: Array
@@ -37,7 +37,7 @@ class Curvature(NamedTuple):
         return self if weights is None else self._replace(values=self.values * weights)
 
     def diagonal(self) -> Tensor:
-        return self.values[self.j == self.k]
+        return self.values[..., self.j == self.k, :]
 
 
 class Jacobian(NamedTuple):
@@ -113,7 +113,7 @@ class Family:
         raise NotImplementedError
 
     def curvature(self) -> Curvature:
-        """Minus the second derivative of `log_prob`, for one logit or for logits with no batch."""
+        """Minus the second derivative of `log_prob`."""
         raise NotImplementedError
 
     def log_likelihood(self, weights: Tensor | None) -> Tensor:

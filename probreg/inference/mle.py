@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from probreg.array_types import Array, Matrix, inverse_from
 from probreg.errors import ConvergenceError
 from probreg.inference.optimise.objective import Objective, Restricted
-from probreg.inference.optimise.optimiser import Optimum, maximise, maximise_from_nearby
+from probreg.inference.optimise.optimiser import Optimum, maximise, newton_steps
 from probreg.inference.separation.directions import Separation
 from probreg.inference.separation.search import completed, find_separation, in_the_limit, pivots
 from probreg.likelihood.likelihood import Likelihood
@@ -42,7 +42,8 @@ def maximum_likelihood(likelihood: Likelihood) -> MaximumLikelihood:
 
 def maximum_near(likelihood: Likelihood, start: Array) -> Array | None:
     """theta from a warm start, or None if the maximum may be infinite or not the only one."""
-    optimum = maximise_from_nearby(likelihood, start)
+    if not (optimum := newton_steps(likelihood, start)).converged:
+        optimum = maximise(likelihood, optimum.theta, exists=False)
     return optimum.theta if _is_certain(optimum) else None
 
 
@@ -99,10 +100,19 @@ class Supremum:
     separation: Separation | None
 
 
-def supremum(likelihood: Likelihood, start: Array, held: Array | None = None) -> Supremum:
-    """`held` has independent rows of weights on theta, whose values stay as at `start`."""
+def supremum(
+    likelihood: Likelihood, start: Array, held: Array | None = None, roughly: bool = False
+) -> Supremum:
+    """`held` has independent rows of weights on theta, whose values stay as at `start`.
+
+    To start another search, the maximum is needed only `roughly`. Separation is found as surely.
+    """
     limit, subspace = likelihood, Subspace.of(likelihood.parameters.identified, held)
     separation, dimensions, patient = None, 0, False
+    if roughly and subspace.axes is None:
+        near = newton_steps(limit, start, last_step=0.5)
+        if _is_certain(near):
+            return Supremum(limit, subspace, near, None)
     while True:
         optimum = subspace.maximise(limit, start, exists=patient)
         if _is_certain(optimum):

@@ -1,7 +1,7 @@
 """The linear predictor of an ordered outcome, whose logits share their slopes."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -22,11 +22,11 @@ class Shared(ByClass):
 
     @cached_property
     def _shared(self) -> Array:
-        return np.delete(np.arange(self.shape[1]), self.own)
+        return np.array([term for term in range(self.shape[1]) if term not in self.own], int)
 
-    @property
+    @cached_property
     def columns(self) -> Array:
-        return np.append(self._shared, np.tile(self.own, self.shape[0]))
+        return np.concatenate([self._shared, self.own * self.shape[0]])
 
     @cached_property
     def _entries(self) -> Array:
@@ -82,16 +82,23 @@ class Shared(ByClass):
     def information(self, z: Columns, curvature: Curvature) -> Tensor:
         """One Gram matrix for the shared slopes, and thin products for the own columns."""
         j, k, values = curvature
-        xp, count, own = values.__array_namespace__(), self.shape[0], np.array(self.own)
-        # Which entries of the curvature lie in each of its rows.
-        in_row = 1.0 * ((j == np.arange(count)[:, None]) | (k == np.arange(count)[:, None]))
-        shared = z.grams(self.slope_curvature(curvature)[None])[0][self._shared][:, self._shared]
-        own_columns = z.times(np.eye(self.shape[1])[own])
+        xp, count = values.__array_namespace__(), self.shape[0]
+        shared, own = self._shared, np.array(self.own)
+        in_row, position = _pattern(count, j.tobytes(), k.tobytes())
+        slopes = z.grams(self.slope_curvature(curvature)[None])[0, shared[:, None], shared]
+        own_columns = 1 if self._is_plain(z) else z.times(np.eye(self.shape[1])[own])
         products = z.transpose_times(values[:, None] * own_columns)
-        across = xp.einsum("lp,pot->lot", in_row, products)[..., self._shared]
-        across = across.reshape(count * len(own), len(self._shared))
-        position = np.full((count, count), len(j))
-        position[j, k] = position[k, j] = np.arange(len(j))
-        within = xp.concatenate([products, 0 * products[:1]])[..., own][position]
+        across = (in_row @ products.reshape(len(j), -1)).reshape(-1, self.shape[1])[:, shared]
+        within = products[..., own][position] * (position >= 0)[..., None, None]
         within = within.swapaxes(1, 2).reshape(len(across), len(across))
-        return xp.vstack([xp.hstack([shared, across.T]), xp.hstack([across, within])])
+        top, bottom = xp.concat([slopes, across.T], axis=1), xp.concat([across, within], axis=1)
+        return xp.concat([top, bottom])
+
+
+@lru_cache(maxsize=16)
+def _pattern(count: int, rows: bytes, columns: bytes) -> tuple[Array, Array]:
+    """Which of a curvature's entries lie in each of its rows, and each cell's entry, or -1."""
+    j, k = np.frombuffer(rows, np.intp), np.frombuffer(columns, np.intp)
+    position, each = np.full((count, count), -1), np.arange(count)[:, None]
+    position[j, k] = position[k, j] = np.arange(len(j))
+    return 1.0 * ((j == each) | (k == each)), position

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from probreg.errors import listing
 from probreg.results.description import Note
 from probreg.results.record import FitRecord
@@ -53,12 +51,12 @@ def group_notes(fit: FitRecord) -> Iterator[Note]:
         yield Note(
             "Other group sds and correlations fit equally well.", "Use fewer group terms, or map()."
         )
-    entries = groups.entries[0]
-    values, names = groups.scales.reported(entries)[0], groups.scales.names
+    scales, entries = groups.scales, groups.entries[0]
     edges = [
-        f"{'an sd of 0' if values[term] == 0 else 'perfectly correlated effects'} for "
-        f"{names[term][1]!r} by {names[term][0]!r}"
-        for term in np.flatnonzero(entries[: groups.scales.n_terms] == 0)
+        f"{'perfectly correlated effects' if scales.reported(entries)[0][term] else 'an sd of 0'} "
+        f"for {name!r} by {factor!r}"
+        for term, (factor, name) in enumerate(scales.names)
+        if entries[term] == 0
     ]
     if edges:
         yield Note(

@@ -132,7 +132,7 @@ class Column:
         """Small whole numbers serve as their own codes, which is quicker than hashing them."""
         values = self.values
         are_counts = self.kind != "real" and len(values) and values.min() >= 0
-        if are_counts and (highest := int(values.max())) < min(256, len(values)):
+        if are_counts and (highest := int(values.max())) < len(values) / 4:
             return values.astype(np.intp), range(highest + 1)
         codes, uniques = pd.factorize(values, size_hint=64)
         return codes, uniques.tolist()

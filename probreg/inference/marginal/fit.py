@@ -10,7 +10,8 @@ from probreg.array_types import Array, dense
 from probreg.errors import DataError
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.modes import Run, conditional_mode
-from probreg.inference.marginal.search import Peak, Target, climb, no_maximum
+from probreg.inference.marginal.search import climb, no_maximum
+from probreg.inference.marginal.target import Peak, Target
 from probreg.inference.mle import Subspace, Supremum, supremum
 from probreg.inference.optimise.objective import Penalised, WorkingPrior
 from probreg.inference.optimise.optimiser import maximise
@@ -66,7 +67,7 @@ def marginal_mle(likelihood: MarginalLikelihood, nodes: int | None = None) -> Ma
     check_dense(likelihood.parameters.size, "maximum likelihood")
     _check_mixed(likelihood)
     ungrouped = likelihood.ungrouped()
-    top = supremum(ungrouped, likelihood.parameters.start())
+    top = supremum(ungrouped, likelihood.parameters.start(), roughly=True)
     peak = climb(_target(likelihood, nodes, top), _start(likelihood, top.optimum.theta))
     # Where the sd has no finite estimate, too few nodes make a false peak.
     if peak.target.adapts and not peak.is_exact:
@@ -134,10 +135,11 @@ def _with_nodes(
 
 def _target(likelihood: MarginalLikelihood, nodes: int | None, top: Supremum) -> Target:
     """The directions that separate the ungrouped model do so whatever the group effects are."""
-    axes = top.subspace.axes
-    axes = np.eye(likelihood.parameters.size) if axes is None else dense(axes)
+    axes = np.eye(len(likelihood.units))
+    if top.subspace.axes is not None:
+        axes = linalg.block_diag(dense(top.subspace.axes), np.eye(likelihood.scales.size))
     counted, adapts = _with_nodes(likelihood.at_limit(top.separation), nodes)
-    return Target(counted, linalg.block_diag(axes, np.eye(likelihood.scales.size)), adapts)
+    return Target(counted, axes, adapts)
 
 
 def _start(likelihood: MarginalLikelihood, theta: Array) -> Array:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -113,7 +114,7 @@ class MarginalLikelihood:
 
         return replace(self, rows=self.rows.transformed(changed))
 
-    @property
+    @cached_property
     def units(self) -> Array:
         """For each entry of the vector, a change that moves the logits by about 1."""
         return np.append(np.ones(self.parameters.size), self.scales.units)

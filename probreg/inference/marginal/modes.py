@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,9 @@ _SAFE_CHANGE = 0.5
 _LAST_CHANGE, _LAST_CHANGE_FROM_COLD = 1e-6, 1e-9
 # With very large counts, even such a step gains much.
 _LAST_GAIN = 1e-9
-# For each effect. A tenth of an sd from the mode is near enough to place a search's first nodes.
-_ROUGH_GAIN = 0.01
+# Newton's error, in sds, is about a fifth of its step in sds times its step in logits. Up to this
+# product, that is near enough to place a search's nodes.
+_ROUGH_PRODUCT = 1.0
 
 
 class NoMode(Exception):
@@ -35,6 +36,8 @@ class Run:
 
     block: GroupedBlock
     last: "tuple[bytes, Mode, bool] | None" = None
+    # What the last pass for Louis's derivatives found.
+    moments: Any = None
 
 
 class Joint:
@@ -85,13 +88,16 @@ class Mode(NamedTuple):
     cholesky: Cholesky
 
 
-def conditional_mode(run: Run, theta: Array, root: Array, roughly: bool = False) -> Mode:
+def conditional_mode(
+    run: Run, theta: Array, root: Array, start: Array | None = None, roughly: bool = False
+) -> Mode:
     """Newton's method. The first step is from the last mode, with the last factor."""
     block, layout, where = run.block, run.block.layout, theta.tobytes() + root.tobytes()
     before, last, is_polished = run.last or (None, None, False)
     if last and is_polished and before == where:
         return last
-    u, cholesky = (last.joint.u, last.cholesky) if last else (np.zeros(layout.size), None)
+    u, cholesky = (last.joint.u, last.cholesky) if last else (start, None)
+    u = np.zeros(layout.size) if u is None else u
     tolerance = _LAST_CHANGE if last else _LAST_CHANGE_FROM_COLD
     joint = Joint(block, root, u, block.fixed.logits(theta) + block.times(layout.scaled(root, u)))
     # Cutpoints can be out of order.
@@ -107,9 +113,12 @@ def conditional_mode(run: Run, theta: Array, root: Array, roughly: bool = False)
         if is_fresh and size < tolerance and joint.gradient @ step < _LAST_GAIN:
             run.last = where, (mode := Mode(joint, cholesky)), before == where or not last
             return mode
-        if is_fresh and roughly and joint.gradient @ step < _ROUGH_GAIN * layout.size:
-            run.last = b"", (mode := Mode(joint, cholesky)), False
-            return mode
+        if (
+            is_fresh
+            and roughly
+            and size * np.abs(cholesky.whiten(joint.gradient)).max() < _ROUGH_PRODUCT
+        ):
+            return Mode(joint.moved(step, change), cholesky)
         if not np.isfinite(size):
             break
         joint = _damped(joint, step, change, size)

@@ -16,7 +16,7 @@ from probreg.array_types import Array
 from probreg.errors import ConvergenceError
 from probreg.inference.marginal.fit import MarginalFit, held_maximum
 from probreg.inference.marginal.likelihood import MarginalLikelihood
-from probreg.inference.marginal.search import Target, runs_off
+from probreg.inference.marginal.target import Target, runs_off
 from probreg.inference.optimise.optimiser import Arrived
 from probreg.likelihood.likelihood import Evaluation
 

@@ -15,6 +15,7 @@ from probreg.array_types import Array
 from probreg.families import Family
 from probreg.inference.marginal.laplace import Integral, through_curvature
 from probreg.inference.marginal.modes import Mode
+from probreg.likelihood.grouped.block import GroupedBlock
 from probreg.likelihood.grouped.cholesky import product
 from probreg.likelihood.grouped.layout import Layout
 from probreg.threads import spans
@@ -114,32 +115,22 @@ class Grid:
             len(self.rule.nodes) >= _FEWEST_NODES_TO_RECENTRE
         )
 
-    def at_nodes(self, outer: Array) -> Iterator[tuple[Array, Family, Array]]:
-        """For batches of inner nodes: (1, z), the rows, and each innermost level's log term.
-
-        A batch stays in the cache, and the central nodes come first.
-        """
-        levels, fixed = self.block.layout.innermost, self.block.fixed
-        width, logits = self.rule.nodes.shape[1], self.mode.joint.rows.logits
-        centre, slopes = self.affine[0, :width], self.affine[1 : 1 + width, :width]
+    def _given(self, outer: Array) -> tuple[Array, Array]:
+        """The innermost levels' u and the rows' logits, as linear functions of (1, inner z)."""
+        size, logits = len(self.rule.basis), self.mode.joint.rows.logits
+        u, linear = self.affine[:size, : size - 1], np.empty((size, *logits.shape))
+        linear[0], linear[1:] = logits, self.slopes[: size - 1]
         if len(outer):
-            centre = centre + self.affine[-1, :width] * outer
-            logits = logits + self.slopes[-1] * levels.spread(outer)
-        linear = np.empty((1 + width, *logits.shape))
-        linear[0], linear[1:] = logits, self.slopes[:width]
-        for span in spans(len(self.rule.nodes), max(3, _LOGITS_AT_ONCE // logits.size)):
-            basis = self.rule.basis[:, span]
-            rows = fixed.family(combined(basis.T, linear), fixed.y)
-            u = centre + combined(basis[1:].T, slopes)
-            terms = levels.sum(fixed.weighted(rows.log_prob())) - (u * u).sum(axis=1) / 2
-            yield basis, rows, terms + self.rule.log_weights[span, None]
+            u = np.concatenate([u[:1] + self.affine[-1, : size - 1] * outer, u[1:]])
+            linear[0] += self.slopes[-1] * self.block.layout.innermost.spread(outer)
+        return u, linear
 
     def _inner(self, outer: Array) -> tuple[Array, Array, Array]:
         """`moments` at one value of the outer z, with a log integral for each innermost level."""
         levels, size = self.block.layout.innermost, len(self.rule.basis)
         peak, of_z = None, np.zeros((size, size, levels.count))
         of_score = np.zeros((size, *self.mode.joint.rows.logits.shape))
-        for basis, rows, terms in self.at_nodes(outer):
+        for basis, rows, terms in at_nodes(self.block, self.rule, *self._given(outer)):
             # The central nodes set the scale, and no other's term is far above theirs.
             peak = terms.max(axis=0) if peak is None else peak
             weights = np.exp((terms - peak).clip(-np.inf, 500))
@@ -152,6 +143,22 @@ class Grid:
             of_z = np.concatenate([of_z, of_z[:, :1] * outer], axis=1)
             of_score = np.concatenate([of_score, of_score[:1] * levels.spread(outer)])
         return peak + np.log(total), of_z, of_score
+
+
+def at_nodes(
+    block: GroupedBlock, rule: Rule, u: Array, logits: Array
+) -> Iterator[tuple[Array, Family, Array]]:
+    """For batches of nodes: (1, z), the rows, and each innermost level's log term.
+
+    `u` and `logits` are linear in (1, z). A batch stays in the cache, and the central nodes come
+    first.
+    """
+    levels, fixed = block.layout.innermost, block.fixed
+    for span in spans(len(rule.log_weights), max(3, _LOGITS_AT_ONCE // logits[0].size)):
+        basis = rule.basis[:, span]
+        rows, own = fixed.family(combined(basis.T, logits), fixed.y), combined(basis.T, u)
+        terms = levels.sum(fixed.weighted(rows.log_prob())) - (own * own).sum(axis=1) / 2
+        yield basis, rows, terms + rule.log_weights[span, None]
 
 
 def combined(weights: Array, arrays: Array) -> Array:

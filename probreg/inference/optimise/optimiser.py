@@ -47,18 +47,21 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
     return Optimum(start, point.value, point.information, converged=False)
 
 
-def maximise_from_nearby(objective: Objective, start: Array) -> Optimum:
-    """Full Newton steps while each gains, until logits are good to about 1e-6."""
+def newton_steps(objective: Objective, start: Array, last_step: float = 1e-3) -> Optimum:
+    """Full steps while each gains, until one changes no logit, and gains, less than `last_step`.
+
+    Below 1, such a step proves that the maximum is finite: under separation there is none.
+    """
     point = Point(objective, start)
     while point.is_regular:
-        theta, is_near = point.theta + point.step, point.decrement < _NEAR_ENOUGH_TO_JUDGE
-        if is_near and objective.largest_logit_change(point.theta, point.step) < 1e-3:
+        theta, is_near = point.theta + point.step, point.decrement < last_step
+        if is_near and objective.largest_logit_change(point.theta, point.step) < last_step:
             return Optimum(theta, point.value + point.decrement / 2, point.information, True)
         moved = Point(objective, theta)
         if not (moved.value > point.value and moved.decrement < point.decrement / 5):
             break
         point = moved
-    return maximise(objective, point.theta, exists=False)
+    return Optimum(point.theta, point.value, point.information, converged=False)
 
 
 class Point:

@@ -127,13 +127,13 @@ class GroupedBlock:
         return joined(sums, axis=-1)
 
     def loaded(self, curvature: Curvature) -> Array:
-        """Each row's curvature @ loading, as (channels, logits, rows)."""
+        """Each row's curvature @ loading, as (..., channels, logits, rows)."""
         j, k, values = curvature
         if len(self.loading) == 1:
-            return values[None]
+            return values[..., None, :, :]
         mix, each = np.zeros((*self.loading.T.shape, len(j))), np.arange(len(j))
         mix[:, j, each], mix[:, k, each] = self.loading[k].T, self.loading[j].T
-        return mix @ values
+        return mix @ values[..., None, :, :]
 
     def products(self, curvature: Curvature, with_coefficients: bool = False) -> Products:
         """Z' W Z, or the same for [Z, X]. The curvature must include the rows' weights."""

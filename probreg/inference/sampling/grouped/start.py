@@ -10,7 +10,8 @@ from probreg.data.design import Design
 from probreg.data.frames.source import in_memory
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.modes import Run, conditional_mode
-from probreg.inference.marginal.search import Target, climb
+from probreg.inference.marginal.search import climb
+from probreg.inference.marginal.target import Target
 from probreg.inference.mode import LogPosterior
 from probreg.inference.sampling.grouped.density import Joint, Linearised
 from probreg.inference.sampling.whitening import Whitened

@@ -1,0 +1,160 @@
+"""Newton's method for one grouping factor, whose information takes no more passes than its value.
+
+It ends only at a well-determined maximum of an exact rule, and leaves all else to `search`.
+"""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from probreg.array_types import Array
+from probreg.inference.marginal.louis import louis
+from probreg.inference.marginal.modes import NoMode
+from probreg.inference.marginal.target import LAST_STEP, Peak, Target, is_exact, runs_off
+from probreg.inference.optimise.optimiser import Arrived
+
+# In the logits' units. Over a step this short, the derivatives at its ends fix what lies between.
+_SHORT_STEP = 0.07
+# The first trust region reaches this far in the coefficients and in the scales. Newton's step
+# overshoots an sd that is too large, so it must stop short of 0.
+_REACH, _REACH_IN_SCALES = 2.0, 0.5
+_MOST_STEPS = 20
+_SINGULAR = 1e-11
+# Of the log-likelihood squared, for each level. Beyond it Louis's difference is lost in rounding.
+_LARGEST_SQUARE = 1e10
+# Past these a scale may be unidentified: its variance in the logits' units, and beside another's.
+_LARGEST_VARIANCE, _LARGEST_VARIANCE_RATIO = 10.0, 300.0
+
+
+class _Point(NamedTuple):
+    """The derivatives are along the target's axes. `root` whitens them, and gives `step`."""
+
+    vector: Array
+    value: float
+    gradient: Array
+    information: Array
+    root: Array
+    step: Array
+    is_concave: bool
+
+
+def newton(target: Target, vector: Array) -> Peak | None:
+    """For a target that adapts, from its count of nodes upwards."""
+    with contextlib.suppress(NoMode, linalg.LinAlgError), np.errstate(all="ignore"):
+        return _Search(target, vector).peak()
+    return None
+
+
+class _Search:
+    def __init__(self, target: Target, start: Array) -> None:
+        self.target, self.start, self.scales = target, start, target.likelihood.scales
+        self.axes = target.axes * target.likelihood.units[:, None]
+        self.latest = self._at(start, None)
+
+    def _at(self, vector: Array, after: Array | None) -> _Point:
+        value, gradient, information = self.target.with_priors(
+            vector, louis(self.target.likelihood, vector, after)
+        )
+        if not np.isfinite(value):
+            raise NoMode
+        gradient, information = gradient @ self.axes, self.axes.T @ information @ self.axes
+        curvatures, directions = np.linalg.eigh(information)
+        # Where the target is convex, the curvature's size still says how far to go.
+        sizes = np.abs(curvatures)
+        if not sizes.min() > _SINGULAR * sizes.max():
+            raise NoMode
+        root = directions / np.sqrt(sizes)
+        step = root @ (gradient @ root)
+        return _Point(vector, value, gradient, information, root, step, curvatures[0] > 0)
+
+    def _move(self, vector: Array) -> _Point:
+        self.latest = self._at(vector, self.latest.vector)
+        return self.latest
+
+    def _approach(self) -> _Point:
+        """A trust region, until the steps are short or the rule is too coarse to judge them."""
+        best, places = self.latest, {np.zeros(self.axes.shape[1]).tobytes(): self.latest}
+        reach = np.where(self.axes[-self.scales.size :].any(axis=0), _REACH_IN_SCALES, _REACH)
+
+        def at(w: Array) -> _Point:
+            nonlocal best
+            if w.tobytes() not in places:
+                try:
+                    here = self._move(self.start + self.axes @ (reach * w))
+                except NoMode:
+                    here = best._replace(value=-np.inf)
+                places[w.tobytes()] = here
+                is_near = self.target.length(here.vector - best.vector) < _REACH_IN_SCALES / 2
+                if here.value > best.value:
+                    best = here
+                elif is_near and here.value > -np.inf:
+                    raise Arrived
+                if _is_short(best.step) or runs_off(self.target, best.vector):
+                    raise Arrived
+            return places[w.tobytes()]
+
+        if not _is_short(best.step):
+            with contextlib.suppress(Arrived):
+                optimize.minimize(
+                    lambda w: -at(w).value,
+                    np.zeros(self.axes.shape[1]),
+                    method="dogleg",
+                    jac=lambda w: -reach * at(w).gradient,
+                    hess=lambda w: reach[:, None] * _positive(at(w)) * reach,
+                    options={"gtol": 0, "maxiter": _MOST_STEPS},
+                )
+        return best
+
+    def peak(self) -> Peak | None:
+        """Each step takes more nodes, until the last rule but one proves to have been exact."""
+        if self.latest.value**2 > _LARGEST_SQUARE * self.scales.factors[0].n_levels:
+            return None
+        here, ladder = self._approach(), list(self.target.finer_nodes)
+        error, was_exact = np.nan, False
+        for _ in range(_MOST_STEPS):
+            if runs_off(self.target, here.vector) or not (was_exact or ladder):
+                return None
+            if not was_exact:
+                self.target = self.target.with_nodes(ladder.pop(0))
+            before, step = here, here.step / max(np.abs(here.step).max(), 1)
+            here = self._move(before.vector + self.axes @ step)
+            if not (was_exact and _is_short(step)):
+                error, shift = _discrepancy(before, here, step)
+                was_exact = not was_exact and is_exact(here.value, error, shift)
+            if was_exact and np.abs(here.step).max() < 2 * LAST_STEP:
+                return self._certified(here, error)
+        return None
+
+    def _certified(self, here: _Point, error: float) -> Peak | None:
+        of_scales = here.root[-self.scales.size :]
+        variances = np.linalg.eigvalsh(of_scales @ of_scales.T)
+        largest = min(_LARGEST_VARIANCE, _LARGEST_VARIANCE_RATIO * variances[0])
+        if not (here.is_concave and variances[-1] < largest):
+            return None
+        vector, value = (
+            here.vector + self.axes @ here.step,
+            here.value + here.gradient @ here.step / 2,
+        )
+        flat = np.zeros(len(here.step), dtype=bool)
+        return Peak(self.target, vector, value, self.axes @ here.root, flat, error, True)
+
+
+def _is_short(step: Array) -> bool:
+    return bool(np.abs(step).max() < _SHORT_STEP)
+
+
+def _positive(point: _Point) -> Array:
+    return point.information if point.is_concave else np.linalg.inv(point.root @ point.root.T)
+
+
+def _discrepancy(before: _Point, after: _Point, step: Array) -> tuple[float, Array]:
+    """How far two points are from lying on one function: in value, and in standard errors.
+
+    The trapezium rule carries the first's value and gradient over to the second.
+    """
+    first, second = before.information @ step, after.information @ step
+    gain = (before.gradient + after.gradient) @ step / 2 + (second - first) @ step / 12
+    slope = after.gradient - before.gradient + (first + second) / 2
+    return abs(after.value - before.value - gain), slope @ after.root
