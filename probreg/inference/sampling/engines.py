@@ -12,7 +12,7 @@ from pymc.backends.ndarray import NDArray
 from probreg.array_types import Array
 from probreg.backends.rows import stacked
 from probreg.data.design import Design
-from probreg.inference.sampling.progress import ProgressBar
+from probreg.inference.sampling.job import Job
 from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
 from probreg.inference.sampling.step import AllChains
 from probreg.inference.sampling.warm_up import Tuned
@@ -36,20 +36,16 @@ class Chains(NamedTuple):
     description: str
 
 
-def run_tuned(tuned: Tuned, draws: int, rng: np.random.Generator, bar: ProgressBar) -> Chains:
-    position, lp, acceptance = run_transition(tuned.transition, tuned.state, draws, rng, bar)
-    return Chains(
-        tuned.transition.posterior.theta(position),
-        {"lp": lp, "acceptance_rate": acceptance},
-        tuned.transition.key,
-        f"PyMC ran probreg's {tuned.transition}, after {tuned.draws:,} warm-up draws a chain.",
-    )
+def run_tuned(tuned: Tuned, job: Job) -> Chains:
+    position, lp, acceptance = run_transition(tuned, job)
+    stats, transition = {"lp": lp, "acceptance_rate": acceptance}, tuned.transition
+    return Chains(transition.posterior.theta(position), stats, transition.key, str(tuned))
 
 
-def run_transition(
-    transition: Any, state: Any, draws: int, rng: np.random.Generator, bar: ProgressBar
-) -> list[Array]:
+def run_transition(tuned: Tuned, job: Job) -> list[Array]:
     """Each field of the state, a named tuple with `acceptance`, as (chains, draws, ...)."""
+    transition, state, _, forks = tuned
+    draws = math.ceil(job.draws / forks)
     runs = math.ceil(draws / transition.most_draws)
     length = math.ceil(draws / runs)
     start = stacked([state] * length)._asdict()
@@ -58,34 +54,29 @@ def run_transition(
         for name, value in start.items():
             pm.Flat(name, shape=value.shape)
         step = AllChains(model.value_vars, transition=transition, state=state, draws=length)
-    bar.stage("Sampling", runs * length)
-    result = _sample(model, step, start, runs, 0, rng, bar, length).posterior
-    by_run = (result[name].to_numpy() for name in state._fields)
-    return [each.reshape(runs * length, *each.shape[3:])[:draws].swapaxes(0, 1) for each in by_run]
+    job.bar.stage("Sampling", runs * length)
+    result = _sample(model, step, start, runs, 0, job, length).posterior
+
+    def by_chain(by_run: Array) -> Array:
+        by_fork = by_run.reshape(runs * length, *by_run.shape[3:])[:draws].swapaxes(0, 1)
+        return by_fork.reshape(job.chains, forks * draws, *by_fork.shape[2:])[:, : job.draws]
+
+    return [by_chain(result[name].to_numpy()) for name in state._fields]
 
 
-def run_nuts(
-    posterior: Whitened,
-    design: Design,
-    chains: int,
-    draws: int,
-    acceptance: float,
-    rng: np.random.Generator,
-    bar: ProgressBar,
-) -> Chains:
-    starts = 0.1 * rng.standard_normal((chains, posterior.size))
+def run_nuts(posterior: Whitened, design: Design, acceptance: float, job: Job) -> Chains:
+    starts = 0.1 * job.rng.standard_normal((job.chains, posterior.size))
     if posterior.target.likelihood.rows.device is None:
         model = build_model(posterior, GivenRows.of(design, "NUTS"))
-        points = [{FREE_VARIABLE: u} for u in starts]
-        values, stats = run_pymc_nuts(model, points, draws, acceptance, rng, bar)
+        values, stats = run_pymc_nuts(model, [{FREE_VARIABLE: u} for u in starts], acceptance, job)
         position, who = values[FREE_VARIABLE], "PyMC"
     else:
         from probreg.inference.sampling.numpyro_nuts import sample_with_numpyro
 
-        bar.stage("Sampling with NUTS")
-        seed, who = int(rng.integers(2**31)), "NumPyro"
+        job.bar.stage("Sampling with NUTS")
+        seed, who = int(job.rng.integers(2**31)), "NumPyro"
         position, stats = sample_with_numpyro(
-            posterior, starts, draws, _NUTS_WARM_UP, acceptance, seed
+            posterior, starts, job.draws, _NUTS_WARM_UP, acceptance, seed
         )
     return Chains(posterior.theta(position), stats, "nuts", describe_nuts(who))
 
@@ -95,18 +86,13 @@ def describe_nuts(who: str) -> str:
 
 
 def run_pymc_nuts(
-    model: pm.Model,
-    points: list[dict[str, Array]],
-    draws: int,
-    acceptance: float,
-    rng: np.random.Generator,
-    bar: ProgressBar,
+    model: pm.Model, points: list[dict[str, Array]], acceptance: float, job: Job
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """A chain from each point. Returns the draws of the points' variables, and the statistics."""
-    bar.stage("Sampling with NUTS", len(points) * (_NUTS_WARM_UP + draws))
+    job.bar.stage("Sampling with NUTS", len(points) * (_NUTS_WARM_UP + job.draws))
     step = pm.NUTS(model=model, target_accept=acceptance, initial_point=points[0])
     # One call for each chain: after Ctrl-C, pm.sample would go on to the next.
-    runs = [_sample(model, step, point, draws, _NUTS_WARM_UP, rng, bar) for point in points]
+    runs = [_sample(model, step, point, job.draws, _NUTS_WARM_UP, job) for point in points]
     return (
         {key: np.concatenate([run.posterior[key] for run in runs]) for key in points[0]},
         {key: np.concatenate([run.sample_stats[key] for run in runs]) for key in _NUTS_STATS},
@@ -119,8 +105,7 @@ def _sample(
     start: dict[str, Array],
     draws: int,
     tune: int,
-    rng: np.random.Generator,
-    bar: ProgressBar,
+    job: Job,
     ticks: int = 1,
 ) -> Any:
     """One whole chain, in this process. pm.sample swallows Ctrl-C, so the draws are counted.
@@ -132,7 +117,7 @@ def _sample(
     def count(**_: Any) -> None:
         nonlocal remaining
         for _tick in range(ticks):
-            bar.tick()
+            job.bar.tick()
         remaining -= 1
 
     trace = NDArray(
@@ -155,7 +140,7 @@ def _sample(
             nuts_sampler="pymc",
             initvals=start,
             trace=trace,
-            random_seed=int(rng.integers(2**62)),
+            random_seed=int(job.rng.integers(2**62)),
             callback=count,
             progressbar=False,
             compute_convergence_checks=False,

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from probreg.array_types import Array
 from probreg.errors import warn
+from probreg.inference.sampling.forks import DRAWS_TO_PART, efficiency_of, fork_count
 from probreg.inference.sampling.transitions import (
     Hamiltonian,
     Independence,
@@ -40,11 +41,20 @@ _FEWEST_CHAINS = 4
 
 
 class Tuned(NamedTuple):
-    """A transition, the state that its chains have reached, and the draws that took."""
+    """A transition, the state that its chains have reached, and the draws that took.
 
-    transition: Hamiltonian | Independence
-    state: State
+    The state has each chain's `forks` side by side.
+    """
+
+    transition: Any
+    state: Any
     draws: int
+    forks: int = 1
+
+    def __str__(self) -> str:
+        forks = f" Each chain joins the draws of {self.forks} forks." * (self.forks > 1)
+        after = f"after {self.draws:,} warm-up draws a chain"
+        return f"PyMC ran probreg's {self.transition}, {after}.{forks}"
 
 
 def warm_up(
@@ -54,14 +64,15 @@ def warm_up(
     gap, passes_are_costly = probe_gap(laplace), laplace.target.likelihood.passes_are_costly
     posterior = laplace.recentred(rng) if gap < _LARGEST_GAP_TO_SKEW else laplace
     tuner = _Tuner(posterior, max(chains, _FEWEST_CHAINS), rng, tick)
-    transition: Hamiltonian | Independence | None = None
-    if gap < _LARGEST_GAP_TO_SKEW:
-        transition = tuner.independence(gap)
-    if transition is None:
-        if passes_are_costly:
-            _announce_passes(draws)
-        transition = tuner.hamiltonian(gap)
-    return Tuned(transition, State(*(part[:chains] for part in tuner.state)), tuner.draws)
+    if gap < _LARGEST_GAP_TO_SKEW and (independence := tuner.independence(gap)):
+        tuner.keep(chains)
+        return Tuned(independence, tuner.state, tuner.draws)
+    if passes_are_costly:
+        _announce_passes(draws)
+    transition = tuner.hamiltonian(gap)
+    tuner.keep(chains)
+    forks = tuner.fork(transition, draws)
+    return Tuned(transition, tuner.state, tuner.draws, forks)
 
 
 def tuned_hamiltonian(laplace: Whitened, rng: np.random.Generator) -> Hamiltonian:
@@ -118,7 +129,7 @@ class _Tuner:
         self._posterior, self._rng, self._tick = posterior, rng, tick
         # A draw from the Laplace approximation can land where the posterior is nil, and stick.
         self.state = State.at(posterior, 0.1 * rng.standard_normal((chains, posterior.size)))
-        self.draws = 0
+        self.draws, self._visited = 0, self.state.position[None]
 
     def independence(self, gap: float) -> Independence | None:
         """The cheapest whose tails are safe and whose draws move often enough, if there is one."""
@@ -154,6 +165,23 @@ class _Tuner:
                 break
         return transition
 
+    def keep(self, chains: int) -> None:
+        self.state = State(*(part[:chains] for part in self.state))
+
+    def fork(self, transition: Hamiltonian, draws: int) -> int:
+        """Forks each chain if that pays, and says into how many."""
+        likelihood, u = self._posterior.target.likelihood, self._visited
+        # A device would compile the larger batch afresh.
+        if likelihood.passes_are_costly or likelihood.rows.device is not None:
+            return 1
+        # The distance from the centre shows a chain that lingers in a tail.
+        efficiency = efficiency_of(np.dstack([u, half_square(u)]))
+        logits = likelihood.n_rows * likelihood.schema.shape[0]
+        if (forks := fork_count(efficiency, logits, self.state.position.shape, draws)) > 1:
+            self.state = State(*(part.repeat(forks, axis=0) for part in self.state))
+            self._run(transition, DRAWS_TO_PART)
+        return forks
+
     def _add_steps(self, steps: int, wanted: float = _ACCEPTANCE) -> Hamiltonian:
         while True:
             transition = Hamiltonian(self._posterior, steps)
@@ -180,5 +208,5 @@ class _Tuner:
             for _ in range(span.start, span.stop):
                 self._tick()
         self.draws += draws
-        position, _, acceptance = map(np.concatenate, zip(*runs, strict=True))
-        return float(acceptance.mean()), np.concatenate(position)
+        self._visited, _, acceptance = map(np.concatenate, zip(*runs, strict=True))
+        return float(acceptance.mean()), np.concatenate(self._visited)

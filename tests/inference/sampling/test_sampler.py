@@ -178,7 +178,7 @@ def test_poor_mixing_falls_back_to_nuts(monkeypatch):
         tuned = warm_up(laplace, chains, *rest)
         narrow = Whitened.of(laplace.target, laplace.centre, laplace.axes / 30)
         state = State.at(narrow, np.zeros((chains, narrow.size)))
-        return tuned._replace(transition=Hamiltonian(narrow, 1), state=state)
+        return tuned._replace(transition=Hamiltonian(narrow, 1), state=state, forks=1)
 
     warm_up = run_module.warm_up
     monkeypatch.setattr(run_module, "warm_up", badly_whitened)

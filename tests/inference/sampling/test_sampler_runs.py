@@ -67,8 +67,10 @@ def test_a_short_run_says_so_in_plain_words(model):
     assert run.sampler != "nuts"
 
 
-@pytest.mark.parametrize("sampler", ["auto", "nuts"])
-@pytest.mark.parametrize("tick", [1, 120, 520])
+@pytest.mark.parametrize(
+    ("sampler", "tick"),
+    [("auto", 1), ("auto", 120), ("auto", 170), ("nuts", 1), ("nuts", 120), ("nuts", 520)],
+)
 def test_ctrl_c_never_returns_a_short_run(model, monkeypatch, sampler, tick):
     ticks = iter(range(1, 10**6))
 

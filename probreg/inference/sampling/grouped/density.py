@@ -53,6 +53,10 @@ class Joint:
         """Where the coefficients start in x."""
         return self.block.layout.size
 
+    @property
+    def n_logits(self) -> int:
+        return self.block.fixed.size * len(self.block.loading)
+
     def ordered(self, x: Array) -> tuple[Array, Any]:
         """x with theta in place of the free coefficients, and the log Jacobian."""
         if self.ordering is None:
@@ -90,9 +94,10 @@ class Joint:
             jacobian -= (ordering.directions.T * shrinkage) @ of_gaps
             precision = jacobian.T @ precision @ jacobian
             precision += (of_gaps.T * shrinkage / ordering.scale**2) @ of_gaps
-        values = sum(_rows(block, x).curvature().values for x in flat) / len(flat)
         j, k, _ = _rows(block, flat[0]).curvature()
-        values = block.fixed.weighted(values)
+        batches = flat.reshape(draws.shape)
+        total = sum(_rows(block, x).curvature().values.sum(axis=0) for x in batches)
+        values = block.fixed.weighted(total / len(flat))
         products, own = block.products(Curvature(j, k, values), True), slice(-len(jacobian), None)
         if ordering is not None:
             for table in (products.across, products.corner, products.corner.T):
@@ -111,7 +116,9 @@ class Joint:
 
 def _rows(block: GroupedBlock, x: Array) -> Family:
     effects, theta = x[..., : block.layout.size], x[..., block.layout.size :]
-    return block.fixed.family(block.fixed.logits(theta) + block.times(effects), block.fixed.y)
+    logits = block.fixed.logits(theta)
+    logits += block.times(effects)
+    return block.fixed.family(logits, block.fixed.y)
 
 
 def _transpose_times(block: GroupedBlock, by_logit: Array) -> Array:

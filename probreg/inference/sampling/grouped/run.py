@@ -1,4 +1,4 @@
-"""Samples a posterior with group-level effects, checks the draws, and turns to NUTS if need be."""
+"""Samples a posterior with group-level effects."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -6,13 +6,12 @@ import numpy as np
 
 from probreg.array_types import Array
 from probreg.data.design import Design
-from probreg.errors import ConvergenceWarning, warn
 from probreg.inference.mode import LogPosterior
-from probreg.inference.sampling import run as ungrouped
 from probreg.inference.sampling.diagnostics import Diagnostics, diagnose
 from probreg.inference.sampling.grouped.start import Start
 from probreg.inference.sampling.grouped.variables import reported
 from probreg.inference.sampling.grouped.warm_up import warm_up
+from probreg.inference.sampling.job import Job, problems_of, sampling
 from probreg.inference.sampling.record import Run
 from probreg.likelihood.grouped.block import loading
 from probreg.limits import check_memory
@@ -22,7 +21,6 @@ from probreg.priors.groups import ScalesPrior
 
 if TYPE_CHECKING:
     from probreg.inference.sampling.engines import Chains
-    from probreg.inference.sampling.progress import ProgressBar
 
 # Memory for one draw of one effect while sampling. Four bytes remain afterwards.
 _BYTES_AT_THE_PEAK = {"auto": 16, "nuts": 32}
@@ -43,68 +41,52 @@ class GroupDraws(NamedTuple):
 
 
 def sample_grouped(
-    target: LogPosterior,
-    design: Design,
-    prior: ScalesPrior,
-    *,
-    draws: int = 1000,
-    chains: int = 4,
-    seed: Any = None,
-    sampler: str = "auto",
-    progress: bool | None = None,
+    target: LogPosterior, design: Design, prior: ScalesPrior, **settings: Any
 ) -> tuple[Run, GroupDraws]:
     """`target` is the model without its groups, and `prior` is on their scales.
 
-    The run's `problems` cover the scales and the effects too, and are given as a warning.
+    The run's `problems` cover the scales and the effects too.
     """
-    ungrouped.check_arguments(design.schema, draws, chains, seed, sampler, progress)
-    draws, chains, rng = int(draws), int(chains), np.random.default_rng(seed)
     parameters, scales = target.likelihood.parameters, prior.scales
     size = loading(parameters).shape[1] * sum(f.n_levels * len(f.terms) for f in scales.factors)
-    check_memory(
-        _BYTES_AT_THE_PEAK[sampler] / 8 * chains * draws * size,
-        f"{chains:,} chains of {draws:,} draws of {size:,} group effects",
-        "Ask for fewer draws or chains, or use map().",
-    )
+    with sampling(design.schema, **settings) as job:
+        check_memory(
+            _BYTES_AT_THE_PEAK[job.sampler] / 8 * job.chains * job.draws * size,
+            f"{job.chains:,} chains of {job.draws:,} draws of {size:,} group effects",
+            "Ask for fewer draws or chains, or use map().",
+        )
+        start = Start.of(target, design, prior)
+        return job.sampled(
+            lambda: _checked(parameters, scales, *_swept(start, job)),
+            lambda rate: _checked(parameters, scales, *_by_nuts(start, design, rate, job)),
+        )
+
+
+def _by_nuts(
+    start: Start, design: Design, acceptance: float, job: Job
+) -> tuple["Chains", Array, list[Array]]:
     from probreg.inference.sampling.engines import Chains, describe_nuts, run_pymc_nuts
     from probreg.inference.sampling.grouped.pymc_model import NonCentred
     from probreg.inference.sampling.pymc_model import FREE_VARIABLE, GivenRows, build_model
 
-    def nuts(acceptance: float) -> tuple[Run, GroupDraws]:
-        effects, whitened = NonCentred(parameters, prior), start.whitened
-        model = build_model(whitened, GivenRows.of(design, "NUTS"), effects)
-        entries = start.linearised.given(start.psi[None]).entries[0]
-        starts = 0.1 * rng.standard_normal((chains, whitened.size))
-        points = [{FREE_VARIABLE: u} | effects.point(entries, rng) for u in starts]
-        values, stats = run_pymc_nuts(model, points, draws, acceptance, rng, bar)
-        found = Chains(whitened.theta(values[FREE_VARIABLE]), stats, "nuts", describe_nuts("PyMC"))
-        return _checked(parameters, scales, found, *effects.read(values))
-
-    with ungrouped.sampling(progress) as bar:
-        start = Start.of(target, design, prior)
-        if sampler == "nuts":
-            run, of_groups = nuts(ungrouped.NUTS_ACCEPTANCE)
-        else:
-            run, of_groups = _checked(parameters, scales, *_swept(start, chains, draws, rng, bar))
-            if ungrouped.mixes_badly(run):
-                del of_groups
-                again, of_groups = nuts(ungrouped.CAREFUL_NUTS_ACCEPTANCE)
-                run = ungrouped.as_fallback(again)
-    if run.problems:
-        warn(" ".join(run.problems), ConvergenceWarning)
-    return run, of_groups
+    whitened = start.whitened
+    effects = NonCentred(whitened.target.likelihood.parameters, start.linearised.joint.scales_prior)
+    model = build_model(whitened, GivenRows.of(design, "NUTS"), effects)
+    entries = start.linearised.given(start.psi[None]).entries[0]
+    starts = 0.1 * job.rng.standard_normal((job.chains, whitened.size))
+    points = [{FREE_VARIABLE: u} | effects.point(entries, job.rng) for u in starts]
+    values, stats = run_pymc_nuts(model, points, acceptance, job)
+    found = Chains(whitened.theta(values[FREE_VARIABLE]), stats, "nuts", describe_nuts("PyMC"))
+    return found, *effects.read(values)
 
 
-def _swept(
-    start: Start, chains: int, draws: int, rng: np.random.Generator, bar: "ProgressBar"
-) -> tuple["Chains", Array, list[Array]]:
+def _swept(start: Start, job: Job) -> tuple["Chains", Array, list[Array]]:
     """The coefficients, the entries, and each factor's working effects."""
     from probreg.inference.sampling.engines import Chains, run_transition
 
-    bar.stage("Warming up")
-    sweeps, count = warm_up(start, chains, rng, bar.tick)
-    theta, entries, flat, lp, acceptance = run_transition(sweeps, sweeps.draw(), draws, rng, bar)
-    block, scales = sweeps.given.joint.block, sweeps.given.joint.scales_prior.scales
+    tuned, (draws, chains, _, rng, _) = warm_up(start, job), job
+    theta, entries, flat, lp, acceptance = run_transition(tuned, job)
+    block, scales = start.linearised.joint.block, start.linearised.joint.scales_prior.scales
     effects, root = [], scales.root(entries)
     for f, (factor, terms) in enumerate(zip(scales.factors, scales.terms, strict=True)):
         shape, seen = (len(factor.terms), block.layout.channels), block.level_ids[f]
@@ -115,9 +97,8 @@ def _swept(
         noise = rng.standard_normal((chains, draws, len(unseen), *shape))
         own[:, :, unseen] = root[..., None, terms, terms] @ noise
         effects.append(own)
-    how = f"PyMC ran probreg's {sweeps}, after {count:,} warm-up draws a chain."
     stats = {"lp": lp, "acceptance_rate": acceptance}
-    return Chains(theta, stats, "split_hmc", how), entries, effects
+    return Chains(theta, stats, "split_hmc", str(tuned)), entries, effects
 
 
 def _checked(
@@ -149,7 +130,7 @@ def _checked(
     for factor, each in zip(scales.factors, of_effects, strict=True):
         names += [f"an effect of {factor.name!r}"] * each.r_hat.size
     together = Diagnostics(*(np.concatenate(each, axis=None) for each in zip(*found, strict=True)))
-    problems = ungrouped.problems_of(names.__getitem__, together, draws.stats)
+    problems = problems_of(names.__getitem__, together, draws.stats)
     run = Run(draws.theta, draws.sampler, draws.description, *found[0], draws.stats, problems)
     mixing = float(together.r_hat.max()), float(np.min(together[1:]))
     return run, GroupDraws(entries, values, tuple(effects), mixing)

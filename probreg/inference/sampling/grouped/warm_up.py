@@ -1,14 +1,16 @@
 """Fits the coordinates and tunes the sweeps. Nothing adapts afterwards."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from probreg.array_types import Array
+from probreg.inference.sampling.forks import DRAWS_TO_PART, efficiency_of, fork_count
 from probreg.inference.sampling.grouped.start import Start
 from probreg.inference.sampling.grouped.sweeps import Drift, Proposal, Sweeps
+from probreg.inference.sampling.job import Job
+from probreg.inference.sampling.warm_up import Tuned
 
 _FEWEST_CHAINS = 4
 _SHORT_WINDOW, _MOST_SHORT_WINDOWS, _LONG_WINDOWS = 15, 30, (40, 100, 200, 400)
@@ -32,10 +34,9 @@ class _Window(NamedTuple):
     scales_acceptance: Array
 
 
-def warm_up(
-    start: Start, chains: int, rng: np.random.Generator, tick: Callable[[], None]
-) -> tuple[Sweeps, int]:
-    """The tuned transition, and how many sweeps that took. `tick` is called after each."""
+def warm_up(start: Start, job: Job) -> Tuned:
+    """Its transition is a `Sweeps`."""
+    chains, rng = job.chains, job.rng
     given = start.linearised.given(np.tile(start.psi, (max(chains, _FEWEST_CHAINS), 1)))
     state = given.state(0.5 * rng.standard_normal(given.shift.shape))
     proposal, count = Proposal.of(start.psi, start.covariance, np.pi / 2), 0
@@ -49,7 +50,7 @@ def warm_up(
             sweeps.sweep(rng)
             z, chances = sweeps.state.position, (sweeps.chance, sweeps.state.acceptance)
             visited.append((z, sweeps.given.x(z), sweeps.given.psi, *chances))
-            tick()
+            job.bar.tick()
         return _Window(*map(np.array, zip(*visited, strict=True)))
 
     # Laplace's mode can be many sds from the posterior's, so the chains first have to arrive.
@@ -63,15 +64,19 @@ def warm_up(
         window = run(length)
         _refit(sweeps, window, rng)
         slow = np.concatenate([window.x[..., given.joint.first :], window.psi], axis=-1)
-        efficiency = _efficiency(slow)
+        efficiency = efficiency_of(slow)
         if length * efficiency > 20 and length > _LONG_WINDOWS[0]:
             break
     sweeps.repeats = math.ceil(min(_EFFICIENCY / efficiency, _MOST_REPEATS))
-    if sweeps.repeats > 1 and _efficiency(window.psi) <= efficiency:
+    if sweeps.repeats > 1 and efficiency_of(window.psi) <= efficiency:
         # The scales are the slowest, and another step on them costs less than another sweep.
         sweeps.tries = max(sweeps.tries, 2)
-    _place(sweeps, sweeps.given.psi[:chains], sweeps.state.position[:chains])
-    return sweeps, count
+    psi, z = sweeps.given.psi[:chains], sweeps.state.position[:chains]
+    forks = fork_count(efficiency * sweeps.repeats, given.joint.n_logits, z.shape, job.draws)
+    _place(sweeps, psi.repeat(forks, axis=0), z.repeat(forks, axis=0))
+    if forks > 1:
+        run(DRAWS_TO_PART * sweeps.repeats)
+    return Tuned(sweeps, sweeps.draw(), count, forks)
 
 
 def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
@@ -88,7 +93,7 @@ def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
     sweeps.proposal = Proposal.of(psi.mean(axis=0), covariance, min(old.angle * growth, np.pi / 2))
 
     some = slice(None, None, math.ceil(length / _FOR_THE_GAUSSIAN))
-    if length > _SHORT_WINDOW and (sweeps.drift or _efficiency(window.psi) < _WITHOUT_A_DRIFT):
+    if length > _SHORT_WINDOW and (sweeps.drift or efficiency_of(window.psi) < _WITHOUT_A_DRIFT):
         few = slice(None, None, math.ceil(length / _FOR_THE_DRIFT))
         sweeps.drift = Drift.of(sweeps.linearised, window.psi[few], window.z[few], rng)
     sweeps.linearised = sweeps.linearised.refitted(window.x[some], window.psi[some])
@@ -97,10 +102,4 @@ def _refit(sweeps: Sweeps, window: _Window, rng: np.random.Generator) -> None:
 
 def _place(sweeps: Sweeps, psi: Array, z: Array) -> None:
     sweeps.given, sweeps.ahead, sweeps.noise = sweeps.linearised.given(psi), [], []
-    sweeps.state, sweeps.chance = sweeps.given.state(z), sweeps.chance[: len(z)]
-
-
-def _efficiency(draws: Array) -> float:
-    """The worst quantity's effective draws for each sweep, from its first autocorrelation."""
-    jumps = np.square(np.diff(draws, axis=0)).mean(axis=(0, 1)) / draws.var(axis=(0, 1)) / 2
-    return float(np.fmax((jumps / (2 - jumps)).min(), 1e-3))
+    sweeps.state, sweeps.chance = sweeps.given.state(z), np.ones(len(z))

@@ -73,6 +73,10 @@ class Linearised:
             linear=-laplace.position(centre) @ turn,
         )
 
+    @property
+    def n_logits(self) -> int:
+        return self.target.likelihood.n_rows * self.target.likelihood.schema.shape[0]
+
     def ordered(self, x: Array) -> tuple[Array, Any]:
         return (x, 0.0) if self.ordering is None else self.ordering.ordered(x)
 

@@ -14,7 +14,7 @@ from scipy import special, stats
 import probreg as pr
 from probreg import ConvergenceWarning, DataError
 from probreg.inference.optimise.objective import WorkingPrior
-from probreg.inference.sampling import run as ungrouped
+from probreg.inference.sampling import job
 from probreg.inference.sampling.grouped import density, warm_up
 from probreg.inference.sampling.grouped.run import sample_grouped
 from probreg.inference.sampling.grouped.sweeps import Drift
@@ -269,15 +269,15 @@ def test_a_short_run_is_seeded_and_warns(chains):
 def test_scales_that_do_not_move_are_noticed_and_nuts_takes_over(monkeypatch):
     from probreg.inference.sampling.grouped import run as module
 
-    right, seen, mixes_badly = module.warm_up, [], ungrouped.mixes_badly
+    right, seen, mixes_badly = module.warm_up, [], job.mixes_badly
 
     def stuck(*given):
-        sweeps, count = right(*given)
-        sweeps.tries = 0
-        return sweeps, count
+        tuned = right(*given)
+        tuned.transition.tries = 0
+        return tuned
 
     monkeypatch.setattr(module, "warm_up", stuck)
-    monkeypatch.setattr(ungrouped, "mixes_badly", lambda run: seen.append(run) or mixes_badly(run))
+    monkeypatch.setattr(job, "mixes_badly", lambda run: seen.append(run) or mixes_badly(run))
     run = checked_run("y ~ x", {"outer": [["Intercept", "x"]]}, 2, {})
     assert "by 'outer'" in seen[0].problems[0]
     assert run.sampler == "nuts"
