@@ -10,7 +10,13 @@ from probreg.errors import ConvergenceError
 from probreg.inference.optimise.objective import Objective, Restricted
 from probreg.inference.optimise.optimiser import Optimum, maximise, newton_steps
 from probreg.inference.separation.directions import Separation
-from probreg.inference.separation.search import completed, find_separation, in_the_limit, pivots
+from probreg.inference.separation.search import (
+    check_not_hidden,
+    completed,
+    find_separation,
+    in_the_limit,
+    pivots,
+)
 from probreg.likelihood.likelihood import Likelihood
 from probreg.limits import check_dense
 
@@ -123,6 +129,8 @@ def supremum(
             limit = in_the_limit(likelihood, found)
             subspace, start = _finite_part(likelihood, found, optimum.theta, held)
         elif not patient:
+            if held is None:
+                check_not_hidden(limit, optimum.theta, dimensions)
             # An extreme outlier stalls the optimiser too, and can hide separation behind it.
             start, patient = optimum.theta, True
         elif optimum.converged:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from probreg.array_types import Array
-from probreg.errors import ConvergenceError
+from probreg.backends.matrices import Dense
+from probreg.errors import ConvergenceError, DataError, listing
 from probreg.families.family import Curvature, Pairs, with_zero
 from probreg.families.sets import Sets
 from probreg.inference.separation.cone import FAILED, Cone, distinct, unit_rows
@@ -53,6 +54,30 @@ def find_separation(
             return Separation(directions, cone)
         directions = _narrowed(directions, equalities)
     return None
+
+
+def check_not_hidden(likelihood: Likelihood, stalled: Array, dimensions: int) -> None:
+    """Refuses data with more separating directions than were found, before their rotation.
+
+    Untangling nearly equal columns magnifies their rounding, which can then pass for overlap.
+    """
+    parameters, rotation = likelihood.parameters, likelihood.parameters.basis.rotation
+    if rotation is None:
+        return
+    back, predictor = np.linalg.inv(rotation).T, parameters.predictor
+    rows = likelihood.rows.in_numpy().transformed(
+        lambda block: block._replace(z=Dense(back @ block.z.dense()))
+    )
+    start = predictor.vector(predictor.matrix(stalled) @ rotation.T)
+    found = find_separation(replace(likelihood, rows=rows), start)
+    if found is not None and len(found.directions) > dimensions:
+        columns = np.unique(parameters.columns[found.directions.any(axis=0)])
+        names = [name for c in columns if (name := parameters.schema.terms[c]) != "Intercept"]
+        raise DataError(
+            f"These data are separated along {listing(names)}, where columns nearly determine each "
+            "other, and rounding hides which estimates are infinite. Leave one of them out, put "
+            "their difference in its place, as in x + I(z - x), or use map()."
+        )
 
 
 def completed(separation: Separation, likelihood: Likelihood) -> Separation:
