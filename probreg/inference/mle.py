@@ -118,6 +118,7 @@ def supremum(
     if roughly and subspace.axes is None:
         near = newton_steps(limit, start, last_step=0.5)
         if _is_certain(near):
+            check_not_hidden(limit, near.theta, dimensions)
             return Supremum(limit, subspace, near, None)
     while True:
         optimum = subspace.maximise(limit, start, exists=patient)
@@ -129,14 +130,14 @@ def supremum(
             limit = in_the_limit(likelihood, found)
             subspace, start = _finite_part(likelihood, found, optimum.theta, held)
         elif not patient:
-            if held is None:
-                check_not_hidden(limit, optimum.theta, dimensions)
             # An extreme outlier stalls the optimiser too, and can hide separation behind it.
             start, patient = optimum.theta, True
         elif optimum.converged:
             break
         else:
             raise not_reached("the maximum of the likelihood")
+    if held is None:
+        check_not_hidden(limit, optimum.theta, dimensions)
     return Supremum(limit, subspace, optimum, separation)
 
 

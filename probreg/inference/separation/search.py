@@ -27,6 +27,7 @@ from probreg.likelihood.block import Block
 from probreg.likelihood.likelihood import Likelihood
 
 _WIDE_MARGIN = 6.0
+_ROUNDING = 1e-13
 _MOST_ROUNDS = 100
 _NUMBERS_IN_PAIRS = 1_000_000
 _MOST_WORK_TO_PRUNE = 3e6
@@ -69,8 +70,17 @@ def check_not_hidden(likelihood: Likelihood, stalled: Array, dimensions: int) ->
         lambda block: block._replace(z=Dense(back @ block.z.dense()))
     )
     start = predictor.vector(predictor.matrix(stalled) @ rotation.T)
-    found = find_separation(replace(likelihood, rows=rows), start)
-    if found is not None and len(found.directions) > dimensions:
+    try:
+        found = find_separation(replace(likelihood, rows=rows), start)
+    except ConvergenceError:
+        return
+    if found is None or len(found.directions) <= dimensions:
+        return
+    # High powers of a year nearly cancel too, but in the other rows they leave more than rounding.
+    rotated = predictor.vector(predictor.matrix(found.directions) @ back)
+    products = likelihood.rows.in_numpy().reduce(_products_of_narrow_margins, stalled)
+    rounding = likelihood.n_rows * _ROUNDING**2 * np.square(found.directions).sum(axis=1)
+    if (np.vecdot(rotated @ products, rotated) < rounding).sum() > dimensions:
         columns = np.unique(parameters.columns[found.directions.any(axis=0)])
         names = [name for c in columns if (name := parameters.schema.terms[c]) != "Intercept"]
         raise DataError(

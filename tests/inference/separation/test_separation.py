@@ -6,6 +6,7 @@ import brute_force
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from cases import REFERENCE, SEPARATED, beside, reference_model, simulated, two_by_two
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -242,3 +243,38 @@ def test_a_summary_leaves_the_limits_of_many_infinite_terms_to_the_profile():
     with pytest.warns(pr.SeparationWarning):
         fit = pr.Model("y ~ age + C(level)", frame).mle()
     assert 'coefficients(interval="profile") gives limits' in " ".join(str(fit).split())
+
+
+def nearly_equal_columns(rows, edited, difference):
+    """The last rows all have the event, and only there is z above x."""
+    rng = np.random.default_rng(0)
+    x, is_edited = rng.normal(size=rows), np.arange(rows) >= rows - edited
+    y = (x - 1 > rng.logistic(size=rows)) | is_edited
+    return {"y": y, "x": x, "z": x + difference * is_edited, "g": np.arange(rows) % 20}
+
+
+@pytest.mark.parametrize("groups", ["", " + (1 | g)"])
+@pytest.mark.parametrize(
+    "case",
+    [(200, 3, 1e-6), (200, 1, 1e-8), (5_000, 3, 1e-5), (200_000, 3, 1e-3), (200_000, 1, 1e-6)],
+)
+def test_rounding_in_nearly_equal_columns_never_gives_a_finite_estimate(case, groups):
+    with pytest.raises(pr.DataError, match=r"separated along 'x'.* 'z'.*I\(z - x\)"):
+        pr.Model(f"y ~ x + z{groups}", nearly_equal_columns(*case)).mle()
+
+
+def test_their_difference_is_separated_and_leaves_the_slope_of_the_other_rows():
+    data = nearly_equal_columns(5_000, 3, 1e-5)
+    fit = separated_fit(pr.Model("y ~ x + I(z - x)", data))
+    others = sm.Logit(data["y"][:-3], sm.add_constant(data["x"][:-3])).fit(disp=False)
+    assert_allclose(fit.coefficients().estimate, [*others.params, np.inf], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_powers_of_a_year_with_wide_margins_are_not_refused(seed):
+    rng = np.random.default_rng(seed)
+    year = rng.uniform(1990, 2020, 2_000)
+    data = {"y": (year - 2005) ** 3 / 50 > rng.logistic(size=2_000), "year": year}
+    raw = pr.Model("y ~ year + I(year**2) + I(year**3)", data).mle()
+    centred = sm.Logit(data["y"], np.vander((year - 2005) / 10, 4)).fit(disp=False)
+    assert raw.loglik == pytest.approx(centred.llf, abs=1e-5)
