@@ -205,8 +205,9 @@ def find_labels(labels: Iterable[Any], levels: Sequence[Any]) -> list[int]:
     """Positions in `levels`. A number also matches the text that spells it: 1, 1.0 and "1"."""
     exact, labels = dict(zip(levels, range(len(levels)), strict=True)), list(labels)
     # Effects look up each level in turn, so spelling them all each time would be quadratic.
-    if all(label in exact for label in labels):
-        return [exact[label] for label in labels]
+    found = [exact.get(label, UNSEEN) for label in labels]
+    if UNSEEN not in found or {*map(type, labels), *map(type, levels)} == {int}:
+        return found
     spelt = {spelling(level): i for i, level in enumerate(levels)}
     return [exact.get(label, spelt.get(spelling(label), UNSEEN)) for label in labels]
 

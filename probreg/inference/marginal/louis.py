@@ -12,6 +12,7 @@ from probreg.array_types import Array
 from probreg.inference.marginal.likelihood import MarginalLikelihood
 from probreg.inference.marginal.modes import Run, conditional_mode
 from probreg.inference.marginal.quadrature import at_nodes, combined, gauss_hermite
+from probreg.likelihood.grouped.block import GroupedBlock
 from probreg.likelihood.grouped.cholesky import inverse_cholesky, product
 from probreg.likelihood.likelihood import Evaluation
 from probreg.predictors.group_scales import GroupScales
@@ -83,11 +84,21 @@ def _placed(run: Run, vector: Array, after: Array | None, theta: Array, root: Ar
     return Nodes(affine, -cholesky.log_determinant / 2)
 
 
+def _level_scores(block: GroupedBlock, scales: GroupScales, score: Array, u: Array) -> Array:
+    """(nodes, levels, parameters), from the rows' scores and the levels' u at those nodes."""
+    sums, first = block.innermost_sums(block.fixed.weighted(score)), -scales.n_terms
+    of_theta = block.fixed.predictor.gradient(sums[:first].transpose(2, 1, 3, 0))
+    by_channel = block.to_channels(sums[first:].transpose(2, 0, 3, 1))
+    rows, columns = scales.positions
+    of_entries = (by_channel[:, rows] * u.reshape(by_channel.shape)[:, columns]).sum(axis=2)
+    return np.concatenate([of_theta, of_entries.mT], axis=-1)
+
+
 def _louis(
     run: Run, vector: Array, after: Array | None, scales: GroupScales, count: int
 ) -> tuple[float, Array, Array]:
     block, fixed, layout = run.block, run.block.fixed, run.block.layout
-    levels, z, first = layout.innermost, fixed.z.dense(), len(vector) - scales.size
+    levels, first = layout.innermost, len(vector) - scales.size
     theta, root = vector[:first], scales.root(vector[first:])
     rule, nodes = gauss_hermite(count, layout.widths[0]), _placed(run, vector, after, theta, root)
     size = len(rule.basis)
@@ -110,17 +121,17 @@ def _louis(
     of_z = of_score = of_curvature = squares = np.zeros(())
     for basis, rows, terms in kept or at_nodes(block, rule, nodes.affine, logits):
         weights, pairs = np.exp(terms - log_integrals), basis[:, None] * basis
-        score, curvature = fixed.weighted(rows.score()), rows.curvature()
-        by_term = np.array([levels.sum(score * column) for column in z]).transpose(1, 3, 2, 0)
-        moves = np.einsum("kecn,kcn->ken", combined(basis.T, by_entry), block.to_channels(score))
-        scores = np.concatenate([fixed.predictor.gradient(by_term), levels.sum(moves).mT], axis=-1)
+        u = combined(basis.T, nodes.affine)
+        scores, curvature = _level_scores(block, scales, rows.score(), u), rows.curvature()
         weighted = weights[..., None] * scores
         of_z = of_z + pairs @ weights
         of_score = of_score + combined(basis, weighted)
         of_curvature = of_curvature + combined(
             pairs, curvature.values * levels.spread(weights)[:, None]
         )
-        squares = squares + weighted.reshape(-1, len(vector)).T @ scores.reshape(-1, len(vector))
+        squares = squares + np.dot(
+            weighted.reshape(-1, len(vector)).T, scores.reshape(-1, len(vector))
+        )
     run.moments = LevelMoments(vector, nodes, of_z, of_score)
 
     of_curvature = fixed.weighted(of_curvature)

@@ -20,7 +20,7 @@ from probreg.likelihood.grouped.cholesky import product
 from probreg.likelihood.grouped.layout import Layout
 from probreg.threads import spans
 
-_LOGITS_AT_ONCE = 50_000
+_LOGITS_AT_ONCE = 400_000
 _FEWEST_NODES_TO_RECENTRE = 7
 
 

@@ -22,11 +22,13 @@ class Levels:
         self.codes, self.count = codes.astype(np.intp, copy=False), count
         # Where the items come in runs, one for each level, sums and copies are quicker, unless
         # the runs are many and very short.
-        steps = np.diff(self.codes, prepend=-1, append=count)
+        ends = np.concatenate([[-1], self.codes, [count]])
+        steps = ends[1:] - ends[:-1]
         in_runs = steps.min() >= 0 and steps.max() == steps[0] == steps[-1] == 1
         in_runs &= count < 200 + len(codes) / 3
-        edges = np.flatnonzero(steps)
-        self._runs = (edges[:-1], np.diff(edges)) if in_runs else None
+        # Where each run starts, and where the last ends.
+        self.edges = edges = steps.nonzero()[0]
+        self._runs = (edges[:-1], edges[1:] - edges[:-1]) if in_runs else None
 
     def sum(self, by_item: Array) -> Array:
         if self._runs is not None:
