@@ -108,37 +108,36 @@ class _Search:
         return best
 
     def peak(self) -> Peak | None:
-        """Each step takes more nodes, until the last rule but one proves to have been exact."""
+        """Each step takes more nodes, until it shows that those before it were enough."""
         if self.latest.value**2 > _LARGEST_SQUARE * self.scales.factors[0].n_levels:
             return None
-        here, ladder = self._approach(), list(self.target.finer_nodes)
-        error, was_exact = np.nan, False
+        here, ladder = self._approach(), self.target.finer_nodes
+        judged, error, has_enough = self.target, np.nan, False
         for _ in range(_MOST_STEPS):
-            if runs_off(self.target, here.vector) or not (was_exact or ladder):
+            if runs_off(self.target, here.vector) or not (has_enough or ladder):
                 return None
-            if not was_exact:
-                self.target = self.target.with_nodes(ladder.pop(0))
+            if not has_enough:
+                judged, self.target = self.target, self.target.with_nodes(ladder.pop(0))
             before, step = here, here.step / max(np.abs(here.step).max(), 1)
             here = self._move(before.vector + self.axes @ step)
-            if not (was_exact and _is_short(step)):
+            if has_enough:
+                has_enough = _is_short(step)
+            else:
                 error, shift = _discrepancy(before, here, step)
-                was_exact = not was_exact and is_exact(here.value, error, shift)
-            if was_exact and np.abs(here.step).max() < 2 * LAST_STEP:
-                return self._certified(here, error)
+                has_enough = is_exact(here.value, error, shift)
+            if has_enough and np.abs(here.step).max() < 2 * LAST_STEP:
+                return self._certified(judged, here, error)
         return None
 
-    def _certified(self, here: _Point, error: float) -> Peak | None:
+    def _certified(self, target: Target, here: _Point, error: float) -> Peak | None:
         of_scales = here.root[-self.scales.size :]
         variances = np.linalg.eigvalsh(of_scales @ of_scales.T)
         largest = min(_LARGEST_VARIANCE, _LARGEST_VARIANCE_RATIO * variances[0])
         if not (here.is_concave and variances[-1] < largest):
             return None
-        vector, value = (
-            here.vector + self.axes @ here.step,
-            here.value + here.gradient @ here.step / 2,
-        )
-        flat = np.zeros(len(here.step), dtype=bool)
-        return Peak(self.target, vector, value, self.axes @ here.root, flat, error, True)
+        vector, gain = here.vector + self.axes @ here.step, here.gradient @ here.step / 2
+        root, flat = self.axes @ here.root, np.zeros(len(here.step), dtype=bool)
+        return Peak(target, vector, here.value + gain, root, flat, error, is_exact=True)
 
 
 def _is_short(step: Array) -> bool:

@@ -39,9 +39,8 @@ def climb(target: Target, vector: Array) -> Peak:
     is_first = target.adapts and target.likelihood.nodes == 1
     pilot = _pilot(target, vector) if is_first else None
     if target.adapts and has_louis(target.likelihood):
-        # Newton's method ends a count above the one that it found to be exact.
-        first = pilot[0].coarser() if pilot else target.with_nodes(target.finer_nodes[0])
-        if peak := newton(first, pilot[1] if pilot else vector):
+        start = pilot[:2] if pilot else (target.with_nodes(target.finer_nodes[0]), vector)
+        if peak := newton(*start):
             return peak
     return _by_gradients(target, vector, pilot)
 

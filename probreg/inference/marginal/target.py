@@ -79,11 +79,6 @@ class Target:
         ladder = _LADDER[self.likelihood.dimensions or 1] if self.adapts else ()
         return [each for each in ladder if each > self.likelihood.nodes]
 
-    def coarser(self) -> "Target":
-        """With the count of nodes before this one."""
-        ladder = _LADDER[self.likelihood.dimensions or 1]
-        return self.with_nodes(ladder[max(ladder.index(self.likelihood.nodes) - 1, 0)])
-
     def refined(self, vector: Array, here: Evaluation, root: Array) -> "Refined":
         """With enough nodes for this point, or with the most that are allowed."""
         target, error, has_enough, ladder = self, np.nan, False, self.finer_nodes
