@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from numbers import Real
@@ -51,14 +51,17 @@ def _refused(text: pd.Series, cells: pd.Series, why: str) -> pd.Series:
 
 def typed_columns(cells: pd.DataFrame, delimiter: str | None, as_text: set[str]) -> pd.DataFrame:
     """A workbook has no `delimiter`. `as_text` has the cells that were quoted or stored as text."""
-    fits = {name: decimal_marks(cells[name].tolist()) for name in cells}
+    distinct = {name: set(cells[name].tolist()) for name in cells}
+    fits = {name: decimal_marks(distinct[name]) for name in cells}
     shown = {marks[0] for marks in fits.values() if len(marks) == 1 and delimiter}
-    used = [mark for mark in _DOUBTFUL if any(cells[n].eq(mark).any() for n in cells if fits[n])]
+    used = [mark for mark in _DOUBTFUL if any(mark in distinct[n] for n in cells if fits[n])]
 
     def typed(text: pd.Series, marks: list[str]) -> pd.Series:
         if not marks:
             return _labels(text.mask(text.isin(_MISSING)), used)
         text = text.mask(text.isin(_MISSING + _DOUBTFUL))
+        if delimiter and len(marks) == 1:
+            return _numbers(text, marks[0], as_text)
         marked = text[text.str.contains("[,.]", na=False)]
         points_only = not marked.str.contains(",", regex=False).any()
         if marked.empty or (delimiter is None and not as_text.issuperset(marked)):
@@ -80,7 +83,7 @@ def typed_columns(cells: pd.DataFrame, delimiter: str | None, as_text: set[str])
     return pd.DataFrame({name: typed(cells[name], fits[name]) for name in cells})
 
 
-def decimal_marks(cells: Sequence[Any]) -> list[str]:
+def decimal_marks(cells: Iterable[Any]) -> list[str]:
     """The decimal marks under which every cell is a number. Whole numbers fit both."""
     present = {cell for cell in cells if isinstance(cell, str)}.difference(_MISSING, _DOUBTFUL)
 
@@ -112,24 +115,32 @@ def _without_signs(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 def _numbers(text: pd.Series, decimal: str, as_text: set[str]) -> pd.Series:
-    bare, signs = _without_signs(text)
-    if signs.nunique() > 1:
-        why = f"is in another unit than {text.dropna().iloc[0]!r}. Write the column in one unit."
-        return _refused(text, text.dropna()[signs != signs.iloc[0]], why)
-    if (negative := bare.str.fullmatch(_ACCOUNTING, na=False)).any():
-        if bare.nunique() <= 10 and not text.str.contains("[^-()0-9]", na=False).any():
-            number = "-" + text[negative].iloc[0].strip("()-")
-            why = f"may be {number} or a label. Write {number}, or put a letter in labels."
-            return text if negative.sum() == text.count() else _refused(text, text[negative], why)
-        bare = bare.mask(negative, "-" + bare.str.strip("()-"))
-    bare = bare.str.replace(f"[{_SPACES}{'.,'.replace(decimal, '')}]", "", regex=True)
-    numbers = bare.str.replace(",", ".").astype("float64")
+    bare = text
+    if decimal != "." or text.str.contains("[^-+.0-9eE]|-$", na=False).any():
+        bare, signs = _without_signs(text)
+        if signs.nunique() > 1:
+            first = text.dropna().iloc[0]
+            why = f"is in another unit than {first!r}. Write the column in one unit."
+            return _refused(text, text.dropna()[signs != signs.iloc[0]], why)
+        if (negative := bare.str.fullmatch(_ACCOUNTING, na=False)).any():
+            if bare.nunique() <= 10 and not text.str.contains("[^-()0-9]", na=False).any():
+                return _labels_like_negatives(text, negative)
+            bare = bare.mask(negative, "-" + bare.str.strip("()-"))
+        bare = bare.str.replace(f"[{_SPACES}{'.,'.replace(decimal, '')}]", "", regex=True)
+        bare = bare.str.replace(",", ".")
+    numbers = bare.astype("float64")
     is_text = as_text and not as_text.isdisjoint(text.dropna())
     if is_text and numbers.abs().nunique() < bare.str.lstrip("+-").nunique():
         return text  # Codes such as "1.1" and "1.10" would be one number.
     is_round = (numbers == numbers.round()).all()
     is_whole = is_round and bare.str.fullmatch(r"[-+]?[0-9]{1,15}", na=False).all()
     return numbers.astype("int64") if is_whole else numbers
+
+
+def _labels_like_negatives(text: pd.Series, negative: pd.Series) -> pd.Series:
+    number = "-" + text[negative].iloc[0].strip("()-")
+    why = f"may be {number} or a label. Write {number}, or put a letter in labels."
+    return text if negative.sum() == text.count() else _refused(text, text[negative], why)
 
 
 def _labels(text: pd.Series, used: list[str]) -> pd.Series:
