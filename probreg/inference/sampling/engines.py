@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -36,6 +37,21 @@ class Chains(NamedTuple):
     description: str
 
 
+class _Placeholders(pm.Model):
+    """The step knows the density, so PyMC needs only variables of these shapes."""
+
+    def __init__(self, start: dict[str, Array]) -> None:
+        super().__init__()
+        self._start = start
+        with self:
+            for name, value in start.items():
+                pm.Flat(name, shape=value.shape)
+
+    def _make_initial_point(self, **_: Any) -> Callable[[Any], dict[str, Array]]:
+        """PyMC would compile a function that returns these constants."""
+        return lambda seed: self._start
+
+
 def run_tuned(tuned: Tuned, job: Job) -> Chains:
     position, lp, acceptance = run_transition(tuned, job)
     stats, transition = {"lp": lp, "acceptance_rate": acceptance}, tuned.transition
@@ -49,10 +65,7 @@ def run_transition(tuned: Tuned, job: Job) -> list[Array]:
     runs = math.ceil(draws / transition.most_draws)
     length = math.ceil(draws / runs)
     start = stacked([state] * length)._asdict()
-    # The step knows the density, so PyMC needs only the shapes, and compiles nothing for it.
-    with pm.Model() as model:
-        for name, value in start.items():
-            pm.Flat(name, shape=value.shape)
+    with _Placeholders(start) as model:
         step = AllChains(model.value_vars, transition=transition, state=state, draws=length)
     job.bar.stage("Sampling", runs * length)
     result = _sample(model, step, start, runs, 0, job, length).posterior
