@@ -235,15 +235,19 @@ class Canonical(Family):
 
     def __init__(self, logits: Tensor, y: Tensor, xp: Any = np) -> None:
         super().__init__(logits, y, xp)
-        self._is_moderate = xp is np and logits.max(initial=0) < self._moderate_logit
+        self._is_moderate = (
+            xp is np and np.maximum.reduce(logits, None, initial=0) < self._moderate_logit
+        )
 
     def log_likelihood(self, weights: Tensor | None) -> Tensor:
         """Logarithms are slow, so one is taken of the product of several rows' totals."""
+        if not self._is_moderate or weights is not None or not self._total.size:
+            return super().log_likelihood(weights)
         total = self._total[..., 0, :]
         batch, rows = total.shape[:-1], total.shape[-1]
-        if not (self._is_moderate and weights is None and total.size >= _FEWEST_FOR_PRODUCTS):
-            return super().log_likelihood(weights)
-        even = rows - rows % _ROWS_IN_A_PRODUCT
-        products = total[..., :even].reshape(*batch, _ROWS_IN_A_PRODUCT, -1).prod(-2, dtype=float)
-        logs = np.log(np.concatenate([products, total[..., even:]], axis=-1))
-        return np.dot(self.logits.reshape(*batch, -1), self.y.ravel()) - logs.sum(axis=-1)
+        if total.size >= _FEWEST_FOR_PRODUCTS:
+            even = rows - rows % _ROWS_IN_A_PRODUCT
+            some = total[..., :even].reshape(*batch, _ROWS_IN_A_PRODUCT, -1)
+            total = np.concatenate([some.prod(-2, dtype=float), total[..., even:]], axis=-1)
+        observed = np.dot(self.logits.reshape(*batch, -1), self.y.ravel())
+        return observed - np.add.reduce(np.log(total), axis=-1)

@@ -132,12 +132,12 @@ def supremum(
         elif not patient:
             # An extreme outlier stalls the optimiser too, and can hide separation behind it.
             start, patient = optimum.theta, True
-        elif optimum.converged:
-            break
         else:
-            raise not_reached("the maximum of the likelihood")
+            break
     if held is None:
         check_not_hidden(limit, optimum.theta, dimensions)
+    if not optimum.converged:
+        raise not_reached("the maximum of the likelihood")
     return Supremum(limit, subspace, optimum, separation)
 
 
