@@ -13,6 +13,7 @@ from cases import simulated
 from sklearn import metrics
 
 import probreg as pr
+from probreg.results.checks import loo
 
 matplotlib.use("Agg")
 
@@ -44,6 +45,9 @@ def largest_reply(monkeypatch, job):
 @pytest.mark.parametrize("name", ["evaluate", "new rows", "report", "one_vs_rest", "loo"])
 @pytest.mark.filterwarnings("ignore::probreg.ProbregWarning")
 def test_replies_do_not_grow_with_the_rows(monkeypatch, tmp_path, name):
+    # So few draws make many rows doubtful by chance, and each refit takes seconds.
+    monkeypatch.setattr(loo, "_MOST_REMOTE_REFITS", 2)
+
     def job(rows):
         model = model_of(rows)
         if name == "loo":
