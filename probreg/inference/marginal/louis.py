@@ -4,6 +4,7 @@ The gradient is the mean score given u. The information is the mean information 
 variance of the score. They belong to the integral, and so to a rule only as far as it is exact.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -78,15 +79,14 @@ def _placed(run: Run, vector: Array, after: Array | None, theta: Array, root: Ar
             return nodes
         start = moments.nodes.affine[0].ravel()
     joint, cholesky = conditional_mode(Run(run.block), theta, root, start, roughly=True)
-    affine = np.concatenate(
-        [run.block.layout.part(joint.u, 0)[None], cholesky.fronts()[0].swapaxes(0, 1)]
-    )
+    mode, spread = run.block.layout.part(joint.u, 0), cholesky.fronts()[0].swapaxes(0, 1)
+    affine = np.concatenate([mode[None], spread])
     return Nodes(affine, -cholesky.log_determinant / 2)
 
 
-def _level_scores(block: GroupedBlock, scales: GroupScales, score: Array, u: Array) -> Array:
-    """(nodes, levels, parameters), from the rows' scores and the levels' u at those nodes."""
-    sums, first = block.innermost_sums(block.fixed.weighted(score)), -scales.n_terms
+def _level_scores(block: GroupedBlock, scales: GroupScales, sums: Array, u: Array) -> Array:
+    """(nodes, levels, parameters). `sums` is from `by_innermost` and the rows' scores."""
+    sums, first = sums.reshape(-1, u.shape[-1], len(u), len(block.loading)), -scales.n_terms
     of_theta = block.fixed.predictor.gradient(sums[:first].transpose(2, 1, 3, 0))
     by_channel = block.to_channels(sums[first:].transpose(2, 0, 3, 1))
     rows, columns = scales.positions
@@ -111,27 +111,24 @@ def _louis(
     logits += block.to_logits(np.einsum("e,iecn->icn", vector[first:], by_entry))
     logits[0] += centre
 
-    is_small = len(rule.log_weights) * centre.size <= _MOST_LOGITS_KEPT
-    kept = list(at_nodes(block, rule, nodes.affine, logits)) if is_small else None
-    terms = np.concatenate(
-        [each[2] for each in kept or at_nodes(block, rule, nodes.affine, logits)]
-    )
+    summing = block.by_innermost()
+    batches = partial(at_nodes, block, rule, nodes.affine, logits, levels.count * len(vector))
+    kept = list(batches()) if len(rule.log_weights) * centre.size <= _MOST_LOGITS_KEPT else None
+    terms = np.concatenate([each[2] for each in kept or batches()])
     log_integrals = (peak := terms.max(axis=0)) + np.log(np.exp(terms - peak).sum(axis=0))
 
     of_z = of_score = of_curvature = squares = np.zeros(())
-    for basis, rows, terms in kept or at_nodes(block, rule, nodes.affine, logits):
+    for basis, rows, terms in kept or batches():
         weights, pairs = np.exp(terms - log_integrals), basis[:, None] * basis
-        u = combined(basis.T, nodes.affine)
-        scores, curvature = _level_scores(block, scales, rows.score(), u), rows.curvature()
-        weighted = weights[..., None] * scores
+        sums = summing @ fixed.weighted(rows.score()).reshape(-1, fixed.size).T
+        scores = _level_scores(block, scales, sums, combined(basis.T, nodes.affine))
+        weighted, curvature = weights[..., None] * scores, rows.curvature()
         of_z = of_z + pairs @ weights
         of_score = of_score + combined(basis, weighted)
-        of_curvature = of_curvature + combined(
-            pairs, curvature.values * levels.spread(weights)[:, None]
-        )
-        squares = squares + np.dot(
-            weighted.reshape(-1, len(vector)).T, scores.reshape(-1, len(vector))
-        )
+        weighted_curvature = curvature.values * levels.spread(weights)[:, None]
+        of_curvature = of_curvature + combined(pairs, weighted_curvature)
+        left, right = weighted.reshape(-1, len(vector)), scores.reshape(-1, len(vector))
+        squares = squares + np.dot(left.T, right)
     run.moments = LevelMoments(vector, nodes, of_z, of_score)
 
     of_curvature = fixed.weighted(of_curvature)

@@ -113,11 +113,8 @@ def conditional_mode(
         if is_fresh and size < tolerance and joint.gradient @ step < _LAST_GAIN:
             run.last = where, (mode := Mode(joint, cholesky)), before == where or not last
             return mode
-        if (
-            is_fresh
-            and roughly
-            and size * np.abs(cholesky.whiten(joint.gradient)).max() < _ROUGH_PRODUCT
-        ):
+        sds = np.abs(cholesky.whiten(joint.gradient)).max() if is_fresh and roughly else np.inf
+        if size * sds < _ROUGH_PRODUCT:
             return Mode(joint.moved(step, change), cholesky)
         if not np.isfinite(size):
             break

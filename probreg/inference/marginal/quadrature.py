@@ -20,7 +20,7 @@ from probreg.likelihood.grouped.cholesky import product
 from probreg.likelihood.grouped.layout import Layout
 from probreg.threads import spans
 
-_LOGITS_AT_ONCE = 400_000
+_NUMBERS_AT_ONCE = 500_000
 _FEWEST_NODES_TO_RECENTRE = 7
 
 
@@ -146,15 +146,15 @@ class Grid:
 
 
 def at_nodes(
-    block: GroupedBlock, rule: Rule, u: Array, logits: Array
+    block: GroupedBlock, rule: Rule, u: Array, logits: Array, more: int = 0
 ) -> Iterator[tuple[Array, Family, Array]]:
     """For batches of nodes: (1, z), the rows, and each innermost level's log term.
 
-    `u` and `logits` are linear in (1, z). A batch stays in the cache, and the central nodes come
-    first.
+    `u` and `logits` are linear in (1, z). The caller needs `more` numbers for each node. The
+    central nodes come first.
     """
     levels, fixed = block.layout.innermost, block.fixed
-    for span in spans(len(rule.log_weights), max(3, _LOGITS_AT_ONCE // logits[0].size)):
+    for span in spans(len(rule.log_weights), max(3, _NUMBERS_AT_ONCE // (logits[0].size + more))):
         basis = rule.basis[:, span]
         rows, own = fixed.family(combined(basis.T, logits), fixed.y), combined(basis.T, u)
         terms = levels.sum(fixed.weighted(rows.log_prob())) - (own * own).sum(axis=1) / 2

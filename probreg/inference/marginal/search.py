@@ -31,6 +31,8 @@ _FEWEST_FOR_A_FORMULA, _FORMULA_ERROR = 6, 2e-3
 # Less information than this share of the rough one is none.
 _FLAT = 1e-3
 _MOST_ROUNDS = 20
+# With more parameters, an information costs as much as the gradients that it saves.
+_MOST_FOR_NEWTON = 25
 # Relative to the value. A line search cannot see such a gain.
 _GAIN_LOST_IN_ROUNDING = 1e-11
 
@@ -38,7 +40,7 @@ _GAIN_LOST_IN_ROUNDING = 1e-11
 def climb(target: Target, vector: Array) -> Peak:
     is_first = target.adapts and target.likelihood.nodes == 1
     pilot = _pilot(target, vector) if is_first else None
-    if target.adapts and has_louis(target.likelihood):
+    if target.adapts and has_louis(target.likelihood) and len(vector) <= _MOST_FOR_NEWTON:
         start = pilot[:2] if pilot else (target.with_nodes(target.finer_nodes[0]), vector)
         if peak := newton(*start):
             return peak

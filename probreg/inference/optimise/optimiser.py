@@ -48,7 +48,7 @@ def maximise(objective: Objective, start: Array, exists: bool = True) -> Optimum
 
 
 def newton_steps(objective: Objective, start: Array, last_step: float = 1e-3) -> Optimum:
-    """Full steps while each gains, until one changes no logit, and gains, less than `last_step`.
+    """Full steps while each gains, until the decrement and each logit's move are below `last_step`.
 
     Below 1, such a step proves that the maximum is finite: under separation there is none.
     """

@@ -170,22 +170,14 @@ class GroupedBlock:
         sums = np.array([[levels.sum(z * each) for each in by_logit] for by_logit in weights])
         return self.fixed.predictor.gradient(sums.transpose(0, 3, 1, 2))
 
-    @functools.cached_property
-    def _by_innermost(self) -> Matrix:
+    def by_innermost(self) -> Matrix:
+        """(columns × levels, rows): sums each fixed column and then each term, in each level."""
         z, edges = self.fixed.z.dense(), self.layout.innermost.edges
         values = np.concatenate([z, np.broadcast_to(self.x, (len(self.x), z.shape[1]))])
         rows = np.arange(z.shape[1], dtype=np.int32)[None].repeat(len(values), axis=0)
         starts = edges[:-1] + z.shape[1] * np.arange(len(values))[:, None]
         layout = rows.ravel(), np.append(starts, values.size).astype(np.int32)
         return sparse.csr_array((values.ravel(), *layout), (starts.size, z.shape[1]))
-
-    def innermost_sums(self, by_row: Array) -> Array:
-        """Each fixed column and then each term, times v, summed in each innermost level.
-
-        From (batch, logits, rows) to (columns, levels, batch, logits).
-        """
-        sums = self._by_innermost @ by_row.reshape(-1, by_row.shape[-1]).T
-        return sums.reshape(-1, self.layout.innermost.count, *by_row.shape[:-1])
 
     def _outer(self, by_channel: Array, first: Array | slice, second: Array | slice) -> Array:
         """x x' ⊗ W for each row, as (width, width, rows)."""
