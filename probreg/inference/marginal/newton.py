@@ -15,7 +15,7 @@ from probreg.inference.marginal.modes import NoMode
 from probreg.inference.marginal.target import LAST_STEP, Peak, Target, is_exact, runs_off
 from probreg.inference.optimise.optimiser import Arrived
 
-# In the logits' units. Over a step this short, the derivatives at its ends fix what lies between.
+# Over a step that bends so little, the derivatives at its ends fix what lies between.
 _SHORT_STEP = 0.07
 # The first trust region reaches this far in the coefficients and in the scales. Newton's step
 # overshoots an sd that is too large, so it must stop short of 0.
@@ -37,6 +37,7 @@ class _Point(NamedTuple):
     information: Array
     root: Array
     step: Array
+    bend: float
     is_concave: bool
 
 
@@ -67,7 +68,8 @@ class _Search:
             raise NoMode
         root = directions / np.sqrt(sizes)
         step = root @ (gradient @ root)
-        return _Point(vector, value, gradient, information, root, step, curvatures[0] > 0)
+        bend = self.target.bend(vector, self.axes @ step, self.axes @ root)
+        return _Point(vector, value, gradient, information, root, step, bend, curvatures[0] > 0)
 
     def _move(self, vector: Array) -> _Point:
         self.latest = self._at(vector, self.latest.vector)
@@ -86,16 +88,15 @@ class _Search:
                 except NoMode:
                     here = best._replace(value=-np.inf)
                 places[w.tobytes()] = here
-                is_near = self.target.length(here.vector - best.vector) < _REACH_IN_SCALES / 2
                 if here.value > best.value:
                     best = here
-                elif is_near and here.value > -np.inf:
+                elif here.value > -np.inf and self._is_near(best, here):
                     raise Arrived
-                if _is_short(best.step) or runs_off(self.target, best.vector):
+                if best.bend < _SHORT_STEP or runs_off(self.target, best.vector):
                     raise Arrived
             return places[w.tobytes()]
 
-        if not _is_short(best.step):
+        if best.bend >= _SHORT_STEP:
             with contextlib.suppress(Arrived):
                 optimize.minimize(
                     lambda w: -at(w).value,
@@ -106,6 +107,11 @@ class _Search:
                     options={"gtol": 0, "maxiter": _MOST_STEPS},
                 )
         return best
+
+    def _is_near(self, first: _Point, second: _Point) -> bool:
+        """So near that only a coarse rule can explain a loss."""
+        move, root = second.vector - first.vector, self.axes @ first.root
+        return self.target.bend(first.vector, move, root) < _REACH_IN_SCALES / 2
 
     def peak(self) -> Peak | None:
         """Each step takes more nodes, until it shows that those before it were enough."""
@@ -121,11 +127,11 @@ class _Search:
             before, step = here, here.step / max(np.abs(here.step).max(), 1)
             here = self._move(before.vector + self.axes @ step)
             if has_enough:
-                has_enough = _is_short(step)
+                has_enough = before.bend < _SHORT_STEP
             else:
                 error, shift = _discrepancy(before, here, step)
                 has_enough = is_exact(here.value, error, shift)
-            if has_enough and np.abs(here.step).max() < 2 * LAST_STEP:
+            if has_enough and here.bend < 2 * LAST_STEP:
                 return self._certified(judged, here, error)
         return None
 
@@ -138,10 +144,6 @@ class _Search:
         vector, gain = here.vector + self.axes @ here.step, here.gradient @ here.step / 2
         root, flat = self.axes @ here.root, np.zeros(len(here.step), dtype=bool)
         return Peak(target, vector, here.value + gain, root, flat, error, is_exact=True)
-
-
-def _is_short(step: Array) -> bool:
-    return bool(np.abs(step).max() < _SHORT_STEP)
 
 
 def _positive(point: _Point) -> Array:

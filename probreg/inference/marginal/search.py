@@ -86,9 +86,9 @@ def _by_gradients(target: Target, vector: Array, pilot: tuple[Target, Array, Arr
             # A saddle, as where an sd is 0 and should not be.
             away = root[:, 0] * np.copysign(0.1 / max(target.length(root[:, 0]), 0.1), whitened[0])
             vector, here = vector + away, target.evaluate(vector + away)
-        elif target.length(step) < 2 * LAST_STEP or gain < 1e-9:
+        elif target.bend(vector, step, root) < 2 * LAST_STEP or gain < 1e-9:
             return Peak(target, vector + step, here.value + gain, root, flat, error, is_exact)
-        elif gain < _GAIN_LOST_IN_ROUNDING * abs(here.value):
+        elif gain < _GAIN_LOST_IN_ROUNDING * abs(here.value) or target.length(step) < 2 * LAST_STEP:
             vector, here = vector + step, target.evaluate(vector + step)
     raise no_maximum()
 
@@ -139,7 +139,7 @@ def _information(target: Target, vector: Array, here: Evaluation, root: Array) -
     difference = np.clip(np.sqrt(1e-13 * abs(here.value)), *_DIFFERENCES)
 
     def along(direction: Array) -> Array:
-        size = difference / target.length(direction)
+        size = difference / target.bend(vector, direction, root)
         return (here.gradient - target.evaluate(vector + size * direction).gradient) @ root / size
 
     likelihood, known = target.likelihood, None

@@ -20,7 +20,7 @@ _LADDER = {
 # A rule is exact if the next one moves the log-likelihood, and the estimates in standard errors,
 # by less than these.
 _EXACT_VALUE, _EXACT_SHIFT = 1e-4, 2e-3
-# A search ends with one Newton step, once that is shorter than this in the logits' units.
+# A search ends with one Newton step, once that is shorter than twice this.
 LAST_STEP = 4e-4
 
 
@@ -94,6 +94,18 @@ class Target:
     def length(self, step: Array) -> float:
         """In the logits' units."""
         return float(np.abs(step / self.likelihood.units).max())
+
+    def bend(self, vector: Array, step: Array, root: Array) -> float:
+        """About the share by which a step changes the information, whose inverse has this root.
+
+        That is its length, but near an sd of 0 the likelihood bends within a standard error.
+        """
+        first, scales = self.likelihood.parameters.size, self.likelihood.scales
+        sds = np.abs(vector[first:][scales.positions[0]])
+        widths = 2 * np.maximum(sds, np.sqrt(np.vecdot(root[first:], root[first:])))
+        # A scale that is held at 0 has no width, and takes no step.
+        widths[widths == 0] = 1
+        return max(self.length(step), float((np.abs(step[first:]) / widths).max()))
 
 
 class Refined(NamedTuple):

@@ -79,3 +79,20 @@ def test_huge_counts_are_left_to_the_search_by_gradients(monkeypatch):
     logits = special.logit(frame.y / frame.n)
     found = fit.coefficients()[["estimate", "std_error"]].iloc[0]
     assert_allclose(found, [logits.mean(), logits.std(ddof=0) / 5], rtol=1e-3)
+
+
+@pytest.mark.parametrize("by_newton", [True, False])
+def test_a_tiny_sd_among_large_counts_has_the_curvature_of_its_maximum(by_newton, monkeypatch):
+    """The likelihood then bends within a thousandth of a logit."""
+    if not by_newton:
+        monkeypatch.setattr(search, "newton", lambda *_: None)
+    rng = np.random.default_rng(1)
+    y = rng.binomial(60_000, special.expit(rng.normal(0, 0.006, 30)))
+    frame = pd.DataFrame({"y": y, "n": 60_000, "g": range(30)})
+    fit = pr.Model("y ~ 1 + (1 | g)", frame, trials="n").mle()
+    # The groups' logits are a Normal sample, whose variance is sd² + 4 / n.
+    variance = special.logit(y / 60_000).var()
+    sd = np.sqrt(variance - 4 / 60_000)
+    both = fit._groups.uncertainty
+    assert both.theta[1] == pytest.approx(sd, rel=2e-3)
+    assert both.covariance[1, 1] == pytest.approx(variance**2 / (2 * 30 * sd**2), rel=1e-2)
