@@ -126,7 +126,7 @@ GROUPS = {
     ),
     "outcomes": (
         "calibration_outcomes.png",
-        200,
+        500,
         [
             Scenario("Trials", trials, "Hamiltonian", 8, 2.0),
             Scenario("Ordinal", grades, "Hamiltonian", 40, 1.5),

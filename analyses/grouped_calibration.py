@@ -19,7 +19,7 @@ from scipy import stats
 import probreg as pr
 
 TABLE = Path(__file__).resolve().parents[1] / "docs" / "tables" / "grouped_calibration.md"
-DRAWS, THINNING, RANKS, BINS = 100, 4, 100, 5
+DRAWS, THINNING, RANKS, BINS = 200, 8, 100, 5
 # The prior of an intercept that has a slope applies at x's mean, and tables report at x = 0.
 FROM_THE_MEAN = np.array([[1, -0.5], [0, 1]])
 
