@@ -29,6 +29,10 @@ class ConvergenceError(ProbregError):
     """The optimiser did not reach the optimum, so there is no fit to report."""
 
 
+class HiddenSeparationError(DataError, ConvergenceError):
+    """Rounding hides which estimates are infinite. A fit that can do without the MLE goes on."""
+
+
 class MissingExtraError(ProbregError, ImportError):
     """A feature needs an optional dependency."""
 

@@ -12,7 +12,7 @@ from scipy import linalg, optimize, sparse
 
 from probreg.array_types import Array
 from probreg.backends.matrices import Dense
-from probreg.errors import ConvergenceError, DataError, listing
+from probreg.errors import ConvergenceError, HiddenSeparationError, listing
 from probreg.families.family import Curvature, Pairs, with_zero
 from probreg.families.sets import Sets
 from probreg.inference.separation.cone import FAILED, Cone, distinct, unit_rows
@@ -83,7 +83,7 @@ def check_not_hidden(likelihood: Likelihood, stalled: Array, dimensions: int) ->
     if (np.vecdot(rotated @ products, rotated) < rounding).sum() > dimensions:
         columns = np.unique(parameters.columns[found.directions.any(axis=0)])
         names = [name for c in columns if (name := parameters.schema.terms[c]) != "Intercept"]
-        raise DataError(
+        raise HiddenSeparationError(
             f"These data are separated along {listing(names)}, where columns nearly determine each "
             "other, and rounding hides which estimates are infinite. Leave one of them out, put "
             "their difference in its place, as in x + I(z - x), or use map()."

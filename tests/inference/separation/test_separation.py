@@ -263,6 +263,15 @@ def test_rounding_in_nearly_equal_columns_never_gives_a_finite_estimate(case, gr
         pr.Model(f"y ~ x + z{groups}", nearly_equal_columns(*case)).mle()
 
 
+def test_a_hidden_separation_does_not_stop_fits_that_need_no_mle():
+    data = nearly_equal_columns(200, 3, 1e-6)
+    model, untangled = pr.Model("y ~ x + z", data), pr.Model("y ~ x + I(z - x)", data)
+    # Firth's penalty is the same for any choice of columns.
+    assert_allclose(model.firth().predict_proba(), untangled.firth().predict_proba(), atol=1e-6)
+    with pytest.warns(pr.ConvergenceWarning, match="stopped short"):
+        assert len(model.gradient_descent(epochs=50).losses) == 50
+
+
 def test_their_difference_is_separated_and_leaves_the_slope_of_the_other_rows():
     data = nearly_equal_columns(5_000, 3, 1e-5)
     fit = separated_fit(pr.Model("y ~ x + I(z - x)", data))
