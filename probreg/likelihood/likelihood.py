@@ -108,6 +108,11 @@ class Likelihood:
         return self.parameters.size
 
     @property
+    def n_logits(self) -> int:
+        """Of all the rows."""
+        return self.n_rows * self.schema.shape[0]
+
+    @property
     def passes_are_costly(self) -> bool:
         return self.rows.passes_are_costly
 

@@ -136,13 +136,13 @@ class _Tuner:
         likelihood = self._posterior.target.likelihood
         trial = self._rng.standard_normal((_PROPOSAL_WARM_UP, self._posterior.size))
         self._posterior = self._posterior.with_fast_density(trial)
-        if gap < _SLIGHT_GAP and likelihood.n_rows * likelihood.schema.shape[0] > _FEW_LOGITS:
+        if gap < _SLIGHT_GAP and likelihood.n_logits > _FEW_LOGITS:
             plain = Independence(self._posterior, 1, is_skewed=False)
-            if self._run(plain, _PROPOSAL_WARM_UP)[0] >= _ACCEPTANCE:
+            if self._run(plain, _PROPOSAL_WARM_UP) >= _ACCEPTANCE:
                 return plain
         if (fewest := _fewest_skewed_tries(self._posterior, self._rng)) == math.inf:
             return None
-        acceptance, _ = self._run(Independence(self._posterior, 1, True), _PROPOSAL_WARM_UP)
+        acceptance = self._run(Independence(self._posterior, 1, True), _PROPOSAL_WARM_UP)
         for tries in range(int(fewest), 5 if likelihood.passes_are_costly else 3):
             if 1 - (1 - acceptance) ** tries >= _ACCEPTANCE_IF_SKEWED:
                 return Independence(self._posterior, tries, is_skewed=True)
@@ -157,7 +157,8 @@ class _Tuner:
             self._run(transition, _WINDOW)
             return transition
         for _ in range(_MOST_REFITS):
-            stretch = self._refit(self._run(transition, _REFIT_WINDOW)[1])
+            self._run(transition, _REFIT_WINDOW)
+            stretch = self._refit(np.concatenate(self._visited))
             # The axes now fit a long tail, and are too coarse for the steep side opposite it.
             steps = max(3, transition.steps * 2 // 3)
             transition = self._add_steps(steps, _ACCEPTANCE_AFTER_REFIT)
@@ -176,8 +177,8 @@ class _Tuner:
             return 1
         # The distance from the centre shows a chain that lingers in a tail.
         efficiency = efficiency_of(np.dstack([u, half_square(u)]))
-        logits = likelihood.n_rows * likelihood.schema.shape[0]
-        if (forks := fork_count(efficiency, logits, self.state.position.shape, draws)) > 1:
+        forks = fork_count(efficiency, likelihood.n_logits, self.state.position.shape, draws)
+        if forks > 1:
             self.state = State(*(part.repeat(forks, axis=0) for part in self.state))
             self._run(transition, DRAWS_TO_PART)
         return forks
@@ -185,7 +186,7 @@ class _Tuner:
     def _add_steps(self, steps: int, wanted: float = _ACCEPTANCE) -> Hamiltonian:
         while True:
             transition = Hamiltonian(self._posterior, steps)
-            acceptance, _ = self._run(transition, _WINDOW)
+            acceptance = self._run(transition, _WINDOW)
             if acceptance >= wanted or steps == _MOST_STEPS:
                 return transition
             # The rejection rate is proportional to the square of the step's length.
@@ -199,8 +200,8 @@ class _Tuner:
         self.state = State.at(new, new.position(old.free(self.state.position)))
         return float(np.linalg.norm(old.position(old.centre + new.axes), 2))
 
-    def _run(self, transition: Hamiltonian | Independence, draws: int) -> tuple[float, Array]:
-        """The mean chance of acceptance, and the positions visited."""
+    def _run(self, transition: Hamiltonian | Independence, draws: int) -> float:
+        """The mean chance of acceptance. It leaves the positions in `_visited`."""
         runs = []
         for span in spans(draws, transition.most_draws):
             runs.append(transition(self.state, self._rng, span.stop - span.start))
@@ -209,4 +210,4 @@ class _Tuner:
                 self._tick()
         self.draws += draws
         self._visited, _, acceptance = map(np.concatenate, zip(*runs, strict=True))
-        return float(acceptance.mean()), np.concatenate(self._visited)
+        return float(acceptance.mean())

@@ -84,7 +84,7 @@ def _swept(start: Start, job: Job) -> tuple["Chains", Array, list[Array]]:
     """The coefficients, the entries, and each factor's working effects."""
     from probreg.inference.sampling.engines import Chains, run_transition
 
-    tuned, (draws, chains, _, rng, _) = warm_up(start, job), job
+    tuned, chains, draws = warm_up(start, job), job.chains, job.draws
     theta, entries, flat, lp, acceptance = run_transition(tuned, job)
     block, scales = start.linearised.joint.block, start.linearised.joint.scales_prior.scales
     effects, root = [], scales.root(entries)
@@ -94,7 +94,7 @@ def _swept(start: Start, job: Job) -> tuple["Chains", Array, list[Array]]:
         own[:, :, seen] = block.layout.part(flat, f).mT.reshape(chains, draws, -1, *shape)
         # A level with no rows has only its prior.
         unseen = np.setdiff1d(np.arange(factor.n_levels), seen)
-        noise = rng.standard_normal((chains, draws, len(unseen), *shape))
+        noise = job.rng.standard_normal((chains, draws, len(unseen), *shape))
         own[:, :, unseen] = root[..., None, terms, terms] @ noise
         effects.append(own)
     stats = {"lp": lp, "acceptance_rate": acceptance}

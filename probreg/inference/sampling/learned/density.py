@@ -75,7 +75,7 @@ class Linearised:
 
     @property
     def n_logits(self) -> int:
-        return self.target.likelihood.n_rows * self.target.likelihood.schema.shape[0]
+        return self.target.likelihood.n_logits
 
     def ordered(self, x: Array) -> tuple[Array, Any]:
         return (x, 0.0) if self.ordering is None else self.ordering.ordered(x)
